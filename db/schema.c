@@ -83,19 +83,15 @@ static const char version_1[] =
     "  entry_id INTEGER NOT NULL REFERENCES entry ON DELETE CASCADE,\n"
     "  min_tokens INTEGER NOT NULL, max_tokens INTEGER NOT NULL,\n"
     "  candidate_id INTEGER NOT NULL REFERENCES candidate,\n"
-    "  PRIMARY KEY (entry_id, max_tokens)) WITHOUT ROWID;\n";
+    "  PRIMARY KEY (entry_id, max_tokens)) WITHOUT ROWID;\n"
 
-static const char version_2[] =
     "CREATE TABLE layer (\n"
     "  model TEXT NOT NULL, module TEXT NOT NULL, tensor_parallel INTEGER NOT NULL,\n"
     "  count INTEGER NOT NULL, problem_id INTEGER NOT NULL REFERENCES problem,\n"
     "  PRIMARY KEY (model, tensor_parallel, module, problem_id)) WITHOUT ROWID;\n";
 
-/* Only the views changed: the bytes of a call count the experts that it is expected to reach. */
-static const char version_3[] = "";
-
 /* Reading never migrates, so every version must still answer what readers ask. */
-static const char *const migrations[] = { version_1, version_2, version_3 };
+static const char *const migrations[] = { version_1 };
 
 /* Throughout: p is a problem, d a device, b a build, c a candidate and x the view's subject. */
 #define PROBLEM_COLUMNS                                                                            \

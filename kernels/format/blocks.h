@@ -21,6 +21,10 @@ typedef struct bq_grid {
 /* The format and shape must be legal. */
 bq_grid bq_grid_of(bq_format format, int64_t n, int64_t k);
 
+/* Refuses a struct from later headers that sets a member in the place of `reserved`. */
+bq_status bq_check_reserved(const char *type, const uint32_t *reserved, size_t count);
+bq_status bq_tensor_check_size(const bq_tensor *tensor); /* and its `reserved` */
+
 /* Refuses all but a host tensor with a legal format and shape, and with both arrays. */
 bq_status bq_tensor_check_header(const bq_tensor *tensor);
 

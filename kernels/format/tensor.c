@@ -91,13 +91,28 @@ void bq_tensor_free(bq_tensor *tensor)
     tensor->scales = NULL;
 }
 
+bq_status bq_check_reserved(const char *type, const uint32_t *reserved, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (reserved[i])
+            return bq_fail(BQ_ERR_UNSUPPORTED,
+                           "%s.reserved is not zero: it sets a member that this libbq lacks", type);
+    return BQ_OK;
+}
+
+bq_status bq_tensor_check_size(const bq_tensor *tensor)
+{
+    if (tensor->size < sizeof *tensor)
+        return bq_fail(BQ_ERR_INPUT, "bq_tensor.size is %zu; expected sizeof(bq_tensor)",
+                       tensor->size);
+    return bq_check_reserved("bq_tensor", tensor->reserved, BQ_COUNT(tensor->reserved));
+}
+
 bq_status bq_tensor_check_header(const bq_tensor *tensor)
 {
     if (!tensor)
         return bq_fail(BQ_ERR_INPUT, "the tensor is NULL");
-    if (tensor->size < offsetof(bq_tensor, tensor_scale) + sizeof tensor->tensor_scale)
-        return bq_fail(BQ_ERR_INPUT, "the tensor's size is %zu; expected sizeof(bq_tensor)",
-                       tensor->size);
+    BQ_TRY(bq_tensor_check_size(tensor));
     if (tensor->on_device)
         return bq_fail(BQ_ERR_INPUT, "the tensor is on a device; expected one on the host");
     if (!tensor->codes || !tensor->scales)

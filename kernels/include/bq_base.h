@@ -1,9 +1,10 @@
 /*
  * The words that every other header uses: statuses, formats, problems and canonical tensors.
  *
- * A struct whose first member is `size` can grow. Set it to sizeof the struct and zero whatever
- * you leave unset, as BQ_INIT does. libbq reads no further than `size`, and a later member's zero
- * always means the earlier behaviour.
+ * A struct that starts with `size` or ends with `reserved` can gain members. Set `size` to sizeof
+ * the struct and zero whatever you leave unset, as BQ_INIT does. libbq reads no further than
+ * `size`, and a later member's zero always means the earlier behaviour. New members take the place
+ * of `reserved`, so such a struct can be copied and returned by value. No other struct changes.
  */
 #ifndef BQ_BASE_H
 #define BQ_BASE_H
@@ -154,6 +155,7 @@ typedef struct bq_problem {
     bq_scaling scaling;        /* of x; between moe's matmuls it is always dynamic */
     /* For the gradients: */
     bq_backward backward_override;
+    uint32_t reserved[15];
 } bq_problem;
 
 #define BQ_MAX_EXTENT ((int64_t)1 << 30) /* the most that n, k or a token count can be */
@@ -191,6 +193,7 @@ typedef struct bq_tensor {
     void *codes;
     void *scales;
     float tensor_scale; /* nvfp4 only */
+    uint32_t reserved[9];
 } bq_tensor;
 
 #endif

@@ -43,6 +43,7 @@ typedef struct bq_caps {
     double bytes_per_us, flops_per_us; /* the roofline: memory, and 16-bit matrix arithmetic */
     bool host_memory;                  /* device pointers are host pointers */
     bool dependent_launch;
+    uint64_t reserved[8];
 } bq_caps;
 
 typedef struct bq_driver bq_driver;
@@ -71,6 +72,7 @@ typedef struct bq_launch {
     size_t shared_bytes;
     bool dependent; /* the kernel itself waits for the one before it */
     void **arguments;
+    uint64_t reserved[4];
 } bq_launch;
 
 /* A reading of the device's condition. What cannot be read is 0. */
@@ -79,6 +81,7 @@ typedef struct bq_vitals {
     bool throttled;    /* by heat or a hardware brake */
     bool power_capped; /* which large products reach as a matter of course */
     int other_processes;
+    uint64_t reserved[4];
 } bq_vitals;
 
 struct bq_driver {
@@ -143,6 +146,8 @@ struct bq_driver {
     /* Optional. bq_activations_quantize on device memory, for rows of a multiple of 32 columns. */
     bq_status (*quantize)(const bq_device *device, const bq_activations *rows, void *codes,
                           void *scales, bq_stream stream);
+
+    uint64_t reserved[16];
 };
 
 BQ_API const bq_device *bq_context_device(const bq_context *context);

@@ -41,6 +41,7 @@ typedef struct bq_site {
     const bq_problem *problem;
     const bq_layout *layout;
     bool dependent_launch;
+    uint64_t reserved[2];
 } bq_site;
 
 /* What a layout learns about a tensor before packing it. */
@@ -49,6 +50,7 @@ typedef struct bq_survey {
     unsigned too_narrow;
     unsigned too_narrow_across; /* the same for their spread over the whole tensor */
     float largest_scale;
+    uint32_t reserved[5];
 } bq_survey;
 
 /* How weights lie in device memory. The hooks get tensors that are on the device. */
@@ -67,6 +69,7 @@ struct bq_layout {
                         bq_stream stream);
     /* Optional. Whether it is the usual layout here, in place of the back end's first. */
     bool (*preferred)(const bq_caps *caps, const bq_problem *problem);
+    uint64_t reserved[8];
 };
 
 /*
@@ -101,6 +104,7 @@ typedef struct bq_call {
     void *intermediates;                                     /* or NULL */
     /* For the gradients: */
     const void *saved;
+    uint64_t reserved[8];
 } bq_call;
 
 /* All the rows of a call's x, for a problem with quantized activations. */
@@ -172,15 +176,16 @@ typedef struct bq_family {
     /* NULL if it can take this call, otherwise the reason, as a literal. Reads no device memory. */
     const char *(*declines)(const bq_instance *instance, const bq_call *call);
     unsigned runs; /* the kinds of problem that it is offered; 0 for BQ_RUNS_PLAIN */
+    uint64_t reserved[8];
 } bq_family;
 
 /*
  * A plug-in is a shared library that defines
  *     BQ_API const bq_plugin bq_plugin_entry;
- * `version` fixes the members of every struct that it reaches. Each list ends with NULL, or is
- * NULL.
+ * `version` rises when a struct that it reaches gains members. libbq takes its own and all earlier
+ * ones. Each list ends with NULL, or is NULL.
  */
-#define BQ_PLUGIN_VERSION 3
+#define BQ_PLUGIN_VERSION 1
 
 typedef struct bq_plugin {
     int version;

@@ -14,7 +14,6 @@ BQ_API const bq_family *bq_family_at(size_t index);
 BQ_API const bq_layout *bq_layout_find(const char *name);
 BQ_API const bq_family *bq_family_find(const char *name);
 
-/* For problems that have this library's size. */
 BQ_API bool bq_problem_equal(const bq_problem *a, const bq_problem *b);
 
 /* Whether a family, or any of a back end's, is offered problems of this one's kind. */

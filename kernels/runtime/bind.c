@@ -159,8 +159,11 @@ static bq_status fill(bq_op *op, const bq_problem *problem, const bq_plan *plan,
     op->element_bytes = bq_dtype_bytes(op->problem.activation);
 
     const bq_device *device = &op->weight->context->device;
-    bq_site site = { device, &op->problem, op->weight->layout,
-                     options.dependent_launch && device->caps.dependent_launch };
+    bq_site site = { .device = device,
+                     .problem = &op->problem,
+                     .layout = op->weight->layout,
+                     .dependent_launch =
+                         options.dependent_launch && device->caps.dependent_launch };
     if (plan)
         return bind_one(op, &site, plan);
     bq_schedule failed = { 0 };

@@ -71,7 +71,7 @@ static bq_status pack_expert(bq_weight *weight, const bq_master *master, int64_t
                ? device->driver->quantize(device, &rows, tensor.codes, tensor.scales, stream)
                : bq_activations_quantize(&rows, tensor.codes, tensor.scales));
     *(weight->part_scales ? &weight->part_scales[expert] : &weight->tensor_scale) = 1;
-    bq_site site = { device, &part, weight->layout, false };
+    bq_site site = { .device = device, .problem = &part, .layout = weight->layout };
     size_t offset = bq_part_offset(weight->layout, &weight->problem, expert, 0);
     return weight->layout->pack(&site, &tensor, &(bq_survey){ .largest_scale = 1 },
                                 (char *)weight->packed + offset, stream);

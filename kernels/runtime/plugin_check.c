@@ -119,8 +119,8 @@ static bq_status check_family(const bq_family *family)
 
 bq_status bq_plugin_check(const bq_plugin *plugin)
 {
-    if (plugin->version != BQ_PLUGIN_VERSION)
-        return bq_fail(BQ_ERR_INPUT, "the plug-in's version is %d; libbq %s takes version %d",
+    if (plugin->version < 1 || plugin->version > BQ_PLUGIN_VERSION)
+        return bq_fail(BQ_ERR_INPUT, "the plug-in's version is %d; libbq %s takes 1 to %d",
                        plugin->version, BQ_VERSION, BQ_PLUGIN_VERSION);
     for (const bq_driver *const *driver = plugin->drivers; driver && *driver; driver++) {
         BQ_TRY(check_name("a driver's name", (*driver)->name, sizeof((bq_caps *)0)->backend - 1));

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "format/blocks.h"
 #include "runtime/json.h"
 #include "runtime/runtime.h"
 
@@ -219,6 +220,7 @@ static bq_status check(bq_problem *problem)
 bq_status bq_problem_read(const bq_problem *theirs, bq_problem *problem)
 {
     BQ_TRY(bq_struct_read("bq_problem", theirs, problem, sizeof *problem));
+    BQ_TRY(bq_check_reserved("bq_problem", problem->reserved, BQ_COUNT(problem->reserved)));
     return check(problem);
 }
 

@@ -70,9 +70,7 @@ static bq_status read_tensor(const bq_weight *weight, const bq_tensor *theirs, b
         return BQ_ERR_INPUT;
     }
     BQ_TRY(bq_struct_read("bq_tensor", theirs, tensor, sizeof *tensor));
-    if (theirs->size < offsetof(bq_tensor, tensor_scale) + sizeof tensor->tensor_scale)
-        return bq_fail(BQ_ERR_INPUT, "bq_tensor.size is %zu; expected sizeof(bq_tensor)",
-                       theirs->size);
+    BQ_TRY(bq_tensor_check_size(theirs));
     if (!tensor->codes || !tensor->scales)
         return bq_fail(BQ_ERR_INPUT, "the tensor's %s are NULL",
                        tensor->codes ? "scales" : "codes");
@@ -123,7 +121,9 @@ static bq_status end_staging(const staging *stage, bq_status status)
 
 static bq_site site_of(const bq_weight *weight)
 {
-    return (bq_site){ &weight->context->device, &weight->problem, weight->layout, false };
+    return (bq_site){ .device = &weight->context->device,
+                      .problem = &weight->problem,
+                      .layout = weight->layout };
 }
 
 /* A captured graph has its kernel fixed, and could not turn to one with a wider range. */

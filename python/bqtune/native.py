@@ -58,6 +58,7 @@ class bq_problem(Sized):
         ("quantize_activations", c_bool),
         ("scaling", c_int),
         ("backward_override", c_int),
+        ("reserved", c_int * 15),
     )
 
 
@@ -71,6 +72,7 @@ class bq_tensor(Sized):
         ("codes", c_void_p),
         ("scales", c_void_p),
         ("tensor_scale", c_float),
+        ("reserved", c_int * 9),
     )
 
 

@@ -356,8 +356,12 @@ __attribute__((constructor)) static void make_mock(void)
     driver.kernel_launch = kernel_launch;
     driver.reference = reference;
     driver.compare = compare;
-    layout = (bq_layout){ "mock.1", "mock", packed_bytes, bq_layout_find("cpu_rows.1")->survey,
-                          pack,     unpack, NULL };
+    layout = (bq_layout){ .name = "mock.1",
+                          .backend = "mock",
+                          .bytes = packed_bytes,
+                          .survey = bq_layout_find("cpu_rows.1")->survey,
+                          .pack = pack,
+                          .unpack = unpack };
     make_faulty_families();
 }
 

@@ -21,7 +21,10 @@ typedef struct sampler {
 
 bq_site site_of(const job *work)
 {
-    return (bq_site){ device, &work->problem, work->layout, work->dependent };
+    return (bq_site){ .device = device,
+                      .problem = &work->problem,
+                      .layout = work->layout,
+                      .dependent_launch = work->dependent };
 }
 
 static void move_to_shape(job *work, int shape_index)

@@ -57,7 +57,9 @@ static void close_bench(bench *made)
 static uint64_t check_plan(const bench *on, const bq_device *device, const bq_plan *plan)
 {
     const bq_family *family = plan->family;
-    bq_site site = { device, &on->problem, bq_layout_find(family->layouts[0]), false };
+    bq_site site = { .device = device,
+                     .problem = &on->problem,
+                     .layout = bq_layout_find(family->layouts[0]) };
     if (bq_plan_why_not(&site, plan)) {
         print_message("skipped: %s: %s\n", family->name, bq_plan_why_not(&site, plan));
         return 0;
@@ -178,7 +180,7 @@ static void test_plans_need_their_instructions(void **state)
                                     [CPU_ARCH_AVX512_BF16] = 11 };
     bq_device device = *bq_context_device(*state);
     bq_problem problem = BQ_INIT(bq_problem, .activation = BQ_DTYPE_BF16, .n = 1024, .k = 1024);
-    bq_site site = { &device, &problem, &bq_cpu_rows, false };
+    bq_site site = { .device = &device, .problem = &problem, .layout = &bq_cpu_rows };
     for (device.caps.arch = 0; device.caps.arch < (int)BQ_COUNT(legal); device.caps.arch++) {
         size_t count = 0;
         for (size_t i = 0; i < BQ_COUNT(kernels); i++)
@@ -193,7 +195,7 @@ static void test_without_avx2(void **state)
     plain.caps.arch = CPU_ARCH_PORTABLE;
     for (bq_format format = 0; bq_format_describe(format); format++) {
         bench made = open_bench(format, 131, 320 - bq_format_describe(format)->k_multiple, 33);
-        bq_site site = { &plain, &made.problem, &bq_cpu_rows, false };
+        bq_site site = { .device = &plain, .problem = &made.problem, .layout = &bq_cpu_rows };
         for (int64_t tokens = 1; tokens <= 1000; tokens *= 1000) {
             bq_plan plan;
             assert_int_equal(bq_plan_default(&site, tokens, &plan), BQ_OK);

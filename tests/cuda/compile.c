@@ -93,8 +93,9 @@ static bool add_plan(bq_context *context, const bq_family *family, bq_problem pr
                      int64_t tokens)
 {
     problem.size = sizeof problem;
-    bq_site site = { bq_context_device(context), &problem, bq_layout_find(family->layouts[0]),
-                     false };
+    bq_site site = { .device = bq_context_device(context),
+                     .problem = &problem,
+                     .layout = bq_layout_find(family->layouts[0]) };
     bq_candidate *candidates;
     bq_source_text sources[BQ_MAX_KERNELS];
     size_t count;
@@ -174,7 +175,9 @@ static void add_lookups_and_affine(bq_context *context, size_t target)
     const bq_caps *caps = &bq_context_device(context)->caps;
     bq_problem problem = BQ_INIT(bq_problem, .op = BQ_OP_EMBEDDING, .format = formats[target],
                                  .activation = target % 3, .n = 4096, .k = 4096);
-    bq_site site = { bq_context_device(context), &problem, bq_usual_layout(context), false };
+    bq_site site = { .device = bq_context_device(context),
+                     .problem = &problem,
+                     .layout = bq_usual_layout(context) };
     bq_source_text source[BQ_MAX_KERNELS];
     bq_family_find("cuda_embedding")->sources(&site, &(bq_params){ { 256 } }, source);
     add_job(caps, source[0]);

@@ -154,8 +154,9 @@ bq_op **bind_every_family(const layer *self, size_t sample)
     bq_op **ops = scratch(2 + families * sample, sizeof(bq_op *));
     ops[bound++] = bind_layer(self, NULL, NULL);
     for (size_t i = 0; i < families; i++) {
-        bq_site site = { bq_context_device(context), &self->problem, layout_of(bq_family_at(i)),
-                         false };
+        bq_site site = { .device = bq_context_device(context),
+                         .problem = &self->problem,
+                         .layout = layout_of(bq_family_at(i)) };
         bq_candidate *plans = NULL;
         size_t count = 0;
         OK(bq_plan_candidates(&site, bq_family_at(i), 16, &plans, &count));

@@ -47,8 +47,10 @@ static size_t sample_family(const example *self, const bq_family *family, bq_pla
 {
     static const int64_t tokens[TRIES_PER_PLAN] = { 1, 1024, 16, 8192, 128 };
     const bq_device *device = bq_context_device(context);
-    bq_site site = { device, &self->problem, layout_of(family),
-                     self->dependent_launch && device->caps.dependent_launch };
+    bq_site site = { .device = device,
+                     .problem = &self->problem,
+                     .layout = layout_of(family),
+                     .dependent_launch = self->dependent_launch && device->caps.dependent_launch };
     uint64_t state = seed_of(&self->problem, family);
     size_t first = next_random(&state), found = 0, wanted = (size_t)chosen.plans;
     for (size_t try = 0; found < wanted && try < TRIES_PER_PLAN * wanted; try++) {

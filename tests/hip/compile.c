@@ -121,8 +121,9 @@ static void check_plan(sweep *self, const bq_site *site, const bq_plan *plan)
 static bool check_favourite(sweep *self, const bq_family *family, const bq_problem *problem,
                             int64_t tokens)
 {
-    bq_site site = { bq_context_device(self->context), problem, bq_usual_layout(self->context),
-                     false };
+    bq_site site = { .device = bq_context_device(self->context),
+                     .problem = problem,
+                     .layout = bq_usual_layout(self->context) };
     bq_candidate *candidates;
     size_t count = 0;
     if (!bq_family_runs(family, problem))

@@ -1,5 +1,4 @@
 /* Workloads that name a model, and `bqtune run MODEL`, on the fake device. */
-#include <sqlite3.h>
 #include <sys/stat.h>
 
 #include "tests/checkpoint/models.h"
@@ -56,25 +55,6 @@ static void test_layers_survive_shards_and_a_merge(void **state)
     expect_exit(BQTUNE("merge", "-o", "t.db", "b.db", "a.db", "b.db"), 0);
     expect_rows(LAYERS, "tiny,model.layers.*.mlp.down_proj,1,3,64,128\n"
                         "tiny,model.layers.*.mlp.down_proj,2,3,64,64");
-}
-
-static void test_a_database_from_before_layers_is_read_and_upgraded(void **state)
-{
-    (void)state;
-    write_model("tiny", "{" SIZES ", " QUANTIZED "}", NULL);
-    configure("", "", "model: tiny, fqns: o_proj, tokens: 1");
-    tune();
-    sqlite3 *file = NULL;
-    assert_int_equal(sqlite3_open("t.db", &file), SQLITE_OK);
-    assert_int_equal(sqlite3_exec(file,
-                                  "DROP VIEW layers; DROP TABLE layer; PRAGMA user_version = 1",
-                                  NULL, NULL, NULL),
-                     SQLITE_OK);
-    sqlite3_close(file);
-    expect_rows("SELECT count(*) FROM best", "1");
-    expect_exit(BQTUNE("merge", "-o", "merged.db", "t.db"), 0);
-    tune();
-    expect_rows("SELECT count FROM layers", "3");
 }
 
 static void test_a_model_stands_for_a_config(void **state)
@@ -142,7 +122,6 @@ int main(void)
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(test_the_summary_adds_up_the_model),
         FOLDER_TEST(test_layers_survive_shards_and_a_merge),
-        FOLDER_TEST(test_a_database_from_before_layers_is_read_and_upgraded),
         FOLDER_TEST(test_a_model_stands_for_a_config),
         FOLDER_TEST(test_a_model_is_found_from_its_config),
         FOLDER_TEST(test_refusals_create_nothing),

@@ -174,8 +174,9 @@ static void check_problem(bq_problem problem, size_t turn)
     size_t checked = 0;
     const bq_family *family = NULL;
     for (size_t i = 0; (family = bq_family_at(i)); i++) {
-        bq_site site = { bq_context_device(context), &problem, bq_layout_find(family->layouts[0]),
-                         false };
+        bq_site site = { .device = bq_context_device(context),
+                         .problem = &problem,
+                         .layout = bq_layout_find(family->layouts[0]) };
         bq_candidate *plans = NULL;
         size_t count = 0;
         OK(bq_plan_candidates(&site, family, TOKENS, &plans, &count));

@@ -43,8 +43,16 @@ static bq_status pack(const bq_site *site, const bq_tensor *tensor, const bq_sur
 }
 
 static const bq_layout layouts[] = {
-    { "fake_rows.1", "fake", packed_bytes, survey, pack, NULL, NULL },
-    { "fake_resident.1", "fake", packed_bytes, survey, pack, NULL, NULL },
+    { .name = "fake_rows.1",
+      .backend = "fake",
+      .bytes = packed_bytes,
+      .survey = survey,
+      .pack = pack },
+    { .name = "fake_resident.1",
+      .backend = "fake",
+      .bytes = packed_bytes,
+      .survey = survey,
+      .pack = pack },
 };
 
 static void multiply_row(const bq_problem *problem, const bq_call *call, const float *x, char *y)

@@ -277,7 +277,10 @@ static void check_operation(layer self, const bq_op *op, bool may_decline)
 
 static void check_family(const layer *self, const bq_family *family)
 {
-    bq_site site = { bq_context_device(context), &self->problem, layout_of(family), true };
+    bq_site site = { .device = bq_context_device(context),
+                     .problem = &self->problem,
+                     .layout = layout_of(family),
+                     .dependent_launch = true };
     bq_weight *weight = NULL;
     for (int i = 0; i < plans_a_family; i++) {
         bq_candidate *plans = NULL;

@@ -155,7 +155,9 @@ static void expect_a_default_plan(const bq_caps *caps, bq_problem problem)
 {
     bq_context *offline = NULL;
     OK(bq_context_create_offline(caps, &offline));
-    bq_site site = { bq_context_device(offline), &problem, bq_layout_for(caps, &problem), false };
+    bq_site site = { .device = bq_context_device(offline),
+                     .problem = &problem,
+                     .layout = bq_layout_for(caps, &problem) };
     bq_status status = bq_plan_default(&site, 64, &(bq_plan){ 0 });
     bq_context_destroy(offline);
     if (status != BQ_OK)

@@ -177,9 +177,11 @@ static bq_status pack(const bq_site *site, const bq_tensor *tensor, const bq_sur
     return BQ_OK;
 }
 
-static const bq_layout layout = {
-    "mirror_codes.1", "mirror", packed_bytes, survey, pack, NULL, NULL
-};
+static const bq_layout layout = { .name = "mirror_codes.1",
+                                  .backend = "mirror",
+                                  .bytes = packed_bytes,
+                                  .survey = survey,
+                                  .pack = pack };
 
 /* With no vendor library to ask, the dequant family gets eight algorithms of its own. */
 __attribute__((constructor)) static void copy_families(void)

@@ -63,7 +63,9 @@ bq_status mirror_score(const char *table, const bq_problem *problem, mirror_regr
     if (status == BQ_OK)
         status = bq_op_create(context, problem, &tensor, &op);
     if (status == BQ_OK) {
-        bq_site site = { bq_context_device(context), problem, bq_usual_layout(context), false };
+        bq_site site = { .device = bq_context_device(context),
+                         .problem = problem,
+                         .layout = bq_usual_layout(context) };
         status = score(&site, op, regret);
     }
     bq_op_destroy(op);

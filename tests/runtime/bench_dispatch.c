@@ -65,7 +65,9 @@ static void new_model(void)
 {
     static bq_problem fresh = { .size = sizeof fresh, .k = 64 };
     fresh.n++;
-    bq_site site = { bq_context_device(context), &fresh, &mock_opaque_layout, false };
+    bq_site site = { .device = bq_context_device(context),
+                     .problem = &fresh,
+                     .layout = &mock_opaque_layout };
     bq_plan plan;
     must(bq_plan_default(&site, 1, &plan));
 }

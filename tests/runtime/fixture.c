@@ -32,8 +32,9 @@ void reopen(const char *device)
     close_context();
     OK(bq_context_create(device, &the.context));
     OK(bq_weight_create(the.context, &the.problem, &the.tensor, NULL, &the.weight));
-    the.site = (bq_site){ bq_context_device(the.context), &the.problem,
-                          bq_usual_layout(the.context), false };
+    the.site = (bq_site){ .device = bq_context_device(the.context),
+                          .problem = &the.problem,
+                          .layout = bq_usual_layout(the.context) };
 }
 
 int fixture_enter(void **state)

@@ -204,10 +204,17 @@ static bq_status unpack(const bq_site *site, const void *packed, bq_tensor *tens
     return BQ_OK;
 }
 
-const bq_layout mock_layout = { "mock_plain.1", "mock", packed_bytes, survey, pack, unpack, NULL };
-const bq_layout mock_opaque_layout = {
-    "mock_opaque.1", "mock", packed_bytes, survey, pack, NULL, NULL
-};
+const bq_layout mock_layout = { .name = "mock_plain.1",
+                                .backend = "mock",
+                                .bytes = packed_bytes,
+                                .survey = survey,
+                                .pack = pack,
+                                .unpack = unpack };
+const bq_layout mock_opaque_layout = { .name = "mock_opaque.1",
+                                       .backend = "mock",
+                                       .bytes = packed_bytes,
+                                       .survey = survey,
+                                       .pack = pack };
 
 static bq_status launch(const bq_instance *instance, const bq_call *call, bq_stream stream)
 {

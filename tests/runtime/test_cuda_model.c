@@ -72,7 +72,9 @@ static void test_few_kernels_stay_near_the_best(void **state)
     for (size_t i = 0; i < BQ_COUNT(layers); i++) {
         bq_problem problem =
             BQ_INIT(bq_problem, .format = layers[i].format, .n = layers[i].n, .k = layers[i].k);
-        bq_site site = { bq_context_device(context), &problem, bq_usual_layout(context), false };
+        bq_site site = { .device = bq_context_device(context),
+                         .problem = &problem,
+                         .layout = bq_usual_layout(context) };
         kernels += (double)count_kernels(&site);
         for (int64_t tokens = 1; tokens < MOST_TOKENS; tokens += 1 + tokens / 6) {
             double slowdown = slowdown_at(&site, tokens);

@@ -126,7 +126,9 @@ static void test_compiling_offline_fills_the_cache(void **state)
         bq_context *offline = NULL;
         OK(bq_caps_of_target(targets[i], &caps));
         OK(bq_context_create_offline(&caps, &offline));
-        bq_site site = { bq_context_device(offline), &the.problem, &mock_layout, false };
+        bq_site site = { .device = bq_context_device(offline),
+                         .problem = &the.problem,
+                         .layout = &mock_layout };
         bq_plan plan;
         OK(bq_plan_default(&site, 1, &plan));
         OK(bq_plan_compile(&site, &plan));

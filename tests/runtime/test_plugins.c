@@ -108,8 +108,10 @@ static void test_a_refused_plugin_adds_nothing(void **state)
     OK(bq_plugin_add(&mock_plugin));
     assert_null(bq_layout_find("mine.1"));
 
-    plugin.version = 1;
-    FAILS(bq_plugin_add(&plugin), BQ_ERR_INPUT, "version is 1");
+    plugin.version = 99;
+    FAILS(bq_plugin_add(&plugin), BQ_ERR_INPUT, "version is 99");
+    plugin.version = 0;
+    FAILS(bq_plugin_add(&plugin), BQ_ERR_INPUT, "version is 0");
     FAILS(bq_plugin_load("./absent.so"), BQ_ERR_INPUT, "loading plug-in ./absent.so");
     FAILS(bq_plugin_load("libm.so.6"), BQ_ERR_INPUT, "does not export bq_plugin_entry");
 }

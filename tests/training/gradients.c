@@ -21,7 +21,9 @@ static bq_op *bind_gradient(bq_problem problem, const bq_plan *plan)
  * favourite. */
 static bq_op *bind_family(bq_problem problem, const bq_family *family, int turn, int64_t tokens)
 {
-    bq_site site = { bq_context_device(context), &problem, layout_of(family), false };
+    bq_site site = { .device = bq_context_device(context),
+                     .problem = &problem,
+                     .layout = layout_of(family) };
     bq_candidate *plans = NULL;
     size_t count = 0;
     OK(bq_plan_candidates(&site, family, tokens, &plans, &count));

@@ -124,9 +124,10 @@ static bq_status submit_all(build *all, const bq_context *context)
     for (size_t i = 0; i < config->workload_count && status == BQ_OK; i++) {
         const bq_workload *workload = &config->workloads[i];
         const bq_device *device = bq_context_device(context);
-        bq_site site = { device, &workload->problem,
-                         bq_layout_for(&device->caps, &workload->problem),
-                         config->timing.dependent_launch };
+        bq_site site = { .device = device,
+                         .problem = &workload->problem,
+                         .layout = bq_layout_for(&device->caps, &workload->problem),
+                         .dependent_launch = config->timing.dependent_launch };
         for (size_t j = 0; j < workload->token_count && status == BQ_OK; j++)
             status = submit_count(all, &site, workload, workload->tokens[j]);
     }

@@ -34,8 +34,10 @@ static void add_job(bq_lane *lane, const bq_layout *layout, bq_counts earlier)
 {
     const bq_session *session = lane->session;
     bq_task *task = lane->task;
-    bq_site site = { bq_context_device(session->offline), &task->workload->problem, layout,
-                     session->config->timing.dependent_launch };
+    bq_site site = { .device = bq_context_device(session->offline),
+                     .problem = &task->workload->problem,
+                     .layout = layout,
+                     .dependent_launch = session->config->timing.dependent_launch };
     bq_job *job = bq_job_create(task->workload, earlier, &site, session->pool);
     job->problem_id = task->problem_id;
     job->max_plans = (size_t)session->config->max_plans;

@@ -210,8 +210,11 @@ int bq_pool_processes(const bq_pool *pool)
 bq_status bq_pool_key(bq_pool *pool, const bq_subject *subject, const bq_plan *plan, uint64_t *key)
 {
     const bq_device *device = bq_context_device(pool->context);
-    bq_site site = { device, &subject->problem, subject->layout,
-                     pool->options.method.dependent_launch && device->caps.dependent_launch };
+    bq_site site = { .device = device,
+                     .problem = &subject->problem,
+                     .layout = subject->layout,
+                     .dependent_launch =
+                         pool->options.method.dependent_launch && device->caps.dependent_launch };
     return bq_plan_kernel_key(&site, plan, key);
 }
 

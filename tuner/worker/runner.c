@@ -45,10 +45,12 @@ bq_args bq_runner_args(const bq_rig *rig, bq_runner *runner)
 static bq_site site_of(const bq_rig *rig, const bq_packing *packing)
 {
     const bq_problem *problem = &packing->fixture->problem;
-    return (bq_site){ rig->device, problem,
-                      packing->layout ? packing->layout
-                                      : bq_layout_for(&rig->device->caps, problem),
-                      rig->request->method.dependent_launch && rig->device->caps.dependent_launch };
+    return (bq_site){ .device = rig->device,
+                      .problem = problem,
+                      .layout = packing->layout ? packing->layout
+                                                : bq_layout_for(&rig->device->caps, problem),
+                      .dependent_launch = rig->request->method.dependent_launch &&
+                                          rig->device->caps.dependent_launch };
 }
 
 /* Longer than any working plan takes, on a busy machine, before it has been seen to run. */

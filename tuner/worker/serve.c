@@ -94,8 +94,11 @@ static bq_status survey(server *self)
 static bq_site site_on(const bq_context *context, const bq_request *request)
 {
     const bq_device *device = bq_context_device(context);
-    return (bq_site){ device, &request->problem, bq_layout_find(request->layout),
-                      request->method.dependent_launch && device->caps.dependent_launch };
+    return (bq_site){ .device = device,
+                      .problem = &request->problem,
+                      .layout = bq_layout_find(request->layout),
+                      .dependent_launch =
+                          request->method.dependent_launch && device->caps.dependent_launch };
 }
 
 static bq_status compile(server *self)

@@ -23,7 +23,8 @@ static const char *why_not(const bq_family *dense, const bq_site *site, const bq
         largest.k =
             largest.k > site->problem->intermediate ? largest.k : site->problem->intermediate;
     }
-    return dense->why_not(&(bq_site){ site->device, &largest, site->layout, false }, params);
+    return dense->why_not(
+        &(bq_site){ .device = site->device, .problem = &largest, .layout = site->layout }, params);
 }
 
 /* Under uniform routing. The rows of an active expert are rarely a whole number, so two are mixed.
@@ -40,7 +41,7 @@ static double estimate_us(const bq_family *dense, const bq_site *site, const bq_
     double expert_us = 0;
     for (int64_t i = 0; i < sizes.parts; i++) {
         bq_problem part = bq_cpu_layer_part(site->problem, i);
-        bq_site own = { site->device, &part, site->layout, false };
+        bq_site own = { .device = site->device, .problem = &part, .layout = site->layout };
         expert_us += (1 - fraction) * dense->estimate_us(&own, params, (int64_t)rows) +
                      fraction * dense->estimate_us(&own, params, (int64_t)rows + 1);
     }

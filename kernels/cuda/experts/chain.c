@@ -127,8 +127,10 @@ void bq_chain_make(bq_recipe recipe, const bq_site *site, const bq_params *param
     for (bq_matmul *each = chain->matmuls; each < chain->matmuls + 2; each++) {
         if (chain->direct)
             each->problem.op = BQ_OP_GATHER;
-        each->instance.site = (bq_site){ site->device, &each->problem,
-                                         chain->decodes ? &bq_cuda_operands : site->layout, false };
+        each->instance.site =
+            (bq_site){ .device = site->device,
+                       .problem = &each->problem,
+                       .layout = chain->decodes ? &bq_cuda_operands : site->layout };
     }
     divide_params(recipe, params, chain);
     chain->band = first_value(chain, "band", 1);

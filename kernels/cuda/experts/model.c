@@ -70,7 +70,9 @@ static double copy_us(const bq_site *site, double bytes)
 
 static double decode_us(const bq_site *site, const bq_matmul *matmul, const bq_load *load)
 {
-    bq_site packed = { site->device, &matmul->problem, site->layout, false };
+    bq_site packed = { .device = site->device,
+                       .problem = &matmul->problem,
+                       .layout = site->layout };
     double bytes = bq_cuda_weight_bytes(&packed) + bq_cuda_weight_bytes(&matmul->instance.site);
     return EXTRA_KERNEL_US + copy_us(site, load->actives * bytes);
 }

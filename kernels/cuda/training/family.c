@@ -106,8 +106,7 @@ static placement place(const bq_problem *problem, int64_t tokens)
     bool of_weights = is_of_weights(problem);
     placement at = { .left_bands = of_weights ? pieces : bq_ceil_div(tokens, SLAB),
                      .right_bands = of_weights ? pieces : problem->experts * slabs };
-    at.left =
-        bq_ceil_div((problem->experts + 1) * (int64_t)sizeof(bq_cuda_group), ALIGNMENT) * ALIGNMENT;
+    at.left = bq_round_up((problem->experts + 1) * (int64_t)sizeof(bq_cuda_group), ALIGNMENT);
     at.right = at.left + (size_t)(of_weights ? pieces * problem->n : slabs * tokens) * LINE_BYTES;
     at.end = at.right + (size_t)(at.right_bands * problem->k) * LINE_BYTES;
     return at;

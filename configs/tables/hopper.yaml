@@ -1,10 +1,11 @@
-# Makes h100.json: the problems of the three ../bench_*.yaml, at every token count.
+# Makes h100.json and h200.json: the problems of ../h100.yaml and the three ../bench_*.yaml.
 #
-#     bqtune run configs/tables/h100.yaml && mv h100_table.json configs/tables/h100.json
-name: h100
+#     bqtune run configs/tables/hopper.yaml
+#     bqtune export --db hopper.db --name h100 -o configs/tables/h100.json
+name: hopper
 device: gpu
 expect: sm_90
-budget: 550s
+budget: 400s
 x-layer: &layer
   op: moe
   activation: bf16
@@ -20,6 +21,11 @@ workloads:
       - {n: 28672, k: 4096}
       - {n: 4096, k: 14336}
     tokens: {min: 1, max: 8192}
+  - op: dense
+    format: [fp8_block, mxfp8, mxfp4, nvfp4]
+    shapes: [{n: 6144, k: 4096}]
+    tokens: {min: 1, max: 8192}
+    weight: 0.5
   - <<: *layer
     format: fp8_block
     shapes: [{experts: 16, hidden: 4096, intermediate: 6400, top_k: 2}]
