@@ -17,19 +17,19 @@ enum { FORMATS = 6, TYPES = 3, MOST_SEEN = 4096 };
 
 typedef struct target {
     const char *name;
-    const char *instructions[TYPES]; /* by bq_dtype; NULL where hip_matrix has no plan */
+    const char *instructions[TYPES]; /* by bq_dtype */
 } target;
 
 static target targets[] = {
     { "gfx90a",
       { "v_mfma_f32_16x16x16bf16_1k", "v_mfma_f32_16x16x4f32", "v_mfma_f32_16x16x4f32" } },
     { "gfx942",
-      { "v_mfma_f32_16x16x16_bf16", "v_mfma_f32_16x16x16_f16", "v_mfma_f32_16x16x4_f32" } },
+      { "v_mfma_f32_16x16x16_bf16", "v_mfma_f32_16x16x16_f16", "v_mfma_f32_16x16x16_bf16" } },
     { "gfx950",
-      { "v_mfma_f32_16x16x32_bf16", "v_mfma_f32_16x16x32_f16", "v_mfma_f32_16x16x4_f32" } },
-    { "gfx1100", { "v_wmma_f32_16x16x16_bf16", "v_wmma_f32_16x16x16_f16" } },
-    { "gfx1151", { "v_wmma_f32_16x16x16_bf16", "v_wmma_f32_16x16x16_f16" } },
-    { "gfx1201", { "v_wmma_f32_16x16x16_bf16", "v_wmma_f32_16x16x16_f16" } },
+      { "v_mfma_f32_16x16x32_bf16", "v_mfma_f32_16x16x32_f16", "v_mfma_f32_16x16x32_bf16" } },
+    { "gfx1100", { "v_wmma_f32_16x16x16_bf16", "v_wmma_f32_16x16x16_f16", "v_wmma_f32_16x16x16_bf16" } },
+    { "gfx1151", { "v_wmma_f32_16x16x16_bf16", "v_wmma_f32_16x16x16_f16", "v_wmma_f32_16x16x16_bf16" } },
+    { "gfx1201", { "v_wmma_f32_16x16x16_bf16", "v_wmma_f32_16x16x16_f16", "v_wmma_f32_16x16x16_bf16" } },
 };
 
 static const struct {
@@ -77,7 +77,7 @@ static const char *fault_of(const char *listing, const char *instruction, int wa
 {
     if (!strstr(listing, wave == 64 ? ".wavefront_size: 64" : ".wavefront_size: 32"))
         return "has another wave than the host launches";
-    if (!instruction || !strstr(listing, instruction))
+    if (!strstr(listing, instruction))
         return "lacks its instruction";
     if (!strstr(listing, ".private_segment_fixed_size: 0\n") ||
         !strstr(listing, ".vgpr_spill_count: 0\n"))

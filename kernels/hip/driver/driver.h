@@ -57,8 +57,7 @@ typedef struct bq_hip_generation {
     int vector_rate;             /* lanes a clock and unit */
     int matrix_rate, float_rate; /* operations a clock and unit, on 16 bits and on FP32 */
     int register_file;           /* a SIMD's registers for each lane */
-    bool float_matrices;         /* its matrix instructions take FP32 */
-    bool flushes_f16;            /* they take F16's subnormals for zero */
+    bool flushes_f16;            /* its 16-bit instructions take subnormals for zero */
     bool repeats_operands;       /* both halves of a wave hold all of an operand */
 } bq_hip_generation;
 

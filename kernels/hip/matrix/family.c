@@ -15,13 +15,14 @@ static size_t sources(const bq_site *site, const bq_params *params,
 {
     const bq_problem *problem = site->problem;
     bq_matrix_plan plan = { *params };
+    const bq_matrix_operands *kind = bq_matrix_operands_of(site);
     char definitions[256];
     snprintf(
         definitions, sizeof definitions,
         "constexpr int TOKENS = %d, STRIPS = %d, ROW_WAVES = %d, K_GROUPS = %d, RECORDS = %d,\n"
-        "STREAMING = %d, FLOAT_OPERANDS = %d, RAGGED_K = %d, SHARED_BYTES = %d;\n",
+        "STREAMING = %d, FLOAT_OPERANDS = %d, PIECES = %d, RAGGED_K = %d, SHARED_BYTES = %d;\n",
         plan.tokens, plan.strips, plan.row_waves, plan.k_groups, plan.records, plan.streaming,
-        bq_matrix_float_operands(site), problem->k % 16 != 0, bq_matrix_shared_bytes(site, &plan));
+        kind->bytes == 4, kind->pieces, problem->k % 16 != 0, bq_matrix_shared_bytes(site, &plan));
     sources[0].entry = "dense_matrix";
     sources[0].text = bq_cuda_form_source(site, "matrix/dense.cu", definitions);
     if (plan.split == 1)
@@ -41,7 +42,7 @@ static size_t workspace_bytes(const bq_instance *instance, int64_t tokens)
 
 static const char *declines(const bq_instance *instance, const bq_call *call)
 {
-    return call->too_narrow && !bq_matrix_float_operands(&instance->site)
+    return call->too_narrow && !bq_matrix_operands_of(&instance->site)->whole_scales
                ? "the scales along a row spread too widely for 16-bit products"
                : NULL;
 }

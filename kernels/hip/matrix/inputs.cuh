@@ -1,17 +1,18 @@
 /*
- * The rows of x, on their way through LDS. A stage lies as [slab][token][quarter], where a quarter
- * is a Share: the columns that one thread of the layout holds. Lines are padded for the banks.
+ * The rows of x, on their way through LDS. A stage lies as [slab][token][piece][quarter], where a
+ * quarter is a Share: the columns that one thread of the layout holds. Lines are padded for the
+ * banks.
  *
  * A thread moves runs of 16 columns. Lines of absent tokens are never written: whatever they hold
  * reaches only those tokens' sums, which are not stored.
  */
 #pragma once
-#include "matrix/instructions.cuh"
+#include "matrix/pieces.cuh"
 
 typedef Activation::Bits Element;
 
 constexpr int SLABS = K_GROUPS * RECORDS, THREADS = WAVE * ROW_WAVES * K_GROUPS;
-constexpr int LINE_BYTES = 4 * sizeof(Share) + 16, SLAB_BYTES = TOKENS * LINE_BYTES + 32;
+constexpr int LINE_BYTES = PIECES * 4 * sizeof(Share) + 16, SLAB_BYTES = TOKENS * LINE_BYTES + 32;
 constexpr int STAGE_BYTES = SLABS * SLAB_BYTES;
 
 /*
@@ -49,11 +50,24 @@ struct Run {
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             u8 *share = line + i * sizeof(Share);
+            float4 floats = { value(2 * i), value(2 * i + 1), value(2 * i + 8), value(2 * i + 9) };
             if constexpr (FLOAT_OPERANDS)
-                ((float4 *)share)[step] = { value(2 * i), value(2 * i + 1), value(2 * i + 8),
-                                            value(2 * i + 9) };
+                ((float4 *)share)[step] = floats;
+            else if constexpr (PIECES > 1)
+                store_pieces((Share *)share, step, floats);
             else
                 ((uint2 *)share)[step] = { word(i), word(i + 4) };
+        }
+    }
+
+    static DEVICE void store_pieces(Share *first, int step, float4 left)
+    {
+#pragma unroll
+        for (int piece = 0; piece < PIECES; piece++) {
+            ((uint2 *)(first + 4 * piece))[step] = { first_pieces(left.x, left.y),
+                                                     first_pieces(left.z, left.w) };
+            left = { later_pieces(left.x), later_pieces(left.y), later_pieces(left.z),
+                     later_pieces(left.w) };
         }
     }
 };
@@ -101,9 +115,9 @@ struct Inputs {
     }
 
     /* The 16 tokens of a chunk. */
-    static DEVICE Operand operand(const u8 *slab, int chunk, int pass, u32 lane)
+    static DEVICE Operand operand(const u8 *slab, int chunk, int pass, u32 lane, int piece = 0)
     {
         const u8 *line = slab + (16 * chunk + lane % 16) * LINE_BYTES;
-        return Operand::read((const Share *)line + pass * QUARTERS, lane);
+        return Operand::read((const Share *)line + 4 * piece + pass * QUARTERS, lane);
     }
 };

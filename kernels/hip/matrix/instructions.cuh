@@ -19,6 +19,29 @@ constexpr int SHARE_WORDS = FLOAT_OPERANDS ? 16 : 8, SUMS = 256 / WAVE;
 
 typedef Vector<float, SUMS> Sums;
 
+/* The instructions on 16 bits, and the columns that a lane brings to one. */
+#if defined(__GFX11__)
+constexpr int DEPTH = 16;
+typedef short Bf16Element;
+#define MULTIPLY_BF16 __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32
+#define MULTIPLY_F16 __builtin_amdgcn_wmma_f32_16x16x16_f16_w32
+#elif defined(__GFX12__)
+constexpr int DEPTH = 8;
+typedef short Bf16Element;
+#define MULTIPLY_BF16 __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12
+#define MULTIPLY_F16 __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12
+#elif defined(__gfx950__)
+constexpr int DEPTH = 8;
+typedef __bf16 Bf16Element;
+#define MULTIPLY_BF16(...) __builtin_amdgcn_mfma_f32_16x16x32_bf16(__VA_ARGS__, 0, 0, 0)
+#define MULTIPLY_F16(...) __builtin_amdgcn_mfma_f32_16x16x32_f16(__VA_ARGS__, 0, 0, 0)
+#else
+constexpr int DEPTH = 4;
+typedef short Bf16Element;
+#define MULTIPLY_BF16(...) __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(__VA_ARGS__, 0, 0, 0)
+#define MULTIPLY_F16(...) __builtin_amdgcn_mfma_f32_16x16x16f16(__VA_ARGS__, 0, 0, 0)
+#endif
+
 /* A barrier for LDS alone. On RDNA, __syncthreads also waits for the loads that are under way. */
 DEVICE void sync_lds()
 {
@@ -39,12 +62,17 @@ DEVICE void keep_order()
 
 struct alignas(16) Share {
     u32 words[SHARE_WORDS];
+};
 
-    template <class T, int COUNT> DEVICE Vector<T, COUNT> piece(int index) const
+/* What a lane brings, in 16 bits, of a record's first or last 32 columns. */
+struct Half {
+    u32 words[max(4, DEPTH / 2)];
+
+    template <class T> DEVICE Vector<T, DEPTH> values(int instruction) const
     {
-        Vector<T, COUNT> values;
-        __builtin_memcpy(&values, words + index * sizeof values / 4, sizeof values);
-        return values;
+        Vector<T, DEPTH> some;
+        __builtin_memcpy(&some, words + instruction * DEPTH / 2, sizeof some);
+        return some;
     }
 };
 
@@ -71,6 +99,11 @@ struct Operand {
         }
         return both;
     }
+    DEVICE Half half(int index) const
+    {
+        const u32 *first = shares[0].words + 4 * index, *last = shares[1].words + 4 * index;
+        return { { first[0], first[1], first[2], first[3], last[0], last[1], last[2], last[3] } };
+    }
 };
 
 #else
@@ -83,6 +116,11 @@ struct Operand : Share {
     static DEVICE Operand of(const Share &mine, u32)
     {
         return { mine };
+    }
+    DEVICE Half half(int index) const
+    {
+        const u32 *first = words + 4 * index;
+        return { { first[0], first[1], first[2], first[3] } };
     }
 };
 
@@ -97,78 +135,31 @@ DEVICE u32 token_of_sum(u32 lane, int index)
 #endif
 }
 
-#if defined(__GFX11__)
-
-DEVICE void multiply_add(Sums &sums, const Operand &x, const Operand &w)
+DEVICE void multiply_half(Sums &sums, const Half &x, const Half &w)
 {
 #pragma unroll
-    for (int i = 0; i < 2; i++) {
-        const Share &a = x.shares[i], &b = w.shares[i];
+    for (int i = 0; i < sizeof x / (2 * DEPTH); i++) {
         if constexpr (Activation::is_f16)
-            sums = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(a.piece<_Float16, 16>(0),
-                                                              b.piece<_Float16, 16>(0), sums);
+            sums = MULTIPLY_F16(x.values<_Float16>(i), w.values<_Float16>(i), sums);
         else
-            sums = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(a.piece<short, 16>(0),
-                                                               b.piece<short, 16>(0), sums);
+            sums = MULTIPLY_BF16(x.values<Bf16Element>(i), w.values<Bf16Element>(i), sums);
     }
 }
-
-#elif defined(__GFX12__)
-
-DEVICE void multiply_add(Sums &sums, const Operand &x, const Operand &w)
-{
-#pragma unroll
-    for (int i = 0; i < 2; i++) {
-        if constexpr (Activation::is_f16)
-            sums = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(x.piece<_Float16, 8>(i),
-                                                                    w.piece<_Float16, 8>(i), sums);
-        else
-            sums = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(x.piece<short, 8>(i),
-                                                                     w.piece<short, 8>(i), sums);
-    }
-}
-
-#else
-
-#ifdef __gfx950__
-DEVICE void multiply_halves(Sums &sums, const Operand &x, const Operand &w)
-{
-#pragma unroll
-    for (int i = 0; i < 2; i++) {
-        if constexpr (Activation::is_f16)
-            sums = __builtin_amdgcn_mfma_f32_16x16x32_f16(x.piece<_Float16, 8>(i),
-                                                          w.piece<_Float16, 8>(i), sums, 0, 0, 0);
-        else
-            sums = __builtin_amdgcn_mfma_f32_16x16x32_bf16(x.piece<__bf16, 8>(i),
-                                                           w.piece<__bf16, 8>(i), sums, 0, 0, 0);
-    }
-}
-#else
-DEVICE void multiply_halves(Sums &sums, const Operand &x, const Operand &w)
-{
-#pragma unroll
-    for (int i = 0; i < 4; i++) {
-        if constexpr (Activation::is_f16)
-            sums = __builtin_amdgcn_mfma_f32_16x16x16f16(x.piece<_Float16, 4>(i),
-                                                         w.piece<_Float16, 4>(i), sums, 0, 0, 0);
-        else
-            sums = __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(x.piece<short, 4>(i),
-                                                             w.piece<short, 4>(i), sums, 0, 0, 0);
-    }
-}
-#endif
 
 /* A record's FP32 products are added up apart, which keeps the error of a long row small. */
 DEVICE void multiply_add(Sums &sums, const Operand &x, const Operand &w)
 {
-    if constexpr (!FLOAT_OPERANDS)
-        return multiply_halves(sums, x, w);
-    Sums part = {};
+#ifdef __gfx90a__
+    if constexpr (FLOAT_OPERANDS) {
+        Sums part = {};
 #pragma unroll
-    for (int i = 0; i < SHARE_WORDS; i++)
-        part = __builtin_amdgcn_mfma_f32_16x16x4f32(__uint_as_float(x.words[i]),
-                                                    __uint_as_float(w.words[i]), part, 0, 0, 0);
-    sums += part;
-}
-
+        for (int i = 0; i < SHARE_WORDS; i++)
+            part = __builtin_amdgcn_mfma_f32_16x16x4f32(__uint_as_float(x.words[i]),
+                                                        __uint_as_float(w.words[i]), part, 0, 0, 0);
+        sums += part;
+        return;
+    }
 #endif
+    multiply_half(sums, x.half(0), w.half(0));
+    multiply_half(sums, x.half(1), w.half(1));
+}

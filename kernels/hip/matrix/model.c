@@ -10,6 +10,7 @@
 static const double LAUNCH_US = 3, FINISH_US = 2.5;
 static const double MEMORY_LATENCY = 1400, STAGE_OVERHEAD = 120, STORE_CLOCKS = 40;
 static const double UNIT_BYTES = 32; /* a clock, from the caches */
+static const double CUTTING_OPERATIONS = 12; /* for each value of x */
 static const double WRONG_STREAMING = 1.03, WRONG_BAND = 1.03;
 static const double WORTH_TIMING = 1.6; /* times the best estimate */
 
@@ -18,9 +19,9 @@ enum { SIMDS = 4, MOST_WAVES_A_SIMD = 8 };
 /* Vector instructions for each weight. */
 static double decode_operations(const bq_site *site)
 {
-    if (bq_matrix_float_operands(site))
-        return 4.5;
     double exchange = bq_hip_generation_of(&site->device->caps)->repeats_operands ? 1.5 : 0;
+    if (bq_matrix_operands_of(site)->whole_scales)
+        return exchange + 4.5;
     if (site->layout == &bq_cuda_operands)
         return exchange;
     return exchange + (site->problem->activation == BQ_DTYPE_F16 ? 2.2 : 3.7);
@@ -42,15 +43,18 @@ static double stage_clocks(const bq_site *site, const bq_matrix_plan *plan, doub
                            double tokens)
 {
     const bq_hip_generation *generation = bq_hip_generation_of(&site->device->caps);
-    bool floats = bq_matrix_float_operands(site);
+    const bq_matrix_operands *kind = bq_matrix_operands_of(site);
     double columns = together * 64 * bq_matrix_slabs(plan),
            weights = columns * bq_matrix_rows(plan);
     double waves = together * bq_matrix_waves(plan), idle = SIMDS * ceil(waves / SIMDS) / waves;
-    double vector = weights * decode_operations(site) / generation->vector_rate;
-    double matrix =
-        2 * weights * plan->tokens / (floats ? generation->float_rate : generation->matrix_rate);
+    double operations = weights * decode_operations(site);
+    if (kind->pieces > 1) /* to cut x up, and to scale each piece's sums */
+        operations += CUTTING_OPERATIONS * columns * tokens + kind->pieces * weights * plan->tokens / (generation->wave / 2.0);
+    double vector = operations / generation->vector_rate;
+    double matrix = 2 * weights * plan->tokens * kind->pieces /
+                    (kind->bytes == 4 ? generation->float_rate : generation->matrix_rate);
     double reads = plan->row_waves << generation->repeats_operands;
-    double lds = columns * (floats ? 4 : 2) * (plan->tokens * reads + 2 * tokens) /
+    double lds = columns * kind->pieces * kind->bytes * (plan->tokens * reads + 2 * tokens) /
                  (2 * generation->vector_rate);
     double fetched = weights / 4096 * bq_cuda_stored_bytes(site) +
                      columns * tokens * bq_dtype_bytes(site->problem->activation);

@@ -2,16 +2,19 @@
 
 enum { MOST_WAVES = 8, MOST_REGISTERS = 248 /* of 256 */, MOST_RUNS = 4, MOST_BRANCHING_TURNS = 4 };
 
-bool bq_matrix_float_operands(const bq_site *site)
+// clang-format off
+static const bq_matrix_operands
+    halves = { .pieces = 1, .bytes = 2, .decode_registers = 32 },
+    pieces = { .pieces = 3, .bytes = 2, .decode_registers = 72, .whole_scales = true },
+    floats = { .pieces = 1, .bytes = 4, .decode_registers = 72, .whole_scales = true };
+// clang-format on
+
+const bq_matrix_operands *bq_matrix_operands_of(const bq_site *site)
 {
     bq_dtype activation = site->problem->activation;
-    return activation == BQ_DTYPE_F32 ||
-           (activation == BQ_DTYPE_F16 && bq_hip_generation_of(&site->device->caps)->flushes_f16);
-}
-
-static int share_words(const bq_site *site)
-{
-    return bq_matrix_float_operands(site) ? 16 : 8;
+    if (activation != BQ_DTYPE_BF16 && bq_hip_generation_of(&site->device->caps)->flushes_f16)
+        return &floats;
+    return activation == BQ_DTYPE_F32 ? &pieces : &halves;
 }
 
 /* Of 16 columns of x, that each thread moves in a stage. */
@@ -29,15 +32,16 @@ int bq_matrix_registers(const bq_site *site, const bq_matrix_plan *plan)
     int slice = bq_cuda_stored_bytes(site) / 512 + 2;
     int weights = plan->records * plan->strips * slice * 64 / generation->wave;
     int inputs = runs_of(site, plan) * (4 * (int)bq_dtype_bytes(site->problem->activation) + 2);
-    int operands = (2 * plan->strips + 2) * share_words(site) << generation->repeats_operands;
-    int others = bq_matrix_float_operands(site) ? 72 : 32; /* mostly while decoding */
-    return sums + weights + inputs + operands + others;
+    const bq_matrix_operands *kind = bq_matrix_operands_of(site);
+    int operands = (2 * plan->strips + 2) * 4 * kind->bytes << generation->repeats_operands;
+    return sums + weights + inputs + operands + kind->decode_registers;
 }
 
 /* Two stages of x, as in inputs.cuh, or else the sums that the groups add up in their place. */
 int bq_matrix_shared_bytes(const bq_site *site, const bq_matrix_plan *plan)
 {
-    int slab_bytes = plan->tokens * (16 * share_words(site) + 16) + 32;
+    const bq_matrix_operands *kind = bq_matrix_operands_of(site);
+    int slab_bytes = plan->tokens * (64 * kind->pieces * kind->bytes + 16) + 32;
     return (int)bq_most(2 * bq_matrix_slabs(plan) * slab_bytes,
                         (plan->k_groups - 1) * bq_matrix_rows(plan) * plan->tokens * 4);
 }
@@ -58,9 +62,7 @@ const char *bq_matrix_why_not(const bq_site *site, const bq_params *params)
 {
     const bq_caps *caps = &site->device->caps;
     bq_matrix_plan plan = { *params };
-    if (bq_matrix_float_operands(site) && !bq_hip_generation_of(caps)->float_matrices)
-        return "WMMA needs 16-bit activations";
-    if (bq_matrix_float_operands(site) && site->layout == &bq_cuda_operands)
+    if (bq_matrix_operands_of(site)->whole_scales && site->layout == &bq_cuda_operands)
         return "decoded operands need 16-bit products";
     if (plan.split > 1 && !bq_problem_is_plain(site->problem))
         return "only a plain product divides K among blocks";

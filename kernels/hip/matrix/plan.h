@@ -18,6 +18,13 @@ typedef union bq_matrix_plan {
     };
 } bq_matrix_plan;
 
+/* How the numbers reach the instruction: in 16 bits, as pieces.cuh has it, or as floats. */
+typedef struct bq_matrix_operands {
+    int pieces, bytes;    /* of a value of x, and of each piece */
+    int decode_registers; /* a thread's, roughly */
+    bool whole_scales;    /* no reference is split off, so they may spread any distance */
+} bq_matrix_operands;
+
 /* Blocks a unit beyond which K is no longer divided. It bounds the workspace. */
 enum { BQ_MATRIX_MOST_SPLIT_BLOCKS = 4 };
 
@@ -40,7 +47,7 @@ static inline int bq_matrix_slabs(const bq_matrix_plan *plan) /* of 64 columns, 
 }
 
 /* plan.c */
-bool bq_matrix_float_operands(const bq_site *site);
+const bq_matrix_operands *bq_matrix_operands_of(const bq_site *site);
 int bq_matrix_registers(const bq_site *site, const bq_matrix_plan *plan);
 int bq_matrix_shared_bytes(const bq_site *site, const bq_matrix_plan *plan);
 int64_t bq_matrix_tiles(const bq_site *site, const bq_matrix_plan *plan, int64_t tokens);

@@ -67,34 +67,53 @@ struct Tile {
         }
     }
 
-    DEVICE void decode(const Held (&slices)[STRIPS], Operand (&w)[STRIPS][2]) const
+    DEVICE void multiply_chunks(const Row (&w)[STRIPS][2], const u8 *slab, int pass, int tokens)
     {
-#pragma unroll
-        for (int strip = 0; strip < STRIPS; strip++) {
-            Share rows[2];
-            pairs[strip].decode(slices[strip], rows);
-            w[strip][0] = Operand::of(rows[0], lane);
-            w[strip][1] = Operand::of(rows[1], lane);
-        }
-    }
-
-    DEVICE void multiply_turn(const Operand (&w)[STRIPS][2], const u8 *buffer, int turn, int tokens)
-    {
-        const u8 *slab = buffer + (k_group * RECORDS + turn / PASSES) * SLAB_BYTES;
-        Operand next = Inputs::operand(slab, 0, turn % PASSES, lane);
+        Operand next = Inputs::operand(slab, 0, pass, lane);
 #pragma unroll
         for (int chunk = 0; chunk < CHUNKS; chunk++) {
             if (ROUTED && chunk > 0 && 16 * chunk >= tokens)
                 break;
             Operand x = next;
             if (chunk + 1 < CHUNKS) {
-                next = Inputs::operand(slab, chunk + 1, turn % PASSES, lane);
+                next = Inputs::operand(slab, chunk + 1, pass, lane);
                 keep_order();
             }
 #pragma unroll
             for (int i = 0; i < 2 * STRIPS; i++)
-                multiply_add(sums[i / 2][i % 2][chunk], x, w[i / 2][i % 2]);
+                multiply_add(sums[i / 2][i % 2][chunk], x, w[i / 2][i % 2].operand);
         }
+    }
+
+    /* Registers hold the pieces of only half a chunk at a time. */
+    DEVICE void multiply_halves(const Row (&w)[STRIPS][2], const u8 *slab, int pass, int tokens)
+    {
+#pragma unroll
+        for (int index = 0; index < 2 * CHUNKS; index++) {
+            int chunk = index / 2, half = index % 2;
+            if (ROUTED && chunk > 0 && 16 * chunk >= tokens)
+                break;
+            Half x[PIECES];
+#pragma unroll
+            for (int piece = 0; piece < PIECES; piece++)
+                x[piece] = Inputs::operand(slab, chunk, pass, lane, piece).half(half);
+#pragma unroll
+            for (int i = 0; i < 2 * STRIPS; i++) {
+                const Row &row = w[i / 2][i % 2];
+                multiply_pieces(sums[i / 2][i % 2][chunk], x, row.operand.half(half),
+                                row.rests[half]);
+            }
+            keep_order();
+        }
+    }
+
+    DEVICE void multiply_turn(const Row (&w)[STRIPS][2], const u8 *buffer, int turn, int tokens)
+    {
+        const u8 *slab = buffer + (k_group * RECORDS + turn / PASSES) * SLAB_BYTES;
+        if constexpr (PIECES > 1)
+            multiply_halves(w, slab, turn % PASSES, tokens);
+        else
+            multiply_chunks(w, slab, turn % PASSES, tokens);
     }
 
     /* Adds up a range of stages that is not empty. */
@@ -115,12 +134,14 @@ struct Tile {
             keep_order();
 #pragma unroll
             for (int turn = 0; turn < TURNS; turn++) {
-                Operand operands[STRIPS][2];
-                decode(slices[turn], operands);
+                Row rows[STRIPS][2];
+#pragma unroll
+                for (int strip = 0; strip < STRIPS; strip++)
+                    pairs[strip].decode(slices[turn][strip], lane, rows[strip]);
                 keep_order();
                 fetch(w, stage + 1, turn, stage + 1 < last, slices[turn]);
                 keep_order();
-                multiply_turn(operands, buffer, turn, x.tokens);
+                multiply_turn(rows, buffer, turn, x.tokens);
             }
         }
         if (K_GROUPS > 1)

@@ -4,7 +4,7 @@
  * weights, so they go straight to registers, 16 bytes a lane.
  */
 #pragma once
-#include "matrix/instructions.cuh"
+#include "matrix/pieces.cuh"
 #include "tiles/tiles.cuh"
 
 template <int COUNT> DEVICE void load_cells(const u8 *mine, uint4 *to)
@@ -44,6 +44,12 @@ template <> struct HeldOf<true> {
 
 typedef HeldOf<DECODED> Held;
 
+/* One row's part in a turn. With pieces, each half has a factor left to apply to its sums. */
+struct Row {
+    Operand operand;
+    float rests[2];
+};
+
 /* What a lane needs, besides the records, to know its two rows. */
 struct RowPair {
     Reference reference;
@@ -54,31 +60,58 @@ struct RowPair {
         return { load_reference(tail, row), ((const bq_cuda_header *)tail)->tensor_scale };
     }
 
-    /* FP32 operands are the weights themselves. */
+    /* Only plain 16-bit operands leave a scale for the end. */
     DEVICE float2 output_scale() const
     {
-        return FLOAT_OPERANDS ? float2{ 1, 1 } : Scales::output_scale<Activation>(reference);
+        return FLOAT_OPERANDS || PIECES > 1 ? float2{ 1, 1 }
+                                            : Scales::output_scale<Activation>(reference);
+    }
+
+    DEVICE void decode_floats(const Slice &slice, int step, Share (&shares)[2]) const
+    {
+        float w[4][2];
+        slice.values(step, reference, tensor_scale, w);
+#pragma unroll
+        for (int i = 0; i < 8; i++)
+            shares[i / 2 % 2].words[4 * step + i / 4 * 2 + i % 2] = __float_as_uint(w[i / 2][i % 2]);
+    }
+
+    /* nvfp4's scales change within a half, but a code times one of them is still a BF16. */
+    DEVICE void operand_for_pieces(const Slice &slice, int step, u32 (&a)[4], Row (&rows)[2]) const
+    {
+        slice.codes.spread<Bf16>(step, a);
+        float2 scales = slice.scales.exact(step, reference);
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            float scale = i % 2 ? scales.y : scales.x;
+            Factors factors = Factors::of(FORMAT == NVFP4 ? tensor_scale : scale);
+            float by = FORMAT == NVFP4 ? scale * factors.power : factors.power;
+            a[i] = first_pieces(Bf16::decode(a[i]) * Codes::bf16_unit * by,
+                                Bf16::decode(a[i] >> 16) * Codes::bf16_unit * by);
+            rows[i % 2].rests[step / 2] = factors.rest;
+        }
     }
 
     template <bool IS_DECODED>
-    DEVICE void decode(const HeldOf<IS_DECODED> &slice, Share (&rows)[2]) const
+    DEVICE void decode(const HeldOf<IS_DECODED> &slice, u32 lane, Row (&rows)[2]) const
     {
+        Share shares[2];
 #pragma unroll
         for (int step = 0; step < 4; step++) {
             if constexpr (FLOAT_OPERANDS) {
-                float w[4][2];
-                slice.values(step, reference, tensor_scale, w);
-#pragma unroll
-                for (int i = 0; i < 8; i++)
-                    rows[i / 2 % 2].words[4 * step + i / 4 * 2 + i % 2] =
-                        __float_as_uint(w[i / 2][i % 2]);
-            } else {
-                u32 a[4];
+                decode_floats(slice, step, shares);
+                continue;
+            }
+            u32 a[4];
+            if constexpr (PIECES > 1)
+                operand_for_pieces(slice, step, a, rows);
+            else
                 slice.template operand<Activation>(step, a);
 #pragma unroll
-                for (int i = 0; i < 4; i++)
-                    rows[i % 2].words[2 * step + i / 2] = a[i];
-            }
+            for (int i = 0; i < 4; i++)
+                shares[i % 2].words[2 * step + i / 2] = a[i];
         }
+        rows[0].operand = Operand::of(shares[0], lane);
+        rows[1].operand = Operand::of(shares[1], lane);
     }
 };
