@@ -11,10 +11,6 @@
 
 #define ENGINE_CODE BQ_CODE_CUDA_INLINE BQ_CODE_CUDA_EXPERTS BQ_CODE_HIP_MATRIX BQ_CODE_HIP_EXPERTS
 
-#define SORTED_AXES                                                                                \
-    BQ_AXIS("tokens", 16, 32, 64, 128), BQ_AXIS("streaming", 0, 1), MATMUL_AXES(""),               \
-        MATMUL_AXES("down_")
-
 static const bq_engine engine = { .family = &bq_hip_matrix, .launch = bq_matrix_launch_step };
 
 #endif
