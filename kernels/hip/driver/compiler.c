@@ -23,6 +23,7 @@ static const char *const options[] = {
     "--hiprtc-no-builtin-header", "-nogpuinc", /* or Clang would bring in its own */
     "-fno-gpu-flush-denormals-to-zero",        /* decoding passes through subnormals */
     "-fno-slp-vectorize",                      /* paired FP32 arithmetic spills on CDNA */
+    "-w",                                      /* warnings would push an error out of the message */
 };
 // clang-format on
 
