@@ -27,9 +27,12 @@ static target targets[] = {
       { "v_mfma_f32_16x16x16_bf16", "v_mfma_f32_16x16x16_f16", "v_mfma_f32_16x16x16_bf16" } },
     { "gfx950",
       { "v_mfma_f32_16x16x32_bf16", "v_mfma_f32_16x16x32_f16", "v_mfma_f32_16x16x32_bf16" } },
-    { "gfx1100", { "v_wmma_f32_16x16x16_bf16", "v_wmma_f32_16x16x16_f16", "v_wmma_f32_16x16x16_bf16" } },
-    { "gfx1151", { "v_wmma_f32_16x16x16_bf16", "v_wmma_f32_16x16x16_f16", "v_wmma_f32_16x16x16_bf16" } },
-    { "gfx1201", { "v_wmma_f32_16x16x16_bf16", "v_wmma_f32_16x16x16_f16", "v_wmma_f32_16x16x16_bf16" } },
+    { "gfx1100",
+      { "v_wmma_f32_16x16x16_bf16", "v_wmma_f32_16x16x16_f16", "v_wmma_f32_16x16x16_bf16" } },
+    { "gfx1151",
+      { "v_wmma_f32_16x16x16_bf16", "v_wmma_f32_16x16x16_f16", "v_wmma_f32_16x16x16_bf16" } },
+    { "gfx1201",
+      { "v_wmma_f32_16x16x16_bf16", "v_wmma_f32_16x16x16_f16", "v_wmma_f32_16x16x16_bf16" } },
 };
 
 static const struct {

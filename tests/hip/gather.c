@@ -2,9 +2,9 @@
  * MLX's cases for gather_qmm, on every family: test_gather DEVICE. 32 slots over 8 experts,
  * with one or four rows a slot, in both MX formats and every type.
  */
-#include "tests/experts/layers.h"
+#include "tests/hip/cases.h"
 
-enum { EXPERTS = 8, SLOTS = 32, LEAST_OUTPUTS = 4096, EXIT_SKIP = 77 };
+enum { EXPERTS = 8, SLOTS = 32, LEAST_OUTPUTS = 4096 };
 typedef enum routing { UNSORTED, SORTED, SHARED_X, ROUTINGS } routing;
 
 static int ascending(const void *first, const void *second)
@@ -39,23 +39,11 @@ static void check_layer(bq_format format, bq_dtype type)
     }
 }
 
-static void test_cases(void **state)
+void test_cases(void **state)
 {
     (void)state;
     for (int type = 0; bq_dtype_name(type); type++) {
         check_layer(BQ_FORMAT_MXFP8, type);
         check_layer(BQ_FORMAT_MXFP4, type);
     }
-}
-
-int main(int count, char **arguments)
-{
-    if (count != 2 || bq_context_create(arguments[1], &context) != BQ_OK) {
-        printf("skipped: %s\n", count == 2 ? bq_last_error() : "no device was named");
-        return EXIT_SKIP;
-    }
-    const struct CMUnitTest tests[] = { LAYER_TEST(test_cases) };
-    int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    bq_context_destroy(context);
-    return failures != 0;
 }

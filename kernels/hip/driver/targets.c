@@ -9,13 +9,12 @@
 
 #include "hip/driver/driver.h"
 
-static const bq_hip_generation
-    cdna2 = { 64, 64, 1024, 256, 512, .flushes_f16 = true },
-    cdna3 = { 64, 64, 2048, 256, 512, .flushes_f16 = false },
-    cdna4 = { 64, 64, 4096, 256, 512, .flushes_f16 = false },
-    rdna3 = { 32, 128, 1024, 256, 1536, .repeats_operands = true },
-    small_rdna3 = { 32, 128, 1024, 256, 1024, .repeats_operands = true },
-    rdna4 = { 32, 128, 2048, 256, 1536, .repeats_operands = false };
+static const bq_hip_generation cdna2 = { 64, 64, 1024, 256, 512, .flushes_f16 = true },
+                               cdna3 = { 64, 64, 2048, 256, 512, .flushes_f16 = false },
+                               cdna4 = { 64, 64, 4096, 256, 512, .flushes_f16 = false },
+                               rdna3 = { 32, 128, 1024, 256, 1536, .repeats_operands = true },
+                               small_rdna3 = { 32, 128, 1024, 256, 1024, .repeats_operands = true },
+                               rdna4 = { 32, 128, 2048, 256, 1536, .repeats_operands = false };
 
 static const struct target {
     const char *name, *card;

@@ -9,7 +9,7 @@
 
 static const double LAUNCH_US = 3, FINISH_US = 2.5;
 static const double MEMORY_LATENCY = 1400, STAGE_OVERHEAD = 120, STORE_CLOCKS = 40;
-static const double UNIT_BYTES = 32; /* a clock, from the caches */
+static const double UNIT_BYTES = 32;         /* a clock, from the caches */
 static const double CUTTING_OPERATIONS = 12; /* for each value of x */
 static const double WRONG_STREAMING = 1.03, WRONG_BAND = 1.03;
 static const double WORTH_TIMING = 1.6; /* times the best estimate */
@@ -49,7 +49,8 @@ static double stage_clocks(const bq_site *site, const bq_matrix_plan *plan, doub
     double waves = together * bq_matrix_waves(plan), idle = SIMDS * ceil(waves / SIMDS) / waves;
     double operations = weights * decode_operations(site);
     if (kind->pieces > 1) /* to cut x up, and to scale each piece's sums */
-        operations += CUTTING_OPERATIONS * columns * tokens + kind->pieces * weights * plan->tokens / (generation->wave / 2.0);
+        operations += CUTTING_OPERATIONS * columns * tokens +
+                      kind->pieces * weights * plan->tokens / (generation->wave / 2.0);
     double vector = operations / generation->vector_rate;
     double matrix = 2 * weights * plan->tokens * kind->pieces /
                     (kind->bytes == 4 ? generation->float_rate : generation->matrix_rate);

@@ -5,7 +5,7 @@
  * pieces keeps them about as large as the first, so this holds down to the least subnormal.
  *
  * A code times a power of two is a BF16 too. So weights take the power of two of their scale, which
- * keeps products near their true size, and the rest of it multiplies the sums of every 32 columns.
+ * keeps products near their true size, and the rest of it multiplies the sums of each Half.
  * No row's reference is needed, so scales may spread any distance.
  */
 #pragma once

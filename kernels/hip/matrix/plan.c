@@ -4,8 +4,8 @@ enum { MOST_WAVES = 8, MOST_REGISTERS = 248 /* of 256 */, MOST_RUNS = 4, MOST_BR
 
 // clang-format off
 static const bq_matrix_operands
-    halves = { .pieces = 1, .bytes = 2, .decode_registers = 32 },
-    pieces = { .pieces = 3, .bytes = 2, .decode_registers = 72, .whole_scales = true },
+    narrow = { .pieces = 1, .bytes = 2, .decode_registers = 32 },
+    pieces = { .pieces = 3, .bytes = 2, .decode_registers = 56, .whole_scales = true },
     floats = { .pieces = 1, .bytes = 4, .decode_registers = 72, .whole_scales = true };
 // clang-format on
 
@@ -14,7 +14,7 @@ const bq_matrix_operands *bq_matrix_operands_of(const bq_site *site)
     bq_dtype activation = site->problem->activation;
     if (activation != BQ_DTYPE_BF16 && bq_hip_generation_of(&site->device->caps)->flushes_f16)
         return &floats;
-    return activation == BQ_DTYPE_F32 ? &pieces : &halves;
+    return activation == BQ_DTYPE_F32 ? &pieces : &narrow;
 }
 
 /* Of 16 columns of x, that each thread moves in a stage. */

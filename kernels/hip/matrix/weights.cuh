@@ -73,7 +73,8 @@ struct RowPair {
         slice.values(step, reference, tensor_scale, w);
 #pragma unroll
         for (int i = 0; i < 8; i++)
-            shares[i / 2 % 2].words[4 * step + i / 4 * 2 + i % 2] = __float_as_uint(w[i / 2][i % 2]);
+            shares[i / 2 % 2].words[4 * step + i / 4 * 2 + i % 2] =
+                __float_as_uint(w[i / 2][i % 2]);
     }
 
     /* nvfp4's scales change within a half, but a code times one of them is still a BF16. */
@@ -93,23 +94,29 @@ struct RowPair {
     }
 
     template <bool IS_DECODED>
+    DEVICE void decode_narrow(const HeldOf<IS_DECODED> &slice, int step, Share (&shares)[2],
+                              Row (&rows)[2]) const
+    {
+        u32 a[4];
+        if constexpr (PIECES > 1)
+            operand_for_pieces(slice, step, a, rows);
+        else
+            slice.template operand<Activation>(step, a);
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            shares[i % 2].words[2 * step + i / 2] = a[i];
+    }
+
+    template <bool IS_DECODED>
     DEVICE void decode(const HeldOf<IS_DECODED> &slice, u32 lane, Row (&rows)[2]) const
     {
         Share shares[2];
 #pragma unroll
         for (int step = 0; step < 4; step++) {
-            if constexpr (FLOAT_OPERANDS) {
+            if constexpr (FLOAT_OPERANDS)
                 decode_floats(slice, step, shares);
-                continue;
-            }
-            u32 a[4];
-            if constexpr (PIECES > 1)
-                operand_for_pieces(slice, step, a, rows);
             else
-                slice.template operand<Activation>(step, a);
-#pragma unroll
-            for (int i = 0; i < 4; i++)
-                shares[i % 2].words[2 * step + i / 2] = a[i];
+                decode_narrow(slice, step, shares, rows);
         }
         rows[0].operand = Operand::of(shares[0], lane);
         rows[1].operand = Operand::of(shares[1], lane);
