@@ -11,11 +11,16 @@ from .canonical import Device
 from .native import runtime
 
 
+def _name_of(device: torch.device) -> str:
+    """A PyTorch for ROCm calls AMD's GPUs "cuda", and numbers them as HIP does."""
+    return f"hip:{device.index}" if device.type == "cuda" and torch.version.hip else str(device)
+
+
 class Context:
     def __init__(self, device: torch.device) -> None:
         self.handle = ctypes.c_void_p()
         self.options = native.bq_op_options()
-        runtime.bq_context_create(str(device).encode(), self.handle)
+        runtime.bq_context_create(_name_of(device).encode(), self.handle)
 
 
 _contexts: dict[torch.device, Context] = {}
