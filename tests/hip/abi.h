@@ -56,7 +56,6 @@ SAME_MEMBER(gcnArchName);
 
 SAME(0, rocblas_status_success);
 SAME(ROCBLAS_SLOWER_THAN_IT_COULD_BE, rocblas_status_perf_degraded);
-SAME(ROCBLAS_INVALID_VALUE, rocblas_status_invalid_value);
 SAME(ROCBLAS_AS_IS, rocblas_operation_none);
 SAME(ROCBLAS_TRANSPOSED, rocblas_operation_transpose);
 SAME(ROCBLAS_F16, rocblas_datatype_f16_r);

@@ -100,6 +100,34 @@ static void test_rocblas_without_kernels_is_left_alone(void **state)
     expect_rows("SELECT count(*) FROM trials WHERE family = 'hip_dequant' OR status <> 'ok'", "0");
 }
 
+/* At three tokens one solution of rocBLAS's does not apply, and at six the other lacks memory. */
+static void test_rocblas_refuses_a_solution(void **state)
+{
+    (void)state;
+    emulate("gfx942");
+    write_config("format: mxfp4, shapes: [{n: 64, k: 256}], tokens: [3, 6], families: hip_dequant");
+    tune();
+    expect_rows("SELECT json_extract(params, '$.solution'), count(DISTINCT tokens) FROM trials "
+                "WHERE family = 'hip_dequant' AND status = 'ok' GROUP BY 1 ORDER BY 1",
+                "-71,2\n0,2\n72,2");
+}
+
+static void test_rocm_of_a_wheel(void **state)
+{
+    (void)state;
+    static const char *const makers[] = { "pytorch", "amd" };
+    for (size_t i = 0; i < BQ_COUNT(makers); i++) {
+        emulate("gfx942");
+        unsetenv("ROCM_PATH");
+        write_config("format: mxfp4, shapes: [{n: 64, k: 256}], tokens: 2, families: hip_dequant");
+        const char *loaded =
+            expect_exit(RUN(BQ_SOURCE_DIR "/tests/hip/lay_out_wheel", BQ_BINARY_DIR, makers[i]), 0);
+        expect_exit(RUN("env", text_format("LD_PRELOAD=%s", loaded), BQ_PROGRAM, "run", "t.yaml"),
+                    0);
+        expect_rows("SELECT DISTINCT status FROM trials WHERE family = 'hip_dequant'", "ok");
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -108,6 +136,8 @@ int main(void)
         FOLDER_TEST(test_each_barrier_is_missed),
         FOLDER_TEST(test_unusable_cards),
         FOLDER_TEST(test_rocblas_without_kernels_is_left_alone),
+        FOLDER_TEST(test_rocblas_refuses_a_solution),
+        FOLDER_TEST(test_rocm_of_a_wheel),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

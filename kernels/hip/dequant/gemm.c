@@ -5,7 +5,6 @@
 #include "hip/dequant/gemm.h"
 
 #include <glob.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -39,9 +38,10 @@ static const float one = 1, zero = 0;
         types[(gemm)->output], (gemm)->y_stride, ROCBLAS_F32
 
 /* Where rocBLAS looks for them. Distributions add its version to the path. */
-static void list_kernel_files(const char *folder)
+static void list_kernel_files(void)
 {
-    char pattern[PATH_MAX];
+    char folder[PATH_MAX], pattern[PATH_MAX + 64];
+    bq_hip_folder_of((const void *)blas.rocblas_gemm_ex, folder);
     const char *chosen = secure_getenv("ROCBLAS_TENSILE_LIBPATH");
     snprintf(pattern, sizeof pattern, "%s%s/*gfx*", chosen ? chosen : folder,
              chosen ? "" : "/rocblas/{,*/}library");
@@ -54,14 +54,13 @@ static void start(void)
     const bq_hip_installation *rocm;
     char reason[BQ_REASON_BYTES], text[80] = "", *rest = text;
     if (bq_hip_rocm(&rocm) != BQ_OK ||
-        !bq_open_library(rocm->folders, rocm->major > 6 ? "librocblas.so.5" : "librocblas.so.4",
-                         names, &blas, reason) ||
+        !bq_hip_open_library("librocblas.so", rocm->major > 6 ? 5 : 4, names, &blas, reason) ||
         blas.rocblas_get_version_string(text, sizeof text))
         return;
     for (int i = 0; i < 3; i++)
         version = 100 * version + (int32_t)strtol(rest + (*rest == '.'), &rest, 10);
     snprintf(library_name, sizeof library_name, "rocBLAS %s", text);
-    list_kernel_files(rocm->folders[0]);
+    list_kernel_files();
 }
 
 int32_t bq_hip_gemm_version(void)
@@ -84,9 +83,14 @@ bool bq_hip_gemm_knows(const bq_device *device)
     return false;
 }
 
+static bool succeeded(int result)
+{
+    return !result || result == ROCBLAS_SLOWER_THAN_IT_COULD_BE;
+}
+
 static bq_status status_of(int result, const char *doing)
 {
-    if (!result || result == ROCBLAS_SLOWER_THAN_IT_COULD_BE)
+    if (succeeded(result))
         return BQ_OK;
     return bq_fail(BQ_ERR_DEVICE, "%s: %s", doing, blas.rocblas_status_to_string(result));
 }
@@ -152,6 +156,16 @@ int bq_hip_gemm_solutions(const bq_device *device, const bq_hip_gemm *gemm, int3
     return result ? 0 : (int)bq_least(count, most);
 }
 
+/* A solution may not suit this size, or need more scratch memory for it. Each has its own status.
+ */
+static int multiply(rocblas_handle handle, const bq_hip_gemm *gemm, int32_t solution)
+{
+    if (solution &&
+        succeeded(blas.rocblas_gemm_ex(ARGUMENTS(handle, gemm), ROCBLAS_BY_SOLUTION, solution, 0)))
+        return 0;
+    return blas.rocblas_gemm_ex(ARGUMENTS(handle, gemm), ROCBLAS_ITS_CHOICE, 0, 0);
+}
+
 bq_status bq_hip_gemm_run(const bq_device *device, const bq_hip_gemm *gemm, int32_t solution,
                           void *scratch, bq_stream stream)
 {
@@ -160,13 +174,10 @@ bq_status bq_hip_gemm_run(const bq_device *device, const bq_hip_gemm *gemm, int3
     int result = blas.rocblas_set_stream(handle, stream);
     if (!result)
         result = blas.rocblas_set_workspace(handle, scratch, BQ_HIP_GEMM_SCRATCH_BYTES);
-    if (!result) {
-        if (solution)
-            result =
-                blas.rocblas_gemm_ex(ARGUMENTS(handle, gemm), ROCBLAS_BY_SOLUTION, solution, 0);
-        if (!solution || result == ROCBLAS_INVALID_VALUE)
-            result = blas.rocblas_gemm_ex(ARGUMENTS(handle, gemm), ROCBLAS_ITS_CHOICE, 0, 0);
-    }
+    if (!result)
+        result = multiply(handle, gemm, solution);
+    blas.rocblas_set_stream(handle,
+                            NULL); /* it asks after its last one, which may be gone by then */
     end_turn(device, entered);
     return status_of(result, "calling rocBLAS");
 }

@@ -12,10 +12,7 @@ enum { ROCBLAS_AS_IS = 111, ROCBLAS_TRANSPOSED = 112 };
 enum { ROCBLAS_F16 = 150, ROCBLAS_F32 = 151, ROCBLAS_BF16 = 168 };
 enum { ROCBLAS_ITS_CHOICE, ROCBLAS_BY_SOLUTION };
 enum { ROCBLAS_NO_ATOMICS };
-enum {
-    ROCBLAS_SLOWER_THAN_IT_COULD_BE = 7,
-    ROCBLAS_INVALID_VALUE = 11
-}; /* statuses; 0 is success */
+enum { ROCBLAS_SLOWER_THAN_IT_COULD_BE = 7 }; /* a status; 0 is success */
 
 void rocblas_initialize(void);
 rocblas_status rocblas_get_version_string(char *text, size_t bytes);

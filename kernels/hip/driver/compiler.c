@@ -45,11 +45,10 @@ static void start(void)
         snprintf(reason, sizeof reason, "%s", bq_last_error());
         return;
     }
-    const char *hiprtc_file = rocm->major > 6 ? "libhiprtc.so.7" : "libhiprtc.so.6";
-    const char *comgr_file =
-        rocm->major > 6 || rocm->minor > 3 ? "libamd_comgr.so.3" : "libamd_comgr.so.2";
-    usable = bq_open_library(rocm->folders, comgr_file, comgr_names, &comgr, reason) &&
-             bq_open_library(rocm->folders, hiprtc_file, hiprtc_names, &hiprtc, reason);
+    int hiprtc_number = rocm->major > 6 ? 7 : 6;
+    int comgr_number = rocm->major > 6 || rocm->minor > 3 ? 3 : 2;
+    usable = bq_hip_open_library("libamd_comgr.so", comgr_number, comgr_names, &comgr, reason) &&
+             bq_hip_open_library("libhiprtc.so", hiprtc_number, hiprtc_names, &hiprtc, reason);
     snprintf(version, sizeof version, "hipRTC %d.%d.%d", rocm->major, rocm->minor, rocm->patch);
     int used = snprintf(toolchain, sizeof toolchain, "%s " EMBEDDED_DIGEST, version);
     for (size_t i = 0; i < BQ_COUNT(options) && used < (int)sizeof toolchain; i++)

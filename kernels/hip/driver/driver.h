@@ -2,6 +2,8 @@
 #ifndef BQ_HIP_DRIVER_H
 #define BQ_HIP_DRIVER_H
 
+#include <limits.h>
+
 #include "cuda/driver/library.h"
 #include "cuda/driver/portable.h"
 #include "hip/driver/types.h"
@@ -37,10 +39,13 @@ extern const bq_driver bq_hip_driver;
 /* rocm.c: the one installation that all libraries come from. */
 typedef struct bq_hip_installation {
     int major, minor, patch;
-    const char *folders[2]; /* for bq_open_library: the runtime's own */
 } bq_hip_installation;
 
 bq_status bq_hip_rocm(const bq_hip_installation **rocm);
+/* As bq_open_library, once that has succeeded. `number` follows `file` in the library's name. */
+bool bq_hip_open_library(const char *file, int number, const char *const *names, void *functions,
+                         char reason[BQ_REASON_BYTES]);
+void bq_hip_folder_of(const void *function, char folder[PATH_MAX]);
 /* BQ_OK, or a failure whose message starts with `doing`. */
 bq_status bq_hip_status(hipError_t result, const char *doing);
 

@@ -1,34 +1,48 @@
 /*
  * Finding ROCm. A runtime that the program has already loaded comes first, as PyTorch brings its
- * own and two cannot share streams. Then come $ROCM_PATH, the loader's path and /opt/rocm. The
- * other libraries are those beside the runtime.
+ * own and two cannot share streams. Then come $ROCM_PATH, the loader's path and /opt/rocm.
+ *
+ * The other libraries are those beside the runtime. PyTorch's wheels drop the numbers from their
+ * names, and AMD's put rocBLAS in another folder, from which the program has loaded it.
  */
 #include <dlfcn.h>
-#include <libgen.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "hip/driver/driver.h"
 
 struct bq_hip_api bq_hip;
 
 static const char *const runtimes[] = { "libamdhip64.so.7", "libamdhip64.so.6" };
+static const char *const runtime_names[] = { BQ_HIP_FUNCTIONS(BQ_FUNCTION_NAME) NULL };
 
 static bq_hip_installation found;
-static char reason[BQ_REASON_BYTES];
+static char home[PATH_MAX], absence[BQ_REASON_BYTES];
+
+static bool open_in(const char *folder, const char *file, const char *const *names, void *functions,
+                    char reason[BQ_REASON_BYTES])
+{
+    return bq_open_library((const char *const[]){ folder, NULL }, file, names, functions, reason);
+}
+
+static bool is_loaded(const char *file)
+{
+    return dlopen(file, RTLD_NOW | RTLD_NOLOAD) != NULL;
+}
 
 static bool open_runtime(const char *folder, const char *file)
 {
-    static const char *const names[] = { BQ_HIP_FUNCTIONS(BQ_FUNCTION_NAME) NULL };
-    return bq_open_library((const char *const[]){ folder, NULL }, file, names, &bq_hip, reason);
+    return open_in(folder, file, runtime_names, &bq_hip, absence);
 }
 
 static bool find_runtime(void)
 {
     for (size_t i = 0; i < BQ_COUNT(runtimes); i++)
-        if (dlopen(runtimes[i], RTLD_NOW | RTLD_NOLOAD))
+        if (is_loaded(runtimes[i]))
             return open_runtime("", runtimes[i]);
+    if (is_loaded("libamdhip64.so"))
+        return open_runtime("", "libamdhip64.so");
     char chosen[PATH_MAX];
     const char *root = secure_getenv("ROCM_PATH");
     snprintf(chosen, sizeof chosen, "%s/lib", root ? root : "");
@@ -39,18 +53,22 @@ static bool find_runtime(void)
     return false;
 }
 
+void bq_hip_folder_of(const void *function, char folder[PATH_MAX])
+{
+    Dl_info library;
+    const char *path = dladdr(function, &library) ? library.dli_fname : "";
+    const char *slash = strrchr(path, '/');
+    snprintf(folder, PATH_MAX, "%.*s", slash ? (int)(slash - path) : 1, slash ? path : ".");
+}
+
 static void start(void)
 {
-    static char path[PATH_MAX];
-    Dl_info library;
     int version = 0;
-    if (!find_runtime() || !dladdr((void *)bq_hip.hipInit, &library))
+    if (!find_runtime())
         return;
-    snprintf(path, sizeof path, "%s", library.dli_fname);
+    bq_hip_folder_of((const void *)bq_hip.hipInit, home);
     bq_hip.hipRuntimeGetVersion(&version);
-    found = (bq_hip_installation){
-        version / 10000000, version / 100000 % 100, version % 100000, { dirname(path), NULL }
-    };
+    found = (bq_hip_installation){ version / 10000000, version / 100000 % 100, version % 100000 };
 }
 
 bq_status bq_hip_rocm(const bq_hip_installation **rocm)
@@ -58,11 +76,21 @@ bq_status bq_hip_rocm(const bq_hip_installation **rocm)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start);
     *rocm = &found;
-    if (found.folders[0])
+    if (home[0])
         return BQ_OK;
     return bq_fail(BQ_ERR_NO_DEVICE,
                    "no ROCm 6 or 7 in $ROCM_PATH, on the loader's path or in /opt/rocm: %s",
-                   reason);
+                   absence);
+}
+
+bool bq_hip_open_library(const char *file, int number, const char *const *names, void *functions,
+                         char reason[BQ_REASON_BYTES])
+{
+    char numbered[64], ignored[BQ_REASON_BYTES];
+    snprintf(numbered, sizeof numbered, "%s.%d", file, number);
+    return open_in(home, numbered, names, functions, reason) ||
+           open_in(home, file, names, functions, ignored) ||
+           (is_loaded(numbered) && open_in("", numbered, names, functions, reason));
 }
 
 bq_status bq_hip_status(hipError_t result, const char *doing)

@@ -14,8 +14,11 @@
 #include "bq_format.h"
 #include "streams.h"
 
-enum { NOT_IMPLEMENTED = 2, INVALID_POINTER = 3, INVALID_SIZE = 4, MEMORY_ERROR = 5 };
-enum { ANY_SIZE = 71, EVEN_TOKENS = 72, SOLUTIONS = 2, CHUNK = 64 };
+enum { NOT_IMPLEMENTED = 2, INVALID_POINTER, INVALID_SIZE, MEMORY_ERROR, INVALID_VALUE = 11 };
+enum { CHUNK = 64 };
+
+/* Solutions. ROCm 7 gives Tensile's negative numbers, and hipBLASLt's positive ones. */
+enum { FEW_TOKENS = -71, EVEN_TOKENS = 72, SOLUTIONS = 2 };
 
 struct _rocblas_handle {
     hipStream_t stream;
@@ -69,6 +72,7 @@ rocblas_status rocblas_set_atomics_mode(rocblas_handle handle, rocblas_atomics_m
 
 rocblas_status rocblas_set_stream(rocblas_handle handle, hipStream_t stream)
 {
+    emulator_require(!handle->stream || !stream, "a handle keeps no stream between calls");
     handle->stream = stream;
     return 0;
 }
@@ -113,6 +117,13 @@ static bq_dtype dtype_of(int type)
     return type == ROCBLAS_BF16 ? BQ_DTYPE_BF16 : type == ROCBLAS_F16 ? BQ_DTYPE_F16 : BQ_DTYPE_F32;
 }
 
+static rocblas_status refusal(int32_t solution, int tokens)
+{
+    if (solution == FEW_TOKENS)
+        return tokens > 4 ? MEMORY_ERROR : 0;
+    return solution == EVEN_TOKENS && tokens % 2 == 0 ? 0 : INVALID_VALUE;
+}
+
 rocblas_status rocblas_gemm_ex(ROCBLAS_GEMM_PARAMETERS, int32_t solution, uint32_t flags)
 {
     emulator_require_opened_device();
@@ -123,9 +134,8 @@ rocblas_status rocblas_gemm_ex(ROCBLAS_GEMM_PARAMETERS, int32_t solution, uint32
         return NOT_IMPLEMENTED;
     if (a_stride < k || b_stride < k || d_stride < m || c_stride != d_stride || c_type != d_type)
         return INVALID_SIZE;
-    if (algorithm == ROCBLAS_BY_SOLUTION && solution != ANY_SIZE &&
-        (solution != EVEN_TOKENS || n % 2))
-        return ROCBLAS_INVALID_VALUE;
+    if (algorithm == ROCBLAS_BY_SOLUTION && refusal(solution, n))
+        return refusal(solution, n);
     job work = { *handle,  dtype_of(a_type), dtype_of(d_type), m, n, k,
                  a_stride, b_stride,         d_stride,         a, b, d };
     return emulator_enqueue((CUstream)handle->stream, multiply, &work, sizeof work);
@@ -139,6 +149,6 @@ rocblas_status rocblas_gemm_ex_get_solutions(ROCBLAS_GEMM_PARAMETERS, uint32_t f
     if (!solutions)
         *count = SOLUTIONS;
     for (int i = 0; solutions && i < *count && i < SOLUTIONS; i++)
-        solutions[i] = ANY_SIZE + i;
+        solutions[i] = i ? EVEN_TOKENS : FEW_TOKENS;
     return 0;
 }
