@@ -54,7 +54,9 @@ static void check_token(const char *call, size_t token, const float *y)
 
 static bq_plan favourite_plan(const bq_problem *problem, int64_t tokens)
 {
-    bq_site site = { bq_context_device(context), problem, bq_usual_layout(context), false };
+    bq_site site = { .device = bq_context_device(context),
+                     .problem = problem,
+                     .layout = bq_usual_layout(context) };
     bq_candidate *candidates;
     size_t count = 0;
     OK(bq_plan_candidates(&site, bq_family_find("hip_matrix"), tokens, &candidates, &count));
