@@ -9,7 +9,7 @@ set_target_properties(emulated_rocm PROPERTIES
 target_include_directories(emulated_rocm PRIVATE
     ${PROJECT_SOURCE_DIR}/kernels ${PROJECT_SOURCE_DIR}/tests/cuda/emulator)
 target_include_directories(emulated_rocm SYSTEM PRIVATE ${BQ_CUDA_INCLUDE_DIR})
-target_compile_options(emulated_rocm PRIVATE -O3 -Wno-unused-parameter)
+target_compile_options(emulated_rocm PRIVATE -O3 -fno-trapping-math -Wno-unused-parameter)
 target_compile_definitions(emulated_rocm PRIVATE
     COMPILER="${CMAKE_CURRENT_SOURCE_DIR}/compile" RUNTIME_FILE="$<TARGET_FILE:emulated_rocm>")
 target_link_libraries(emulated_rocm PRIVATE bq Threads::Threads ${CMAKE_DL_LIBS})
