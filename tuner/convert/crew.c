@@ -142,7 +142,7 @@ static void share_tensor_scales(bq_conversion *conversion)
     for (int pass = 0; pass < 2; pass++) {
         for (size_t i = 0; i < conversion->item_count; i++) {
             bq_item *item = &conversion->items[i];
-            char fused[BQ_NAME_BYTES];
+            char fused[BQ_MODULE_NAME_BYTES];
             if (!item->magnitudes || item->scheme.format != BQ_FORMAT_NVFP4 ||
                 item->module->stacked || !bq_fused_name(item->module->name, fused))
                 continue;

@@ -14,7 +14,7 @@ static bool is_quantized(const bq_checkpoint *source)
 /* `said` holds what has been warned of, so that one warning serves for all layers. */
 static void warn_once(json_t *said, const char *name, const char *what)
 {
-    char pattern[BQ_NAME_BYTES];
+    char pattern[BQ_MODULE_NAME_BYTES];
     char *text = bq_text("%s %s", bq_name_pattern(name, pattern), what);
     if (!json_object_get(said, text))
         bq_cli_warn("%s", text);

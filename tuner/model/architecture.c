@@ -64,16 +64,16 @@ static void add(bq_model *model, const char *name, const char *asked_as, bq_matr
 }
 
 static void name_of(const bq_block *block, const char *module, const char *inner, const char *leaf,
-                    char name[BQ_NAME_BYTES])
+                    char name[BQ_MODULE_NAME_BYTES])
 {
-    snprintf(name, BQ_NAME_BYTES, "%s.%" PRId64 ".%s.%s%s", block->prefix, block->layer, module,
-             inner, leaf);
+    snprintf(name, BQ_MODULE_NAME_BYTES, "%s.%" PRId64 ".%s.%s%s", block->prefix, block->layer,
+             module, inner, leaf);
 }
 
 void bq_add_linear(const bq_block *block, const char *module, const char *leaf, int64_t n,
                    int64_t k)
 {
-    char name[BQ_NAME_BYTES];
+    char name[BQ_MODULE_NAME_BYTES];
     name_of(block, module, "", leaf, name);
     int64_t groups = bq_role_of(name)->split == BQ_SPLIT_MATRICES
                          ? bq_key_size(block->model, "o_groups", block->layer, 1)
@@ -85,7 +85,7 @@ void bq_add_experts(const bq_block *block, const char *module, const char *leaf,
                     int64_t n, int64_t k)
 {
     bool stacked = strcmp(bq_checkpoint_dialect(block->model->checkpoint), "mlx") == 0;
-    char name[BQ_NAME_BYTES], first[BQ_NAME_BYTES];
+    char name[BQ_MODULE_NAME_BYTES], first[BQ_MODULE_NAME_BYTES];
     name_of(block, module, "", leaf, name);
     name_of(block, module, stacked ? "" : "0.", leaf, first);
     add(block->model, name, first,

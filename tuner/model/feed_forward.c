@@ -85,7 +85,7 @@ static void derive_shared(const bq_block *block, int64_t expert_width)
                          "moe_shared_expert_intermediate_size shared_expert_intermediate_size "
                          "shared_intermediate_size",
                          (count ? count : implied) * expert_width);
-    char module[BQ_NAME_BYTES];
+    char module[BQ_MODULE_NAME_BYTES];
     snprintf(module, sizeof module, "%s.shared_expert%s", block->sparse_name, count ? "s" : "");
     if (width)
         add_mlp(block, module, 0, block->hidden, width);
@@ -98,7 +98,7 @@ void bq_derive_sparse(const bq_block *block)
     int64_t width =
         bq_key_needed(model, "moe_intermediate_size expert_intermediate_size " WIDTH, block->layer);
     int64_t inner = size(block, "routed_expert_hidden_size moe_latent_size", block->hidden);
-    char module[BQ_NAME_BYTES];
+    char module[BQ_MODULE_NAME_BYTES];
     snprintf(module, sizeof module, "%s.%s", block->sparse_name, block->experts_name);
     add_mlp(block, module, experts, inner, width);
     bq_key(model, BQ_KEY_TOP_K " num_hash_layers"); /* which choose experts, and size nothing */

@@ -37,7 +37,7 @@ static bq_matrix matrix_of(bq_model *model, const bq_module *module)
 /* `stacks` gives the position of each layer's projection, by its name, scheme and shape. */
 static void add_expert(bq_model *model, json_t *stacks, const char *name, bq_matrix matrix)
 {
-    char key[2 * BQ_NAME_BYTES];
+    char key[2 * BQ_MODULE_NAME_BYTES];
     snprintf(key, sizeof key, "%s %s %" PRId64 " %" PRId64, name, bq_scheme_name(&matrix.scheme),
              matrix.n, matrix.k);
     const json_t *position = json_object_get(stacks, key);
@@ -72,7 +72,7 @@ static void warn_of_unknown_stacks(bq_model *model)
     json_t *unknown = json_object();
     const bq_array *array;
     for (size_t i = 0; (array = bq_checkpoint_array(model->checkpoint, i)); i++) {
-        char pattern[BQ_NAME_BYTES];
+        char pattern[BQ_MODULE_NAME_BYTES];
         if (!array->module && array->rank == 3 && array->shape[0] > 1 &&
             array->shape[1] >= LEAST_SIDE && array->shape[2] >= LEAST_SIDE)
             json_object_set_new(unknown, bq_name_pattern(array->name, pattern), json_true());
@@ -86,7 +86,7 @@ void bq_matrices_from_headers(bq_model *model)
     const bq_module *module;
     for (size_t i = 0; (module = bq_checkpoint_module(model->checkpoint, i)); i++) {
         const char *expert = number_after(module->name, "experts.");
-        char name[BQ_NAME_BYTES];
+        char name[BQ_MODULE_NAME_BYTES];
         if (is_draft_layer(model, module->name)) {
             const char *end = strchr(number_after(module->name, "layers."), '.');
             snprintf(name, sizeof name, "%.*s", (int)(end - module->name), module->name);

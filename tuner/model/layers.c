@@ -48,7 +48,7 @@ static matrices choose(bq_model *model, const bq_model_options *options)
     bool quantized = bq_model_is_quantized(model);
     for (size_t i = 0; i < model->matrix_count; i++) {
         bq_matrix matrix = model->matrices[i];
-        char pattern[BQ_NAME_BYTES];
+        char pattern[BQ_MODULE_NAME_BYTES];
         if (!bq_fqns_match(&options->fqns, matrix.name))
             continue;
         int verdict = judge(&matrix, options, quantized);
@@ -73,7 +73,7 @@ bool bq_same_shape(const bq_shape *a, const bq_shape *b)
 
 static void add_layer(bq_layers *layers, const char *name, bq_shape shape)
 {
-    char pattern[BQ_NAME_BYTES];
+    char pattern[BQ_MODULE_NAME_BYTES];
     bq_name_pattern(name, pattern);
     for (size_t i = 0; i < layers->count; i++) {
         bq_layer *layer = &layers->items[i];
@@ -129,7 +129,7 @@ static bool add_moe(bq_model *model, matrices siblings, bq_layers *layers)
     }
     if (!down || (rows != down->k && rows != 2 * down->k))
         return false;
-    char name[BQ_NAME_BYTES];
+    char name[BQ_MODULE_NAME_BYTES];
     snprintf(name, sizeof name, "%.*s", (int)(bq_last_component(down->name) - down->name - 1),
              down->name);
     add_layer(layers, name,
@@ -179,7 +179,7 @@ static void add_siblings(bq_model *model, matrices siblings, bool unfused, bq_la
     for (const bq_matrix *part = siblings.items; part < siblings.items + siblings.count; part++) {
         bq_matrix whole;
         bool is_first = false;
-        char name[BQ_NAME_BYTES];
+        char name[BQ_MODULE_NAME_BYTES];
         if (unfused || !fuse(siblings, part, &whole, &is_first))
             add_layer(layers, part->name, shape_of(model, part));
         else if (is_first && bq_fused_name(part->name, name))

@@ -71,9 +71,9 @@ static char *name_after_folder(const bq_checkpoint *checkpoint)
 static int by_name(const void *left, const void *right)
 {
     const char *a = ((const bq_matrix *)left)->name, *b = ((const bq_matrix *)right)->name;
-    char parents[2][BQ_NAME_BYTES];
-    snprintf(parents[0], BQ_NAME_BYTES, "%.*s", (int)(bq_last_component(a) - a), a);
-    snprintf(parents[1], BQ_NAME_BYTES, "%.*s", (int)(bq_last_component(b) - b), b);
+    char parents[2][BQ_MODULE_NAME_BYTES];
+    snprintf(parents[0], BQ_MODULE_NAME_BYTES, "%.*s", (int)(bq_last_component(a) - a), a);
+    snprintf(parents[1], BQ_MODULE_NAME_BYTES, "%.*s", (int)(bq_last_component(b) - b), b);
     int order = strverscmp(parents[0], parents[1]);
     return order ? order : strcmp(a, b);
 }

@@ -80,19 +80,19 @@ const bq_role *bq_role_of(const char *name)
     return strstr(bq_last_component(name), "embed") ? &embedding : &unknown;
 }
 
-bool bq_fused_name(const char *name, char fused[BQ_NAME_BYTES])
+bool bq_fused_name(const char *name, char fused[BQ_MODULE_NAME_BYTES])
 {
     const char *whole = bq_role_of(name)->fused;
     if (whole)
-        snprintf(fused, BQ_NAME_BYTES, "%.*s%s", (int)(bq_last_component(name) - name), name,
+        snprintf(fused, BQ_MODULE_NAME_BYTES, "%.*s%s", (int)(bq_last_component(name) - name), name,
                  whole);
     return whole;
 }
 
-const char *bq_name_pattern(const char *name, char pattern[BQ_NAME_BYTES])
+const char *bq_name_pattern(const char *name, char pattern[BQ_MODULE_NAME_BYTES])
 {
     size_t used = 0;
-    for (bool starts = true; *name && used + 1 < BQ_NAME_BYTES; used++) {
+    for (bool starts = true; *name && used + 1 < BQ_MODULE_NAME_BYTES; used++) {
         size_t digits = starts ? strspn(name, "0123456789") : 0;
         bool number = digits && (name[digits] == '.' || !name[digits]);
         pattern[used] = number ? '*' : *name;
@@ -121,7 +121,7 @@ bq_fqns bq_fqns_split(const char *list)
 
 bool bq_fqn_matches(const char *fqn, const char *name)
 {
-    char pattern[BQ_NAME_BYTES], fused[BQ_NAME_BYTES];
+    char pattern[BQ_MODULE_NAME_BYTES], fused[BQ_MODULE_NAME_BYTES];
     if (strchr(fqn, '*'))
         name = bq_name_pattern(name, pattern);
     return strstr(name, fqn) || (bq_fused_name(name, fused) &&

@@ -4,7 +4,7 @@
 
 #include "bq_checkpoint.h"
 
-enum { BQ_NAME_BYTES = 1100 }; /* over the loader's limit, with room for any suffix */
+enum { BQ_MODULE_NAME_BYTES = 1100 }; /* over the loader's limit, with room for any suffix */
 
 /* How tensor parallelism divides a matrix. */
 typedef enum bq_split {
@@ -32,9 +32,9 @@ typedef struct bq_role {
 const bq_role *bq_role_of(const char *name);
 const char *bq_last_component(const char *name);
 /* False if it is fused with nothing. */
-bool bq_fused_name(const char *name, char fused[BQ_NAME_BYTES]);
+bool bq_fused_name(const char *name, char fused[BQ_MODULE_NAME_BYTES]);
 /* With "*" for each number, so that one name stands for all layers. Returns `pattern`. */
-const char *bq_name_pattern(const char *name, char pattern[BQ_NAME_BYTES]);
+const char *bq_name_pattern(const char *name, char pattern[BQ_MODULE_NAME_BYTES]);
 /* "nvfp4", "bf16" or "affine4_g64". */
 const char *bq_scheme_name(const bq_scheme *scheme);
 

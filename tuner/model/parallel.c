@@ -132,7 +132,7 @@ bq_status bq_divide_among_ranks(bq_model *model, const bq_model_options *options
         return refuse(model, matrices, count, among, misfit);
     json_t *unknown = json_object();
     for (size_t i = 0; i < count; i++) {
-        char pattern[BQ_NAME_BYTES];
+        char pattern[BQ_MODULE_NAME_BYTES];
         if (among.tensor > 1 && bq_role_of(matrices[i].name)->split == BQ_SPLIT_UNKNOWN)
             json_object_set_new(unknown, bq_name_pattern(matrices[i].name, pattern), json_true());
         take_share(model, &matrices[i], among);
