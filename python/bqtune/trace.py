@@ -83,8 +83,8 @@ def compare(reference: Trace, other: Trace, margin: float = 0.5) -> Comparison:
 
 
 def _record_command(options: argparse.Namespace) -> int:
-    if options.output.exists() or not options.output.parent.is_dir():
-        raise ValueError(f"{options.output} must be a new file in a folder that exists")
+    if options.out.exists() or not options.out.parent.is_dir():
+        raise ValueError(f"{options.out} must be a new file in a folder that exists")
     if not options.model.is_dir():
         raise ValueError(f"{options.model} is not a model's folder")
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
@@ -102,7 +102,7 @@ def _record_command(options: argparse.Namespace) -> int:
     if max(known) >= model.config.get_text_config().vocab_size:
         raise ValueError(f"token {max(known)} is not in the vocabulary of {options.model}")
     trace = record(model, known, prompt_length, length)
-    trace.save(options.output)
+    trace.save(options.out)
     print(tokenizer.decode(trace.tokens))
     return 0
 
@@ -125,7 +125,7 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser("record", help="generate text, and write its trace")
     command.set_defaults(run=_record_command)
     command.add_argument("model", type=Path, help="the model's folder")
-    command.add_argument("-o", "--output", type=Path, required=True, help="a new file")
+    command.add_argument("-o", "--out", type=Path, required=True, help="a new file")
     command.add_argument("--device", default="cpu")
     command.add_argument("--dtype", choices=ACTIVATIONS, default="bf16")
     command.add_argument("--decoded", action="store_true", help="use plain PyTorch")

@@ -31,7 +31,7 @@ check_completion() {
     source "$prefix/share/bash-completion/completions/bqtune"
     expect "$(offers re)" "report replay"
     expect "$(offers run --d)" "--db --device --dry-run"
-    expect "$(offers export --o)" "--output"
+    expect "$(offers export --o)" "--out"
     expect "$(offers export --format '')" "header json csv"
     expect "$(offers convert --scale-rule '')" "rceil floor nearest even"
     expect "$(offers bench bench_d)" "bench_dense"

@@ -74,12 +74,23 @@ static bq_status check_given(const bq_usage *usage)
 {
     if (usage->given_count < usage->least)
         return bq_fail(BQ_ERR_INPUT, "expected %s", usage->operands);
-    if (usage->given_count > usage->most)
-        return bq_fail(BQ_ERR_INPUT, "unexpected argument \"%s\"", usage->given[usage->most]);
     for (size_t i = 0; i < usage->option_count; i++)
         if (usage->options[i].required && !*usage->options[i].value)
             return bq_fail(BQ_ERR_INPUT, "--%s is required", usage->options[i].name);
+    if (usage->given_count > usage->most)
+        return bq_fail(BQ_ERR_INPUT, "unexpected argument \"%s\"", usage->given[usage->most]);
     return BQ_OK;
+}
+
+/* getopt_long takes any unique prefix, so `convert --shard 2` would make shards of two bytes. */
+static bq_status check_in_full(const char *name, char **argv)
+{
+    const char *typed = argv[optarg == argv[optind - 1] ? optind - 2 : optind - 1];
+    size_t length = strcspn(typed, "=");
+    if (length == strlen("--") + strlen(name))
+        return BQ_OK;
+    return bq_fail(BQ_ERR_INPUT, "unknown option %.*s (did you mean --%s?)", (int)length, typed,
+                   name);
 }
 
 static bq_status take_option(const bq_usage *usage, int code, char **argv)
@@ -93,6 +104,9 @@ static bq_status take_option(const bq_usage *usage, int code, char **argv)
         *option->flag = true;
     else if (code == ':' || !*optarg)
         return bq_fail(BQ_ERR_INPUT, "--%s needs a value: %s", option->name, option->argument);
+    else if (option->once && *option->value)
+        return bq_fail(BQ_ERR_INPUT, "--%s is given twice; expected one %s", option->name,
+                       option->argument);
     else
         *option->value = optarg;
     return BQ_OK;
@@ -113,13 +127,17 @@ bool bq_cli_parse(bq_usage *usage, int argc, char **argv)
 
     bq_status status = BQ_OK;
     optind = 0;
-    for (int code; !status && (code = getopt_long(argc, argv, letters, longs, NULL)) != -1;) {
+    for (int code, index = -1;
+         !status && (code = getopt_long(argc, argv, letters, longs, &index)) != -1; index = -1) {
         if (code == 'h') {
             print_help(usage, argv[0]);
             usage->exit_status = BQ_EXIT_DONE;
             return false;
         }
-        status = take_option(usage, code, argv);
+        if (index >= 0)
+            status = check_in_full(longs[index].name, argv);
+        if (status == BQ_OK)
+            status = take_option(usage, code, argv);
     }
     usage->given = argv + optind;
     usage->given_count = argc - optind;

@@ -31,6 +31,7 @@ typedef struct bq_option {
     const char **value;   /* receives the argument */
     bool *flag;           /* set if the flag is given */
     bool required;
+    bool once; /* refused the second time, where one would expect both to count */
 } bq_option;
 
 typedef struct bq_usage {

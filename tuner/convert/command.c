@@ -159,6 +159,7 @@ int bq_command_convert(int argc, char **argv)
         { .name = "fqns",
           .argument = "LIST",
           .value = &asked.fqns,
+          .once = true,
           .help = "only modules with one of these in their names, such as mlp,o_proj" },
         { .name = "dialect",
           .argument = "NAME",

@@ -84,7 +84,7 @@ int bq_command_export(int argc, char **argv)
           .argument = "FORMAT",
           .value = &asked.format,
           .help = "header, json or csv (default: by the output's extension, or header)" },
-        { .name = "output",
+        { .name = "out",
           .letter = 'o',
           .argument = "FILE",
           .value = &asked.path,

@@ -61,7 +61,7 @@ int bq_command_merge(int argc, char **argv)
 {
     const char *output = NULL;
     const bq_option options[] = {
-        { "output", 'o', "the database to add to; made if it is absent", "FILE", .value = &output,
+        { "out", 'o', "the database to add to; made if it is absent", "FILE", .value = &output,
           .required = true },
     };
     bq_usage usage = { .operands = "DB...",

@@ -22,7 +22,7 @@ int bq_command_report(int argc, char **argv)
     const char *database = NULL, *path = NULL;
     const bq_option options[] = {
         { "db", 0, "the database", "FILE", .value = &database, .required = true },
-        { "output", 'o', "where to write (default: standard output)", "FILE", .value = &path },
+        { "out", 'o', "where to write (default: standard output)", "FILE", .value = &path },
     };
     bq_usage usage = { .summary = "Writes the results as one HTML page that needs no other file.",
                        .options = options,

@@ -37,7 +37,7 @@ int bq_command_slurm(int argc, char **argv)
     const bq_option options[] = {
         { "shards", 0, "how many parts to tune the config in", "N", &asked.shards,
           .required = true },
-        { "out", 0, "a folder that every node sees (default: this one)", "DIR",
+        { "out", 'o', "a folder that every node sees (default: this one)", "DIR",
           .value = &asked.out },
         { "device", 0, "in place of the config's", "DEVICE", .value = &campaign.device },
         { "budget", 0, "for each shard, in place of the config's", "TIME",
