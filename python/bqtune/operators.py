@@ -99,14 +99,7 @@ def gather(
 
 
 def _moe_output(
-    x: Tensor,
-    ids: Tensor,
-    routing_weights: Tensor,
-    payload: Tensor,
-    bias: Tensor | None,
-    down_bias: Tensor | None,
-    alpha: float,
-    limit: float,
+    x: Tensor, ids: Tensor, routing_weights: Tensor, payload: Tensor, *_others: object
 ) -> Tensor:
     _check_ids(ids, payload)
     _check("the rows of the ids", (ids.dim(), *ids.shape[:-1]), (x.dim(), *x.shape[:-1]))
@@ -127,7 +120,7 @@ def moe(
     limit: float,
 ) -> Tensor:
     """The sum over j of routing_weights[..., j] times expert ids[..., j] of x[..., hidden]."""
-    y = _moe_output(x, ids, routing_weights, payload, bias, down_bias, alpha, limit)
+    y = _moe_output(x, ids, routing_weights, payload)
     weight = weight_of(payload)
     problem = replace(weight.problem, top_k=ids.shape[-1])
     _check("the operation of the weight", problem.op, "moe")

@@ -74,6 +74,48 @@ static void test_a_model_stands_for_a_config(void **state)
                 "3 problems");
 }
 
+static void test_tokens_narrow_a_model(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *tokens;
+        int status;
+        const char *text;
+    } cases[] = {
+        { "1,16,256", 0, "tokens 1,16,256 " },
+        { "256, 1", 0, "tokens 1,256 " },
+        { "2-96", 0, "tokens 2 to 96 " },
+        { "1,024", 2, "no comma within one" },
+        { "96-2", 2, "\"2\"; expected a whole number from 96" },
+        { "1-", 2, "a count of --tokens is \"\"" },
+        { "-4", 2, "a count of --tokens is \"-4\"" },
+        { "8k", 2, "a count of --tokens is \"8k\"" },
+        { ",", 2, "expected counts" },
+    };
+    write_model("tiny", "{" SIZES ", " QUANTIZED "}", NULL);
+    for (size_t i = 0; i < BQ_COUNT(cases); i++) {
+        finished result = BQTUNE("run", "tiny", "--dry-run", "--tokens", cases[i].tokens);
+        expect_exit(result, cases[i].status);
+        expect_text(cases[i].status ? result.err : result.out, cases[i].text);
+    }
+    expect_text(BQTUNE("run", "quickstart", "--tokens", "1").err, "are for a model");
+}
+
+static void test_bench_takes_a_model_as_run_does(void **state)
+{
+    (void)state;
+    write_model("tiny", "{" SIZES "}", NULL);
+    assert_int_equal(setenv("BQ_FAKE", "tie=1", 1), 0);
+#define CHOICE                                                                                     \
+    "tiny", "--quantize=mxfp8", "--fqns=o_proj", "--tp=2", "--tokens=3", "--device=fake",          \
+        "--plugin", BQ_FAKE_PLUGIN
+    expect_exit(BQTUNE("run", CHOICE, "-o", "tuned"), 0);
+    const char *rows =
+        expect_exit(BQTUNE("bench", CHOICE, "--db=tuned/tiny.db", "--format=csv"), 0);
+    expect_text(rows, ",mxfp8,bf16,0,64,32,");
+    expect_text(rows, ",table,");
+}
+
 static void test_a_model_is_found_from_its_config(void **state)
 {
     (void)state;
@@ -123,6 +165,8 @@ int main(void)
         FOLDER_TEST(test_the_summary_adds_up_the_model),
         FOLDER_TEST(test_layers_survive_shards_and_a_merge),
         FOLDER_TEST(test_a_model_stands_for_a_config),
+        FOLDER_TEST(test_tokens_narrow_a_model),
+        FOLDER_TEST(test_bench_takes_a_model_as_run_does),
         FOLDER_TEST(test_a_model_is_found_from_its_config),
         FOLDER_TEST(test_refusals_create_nothing),
         FOLDER_TEST(test_a_submitted_model_needs_an_allowed_folder),

@@ -7,10 +7,12 @@
 #include "tuner/bench/bench.h"
 #include "tuner/cli/cli.h"
 #include "tuner/cli/commands.h"
+#include "tuner/model/arguments.h"
 #include "tuner/worker/wire.h"
 
 typedef struct request {
-    const char *config, *database, *table, *device, *format, *compare;
+    const char *config, *database, *table, *device, *format, *compare, *plugin;
+    bq_model_arguments model;
 } request;
 
 static volatile sig_atomic_t interrupted;
@@ -63,12 +65,16 @@ static bq_status run_bench(const request *asked)
     bq_bench bench = { 0 };
     bq_rows_format format;
     BQ_TRY(bq_rows_format_parse(asked->format, &format));
-    BQ_TRY(bq_bench_read_comparisons("--compare", asked->compare, bench.compare));
+    const char *compare = asked->compare ? asked->compare : "default,dequant,resident,roofline";
+    BQ_TRY(bq_bench_read_comparisons("--compare", compare, bench.compare));
     if (asked->database && asked->table)
         return bq_fail(BQ_ERR_INPUT, "give --db or --table, not both");
     BQ_TRY(check_readable(asked->table ? asked->table : asked->database));
     bq_config *config = NULL;
-    BQ_TRY(bq_config_load(asked->config, &config));
+    const bq_config_source source = { .path = asked->config,
+                                      .plugin = asked->plugin,
+                                      .model = &asked->model };
+    BQ_TRY(bq_config_read(&source, &config));
     bench.config = config;
 
     const struct sigaction action = { .sa_handler = note_signal, .sa_flags = SA_RESTART };
@@ -86,17 +92,21 @@ static bq_status run_bench(const request *asked)
 
 int bq_command_bench(int argc, char **argv)
 {
-    request asked = { .compare = "default,dequant,resident,roofline" };
+    request asked = { 0 };
     const bq_option options[] = {
         { "db", 0, "dispatch by this database's table", "FILE", .value = &asked.database },
         { "table", 0, "dispatch by this JSON table", "FILE", .value = &asked.table },
-        { "device", 0, "in place of the config's: cpu, gpu, cuda:1", "DEVICE",
+        { "device", 0, "in place of the config's: auto, gpu, cpu, cuda:N or hip:N", "DEVICE",
           .value = &asked.device },
         { "format", 0, "table (the default), csv or json", "FORMAT", .value = &asked.format },
         { "compare", 0, "none, or any of default,dequant,resident,roofline (the default) and host",
-          "LIST", .value = &asked.compare },
+          "LIST", .value = &asked.compare, .once = true },
+        { "plugin", 0, "a plug-in to load before the config's", "FILE", .value = &asked.plugin,
+          .once = true },
+        BQ_MODEL_OPTIONS(asked.model),
+        BQ_TOKENS_OPTION(asked.model),
     };
-    bq_usage usage = { .operands = "CONFIG",
+    bq_usage usage = { .operands = "CONFIG|MODEL",
                        .least = 1,
                        .most = 1,
                        .summary = "Verifies and times the calls that libbq dispatches.",

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "reader.h"
+#include "tuner/cli/text.h"
 #include "tuner/model/arguments.h"
 
 /* A config.json may also be one of ours, written as JSON. */
@@ -25,16 +26,57 @@ static bool is_model(const char *path)
     return !ours;
 }
 
-static char *write_config(const char *path, const bq_model_options *options)
+/* A zero in front is refused, since "1,024" would otherwise be two counts. */
+static bq_status read_count(const char *text, int64_t least, int64_t *count)
+{
+    if (text[0] == '0' && text[1])
+        return bq_fail(BQ_ERR_INPUT,
+                       "--tokens has \"%s\"; expected no zero in front of a count, "
+                       "and no comma within one",
+                       text);
+    return bq_cli_integer("a count of --tokens", text, least, BQ_MAX_EXTENT, count);
+}
+
+/* "16" or "1-256", which it cuts at the dash. */
+static bq_status add_tokens(char *text, json_t *tokens)
+{
+    char *dash = strchr(text + 1, '-');
+    if (dash)
+        *dash = 0;
+    int64_t least = 0, most = 0;
+    BQ_TRY(read_count(text, 1, &least));
+    if (dash)
+        BQ_TRY(read_count(dash + 1, least, &most));
+    json_array_append_new(
+        tokens, dash ? json_pack("{s:I, s:I}", "min", (json_int_t)least, "max", (json_int_t)most)
+                     : json_integer(least));
+    return BQ_OK;
+}
+
+static bq_status read_tokens(const char *list, json_t *tokens)
+{
+    char *copy = bq_text("%s", list), *rest = NULL;
+    bq_status status = BQ_OK;
+    for (char *item = strtok_r(copy, ", ", &rest); item && status == BQ_OK;
+         item = strtok_r(NULL, ", ", &rest))
+        status = add_tokens(item, tokens);
+    free(copy);
+    if (status == BQ_OK && json_array_size(tokens) == 0)
+        return bq_fail(BQ_ERR_INPUT, "--tokens is \"%s\"; expected counts, as 1,16,256", list);
+    return status;
+}
+
+static char *write_config(const char *path, const bq_model_options *options, json_t *tokens)
 {
     json_t *fqns = options->fqns.count ? json_array() : NULL;
     for (size_t i = 0; i < options->fqns.count; i++)
         json_array_append_new(fqns, json_string_nocheck(options->fqns.items[i]));
     json_t *config =
-        json_pack("{s:[{s:s, s:s*, s:I, s:I, s:b, s:o*}]}", "workloads", "model", path, "format",
-                  options->format ? bq_format_name((int)*options->format) : NULL, "tensor_parallel",
-                  (json_int_t)options->tensor_parallel, "expert_parallel",
-                  (json_int_t)options->expert_parallel, "unfused", options->unfused, "fqns", fqns);
+        json_pack("{s:[{s:s, s:s*, s:I, s:I, s:b, s:o*, s:O*}]}", "workloads", "model", path,
+                  "format", options->format ? bq_format_name((int)*options->format) : NULL,
+                  "tensor_parallel", (json_int_t)options->tensor_parallel, "expert_parallel",
+                  (json_int_t)options->expert_parallel, "unfused", options->unfused, "fqns", fqns,
+                  "tokens", tokens);
     char *text = config ? json_dumps(config, 0) : NULL;
     json_decref(config);
     return text;
@@ -47,10 +89,10 @@ bq_status bq_config_for_model(const bq_config_source *source, char **text)
     *text = NULL;
     if (source->submitted || !is_model(source->path)) {
         if (given->tensor_parallel || given->expert_parallel || given->fqns || given->quantize ||
-            given->unfused)
+            given->unfused || given->tokens)
             return bq_fail(
                 BQ_ERR_INPUT,
-                "--tp, --ep, --fqns, --quantize and --unfused are for a model, and %s is "
+                "--tp, --ep, --fqns, --quantize, --unfused and --tokens are for a model, and %s is "
                 "not a model's folder; a config has keys for them",
                 source->path);
         return BQ_OK;
@@ -58,8 +100,12 @@ bq_status bq_config_for_model(const bq_config_source *source, char **text)
     bq_model_options options;
     bq_format format;
     bq_status status = bq_model_arguments_read(given, &format, &options);
-    if (status == BQ_OK && !(*text = write_config(source->path, &options)))
+    json_t *tokens = given->tokens ? json_array() : NULL;
+    if (status == BQ_OK && tokens)
+        status = read_tokens(given->tokens, tokens);
+    if (status == BQ_OK && !(*text = write_config(source->path, &options, tokens)))
         status = bq_fail(BQ_ERR_INPUT, "expected the model's path and --fqns to be UTF-8");
+    json_decref(tokens);
     free((void *)options.fqns.items);
     return status;
 }

@@ -187,7 +187,7 @@ static void add_formats(request *asked)
     if (!list && !bq_model_is_quantized(asked->model))
         bq_refuse(reader, asked->line,
                   "%s is not quantized; expected a format to tune it for, as `format: nvfp4` in a "
-                  "config, or `--quantize nvfp4` after `bqtune run MODEL`",
+                  "config, or `--quantize nvfp4` after the model's folder",
                   bq_model_name(asked->model));
     if (!list)
         add_splits(asked);

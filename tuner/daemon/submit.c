@@ -181,8 +181,8 @@ int bq_command_submit(int argc, char **argv)
         { "bench", 0, "time the config's calls, and tune nothing", .flag = &own.bench },
         { "device", 0, "in place of the config's", "DEVICE", .value = &own.device },
         { "budget", 0, "in place of the config's", "TIME", .value = &own.budget },
-        { "compare", 0, "as for `bqtune bench` (default: roofline)", "LIST",
-          .value = &own.compare, .once = true },
+        { "compare", 0, "as for `bqtune bench` (default: roofline)", "LIST", .value = &own.compare,
+          .once = true },
         { "format", 0, "table (the default), csv or json", "FORMAT", .value = &own.format_name },
     };
     bq_usage usage = { .operands = "CONFIG",

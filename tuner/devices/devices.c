@@ -85,7 +85,8 @@ int bq_command_devices(int argc, char **argv)
     const char *plugin = NULL;
     const bq_option options[] = {
         { "format", 0, "table (the default), csv or json", "FORMAT", .value = &format },
-        { "plugin", 0, "also list the back ends of this plug-in", "FILE", .value = &plugin, .once = true },
+        { "plugin", 0, "also list the back ends of this plug-in", "FILE", .value = &plugin,
+          .once = true },
     };
     bq_usage usage = { .summary = "Lists devices, and says why a back end is not usable.",
                        .options = options,

@@ -1,4 +1,4 @@
-/* The options that choose among a model's problems, which `shapes` and `run` share. */
+/* The options that choose among a model's problems, which `shapes`, `run` and `bench` share. */
 #ifndef BQ_TUNER_MODEL_ARGUMENTS_H
 #define BQ_TUNER_MODEL_ARGUMENTS_H
 
@@ -6,7 +6,7 @@
 #include "tuner/model/model.h"
 
 typedef struct bq_model_arguments {
-    const char *tensor_parallel, *expert_parallel, *fqns, *quantize;
+    const char *tensor_parallel, *expert_parallel, *fqns, *quantize, *tokens;
     bool unfused;
 } bq_model_arguments;
 
@@ -17,12 +17,15 @@ typedef struct bq_model_arguments {
       .help = "a model's tensor parallelism (default: 1)" },                                       \
     { .name = "ep", .argument = "N", .value = &(given).expert_parallel,                            \
       .help = "a model's expert parallelism (default: 1)" },                                       \
-    { .name = "fqns", .argument = "LIST", .value = &(given).fqns,                                  \
+    { .name = "fqns", .argument = "LIST", .value = &(given).fqns, .once = true,                    \
       .help = "only modules with one of these in their names, such as mlp,o_proj" },               \
     { .name = "quantize", .argument = "FORMAT", .value = &(given).quantize,                        \
       .help = "take the model as if it were converted to this format" },                           \
     { .name = "unfused", .flag = &(given).unfused,                                                 \
       .help = "keep q, k and v apart, and gate and up" }
+#define BQ_TOKENS_OPTION(given)                                                                    \
+    { .name = "tokens", .argument = "LIST", .value = &(given).tokens, .once = true,                \
+      .help = "a model's token counts, as 1,16,256, or a range (default: 1-8192)" }
 /* clang-format on */
 
 /* `format` is where options->format will point. Free options->fqns.items, even after a failure. */

@@ -70,13 +70,13 @@ static void print_heading(const bq_config_model *model)
         experts |= model->layers[i].problem.op != BQ_OP_DENSE;
         mixed |= model->layers[i].problem.format != first->format;
     }
-    printf("%s, %s, %s, tensor parallel %lld: the time of its %lld quantized %s", model->name,
+    printf("%s, %s, %s, tensor parallel %lld: the time of its %lld quantized %s%s", model->name,
            mixed ? "mixed formats" : bq_format_name((int)first->format),
            bq_dtype_name((int)first->activation), (long long)model->tensor_parallel,
-           (long long)calls, experts ? "modules" : "dense matmuls");
+           (long long)calls, experts ? "module" : "dense matmul", calls == 1 ? "" : "s");
     if (model->untuned_modules)
-        printf(",\nleaving out %lld quantized modules that have no kernel to tune",
-               (long long)model->untuned_modules);
+        printf(",\nleaving out %lld quantized module%s with no kernel to tune",
+               (long long)model->untuned_modules, model->untuned_modules == 1 ? "" : "s");
     printf("\n%8s %11s %11s %12s\n", "tokens", "tuned_us", "untuned_us", "speedup");
 }
 
