@@ -1,6 +1,6 @@
 /*
  * Runs the first problem of a tuned table, checks the answers, and prints the plans that it got.
- * From the repository's root, after `bqtune run configs/quickstart.yaml`:
+ * From the repository's root, after `./dev run`:
  *
  *     cc examples/dense/dense.c -I. -Ikernels/include -Lbuild -lbq -Wl,-rpath,build -o dense \
  *        -DBQ_TABLE_HEADER='"quickstart_table.h"' -DBQ_TABLE_SYMBOL=bq_table_quickstart
