@@ -3,11 +3,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-import tokenizers
 import torch
-import transformers
-
-WORDS = 160
+from tiny_models import save_model
 
 # These tensors are tiny, and threads would only wait for each other.
 torch.set_num_threads(1)
@@ -43,19 +40,7 @@ def make_model(tmp_path_factory):
     """Saves a tiny model with random weights, and returns its folder."""
 
     def make(model_type, **settings):
-        torch.manual_seed(0)
-        sizes = {"hidden_size": 64, "intermediate_size": 160, "num_hidden_layers": 2}
-        heads = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 32}
-        config = transformers.AutoConfig.for_model(
-            model_type, vocab_size=WORDS, initializer_range=0.25, **sizes, **heads, **settings
-        )
-        folder = tmp_path_factory.mktemp(model_type)
-        transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-        words = tokenizers.models.WordLevel({f"w{i}": i for i in range(WORDS)}, unk_token="w0")
-        tokenizer = tokenizers.Tokenizer(words)
-        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-        transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
-        return folder
+        return save_model(tmp_path_factory.mktemp(model_type), model_type, **settings)
 
     return make
 
