@@ -71,6 +71,8 @@ static void test_what_slurm_would_submit(void **state)
     expect_text(commands, "--array=1-4 ");
     expect_text(commands, "--dependency=afterany:");
     assert_int_equal(occurrences(commands, " -p 'a b' "), 2);
+    expect_text(expect_exit(BQTUNE("slurm", "quickstart", "--shards", "2", "--dry-run"), 0),
+                "/configs/quickstart.yaml ");
     expect_exit(BQTUNE("slurm", "t.yaml", "--shards", "0", "--dry-run"), 2);
     expect_exit(BQTUNE("slurm", "t.yaml", "u.yaml", "--shards", "2", "--dry-run"), 2);
     expect_exit(BQTUNE("slurm", "t.yaml", "--shards", "2", "--budget", "soon", "--dry-run"), 2);

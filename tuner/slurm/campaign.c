@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "tuner/cli/installed.h"
 #include "tuner/cli/text.h"
 #include "tuner/export/stored.h"
 #include "tuner/merge/merge.h"
@@ -44,7 +45,8 @@ bq_status bq_campaign_open(bq_campaign *campaign, const char *config, const char
     char *here = getcwd(NULL, 0);
     if (!here)
         return bq_fail(BQ_ERR_IO, "finding the current folder: %s", strerror(errno));
-    campaign->path = from_root(here, config);
+    char shipped[PATH_MAX];
+    campaign->path = from_root(here, bq_config_path(config, shipped));
     campaign->out = from_root(here, out);
     free(here);
     BQ_TRY(bq_config_load(campaign->path, &campaign->config));
