@@ -5,15 +5,19 @@
  * each weight. Rows that run together are far apart, which makes each a long stream for the
  * prefetchers.
  *
- * The including file defines INLINE, TARGET, LANES, PER_WORD, `floats`, `words`, the slicings FP8
- * and FP4, and the functions e4m3_slices, e2m1_slices, broadcast, multiply_add, add_products,
- * spread_bytes and add_lanes.
+ * The including file defines INLINE, TARGET, LANES, PER_WORD, `floats`, `words`, the slicing FP4,
+ * and the functions e2m1_slices, broadcast, multiply_add, add_products, spread_bytes and add_lanes.
+ * It adds the slicing FP8 and e4m3_slices, or else defines STORES_HALVES and what halves.h needs.
  */
 
 enum { MOST_ROWS = 4, MOST_SLICES = 8 };
 
 /* How far ahead lines are asked into the first and second caches. */
 enum { NEAR_BYTES = 256, FAR_BYTES = 2048 };
+
+#ifdef STORES_HALVES
+#include "cpu/inline/halves.h"
+#endif
 
 INLINE bool has_bytes(bq_cpu_coding coding)
 {
@@ -68,9 +72,11 @@ INLINE void add_step(bq_cpu_coding coding, int tokens, const bq_cpu_row *row, si
     __builtin_prefetch(codes + NEAR_BYTES);
     __builtin_prefetch(codes + FAR_BYTES, 0, 2);
     floats weights[MOST_SLICES];
+#ifndef STORES_HALVES
     if (has_bytes(coding))
         e4m3_slices(codes, weights);
-    else
+#endif
+    if (!has_bytes(coding))
         e2m1_slices(codes, weights);
     floats scales = step_scales(coding, row, step);
     UNROLLED
@@ -84,12 +90,29 @@ INLINE void add_step(bq_cpu_coding coding, int tokens, const bq_cpu_row *row, si
     }
 }
 
+INLINE void add_steps(bq_cpu_coding coding, int tokens, int rows, const bq_cpu_row *row,
+                      bq_cpu_span columns, const floats *x, int64_t x_stride,
+                      floats totals[][DIRECT_TOKENS])
+{
+#ifdef STORES_HALVES
+    if (has_bytes(coding)) {
+        add_lines(coding, tokens, rows, row, columns, x, x_stride, totals);
+        return;
+    }
+#endif
+    size_t end = (size_t)divide_up(columns.first + columns.count, step_columns(coding));
+    for (size_t step = (size_t)(columns.first / step_columns(coding)); step < end; step++) {
+        UNROLLED
+        for (int i = 0; i < rows; i++)
+            add_step(coding, tokens, &row[i], step, x, x_stride, totals[i]);
+    }
+}
+
 INLINE void direct_block(bq_cpu_coding coding, int tokens, int rows, const bq_cpu_product *product,
                          int64_t first_token)
 {
-    bq_cpu_span span = product->sums.rows, columns = product->columns;
+    bq_cpu_span span = product->sums.rows;
     int64_t spacing = divide_up(span.count, rows), x_stride = product->x_stride / LANES;
-    size_t end = (size_t)divide_up(columns.first + columns.count, step_columns(coding));
     const floats *x = (const floats *)product->x + first_token * x_stride;
     float *sums = product->sums.values + first_token * span.count;
 
@@ -104,11 +127,7 @@ INLINE void direct_block(bq_cpu_coding coding, int tokens, int rows, const bq_cp
             for (int token = 0; token < tokens; token++)
                 totals[i][token] = (floats){ 0 };
         }
-        for (size_t step = (size_t)(columns.first / step_columns(coding)); step < end; step++) {
-            UNROLLED
-            for (int i = 0; i < rows; i++)
-                add_step(coding, tokens, &row[i], step, x, x_stride, totals[i]);
-        }
+        add_steps(coding, tokens, rows, row, product->columns, x, x_stride, totals);
         UNROLLED
         for (int i = 0; i < rows * tokens; i++) {
             int64_t place = first + i / tokens * spacing;
@@ -132,15 +151,34 @@ INLINE void direct_tokens(bq_cpu_coding coding, const bq_cpu_product *product)
         direct_block(coding, 1, 2, product, count - 1);
 }
 
-static TARGET void add_direct(const bq_cpu_product *product)
+static TARGET void direct_fp8(const bq_cpu_product *product)
 {
-    bq_cpu_coding coding = coding_of(&product->weights->grid);
-    if (coding == CODING_FP8)
-        direct_tokens(CODING_FP8, product);
-    else if (coding == CODING_MXFP8)
-        direct_tokens(CODING_MXFP8, product);
-    else if (coding == CODING_MXFP4)
-        direct_tokens(CODING_MXFP4, product);
-    else
-        direct_tokens(CODING_NVFP4, product);
+    direct_tokens(CODING_FP8, product);
+}
+
+static TARGET void direct_mxfp8(const bq_cpu_product *product)
+{
+    direct_tokens(CODING_MXFP8, product);
+}
+
+static TARGET void direct_mxfp4(const bq_cpu_product *product)
+{
+    direct_tokens(CODING_MXFP4, product);
+}
+
+static TARGET void direct_nvfp4(const bq_cpu_product *product)
+{
+    direct_tokens(CODING_NVFP4, product);
+}
+
+/* In one function, the compiler would leave the inner loops too few registers. */
+static void add_direct(const bq_cpu_product *product)
+{
+    static void (*const by_coding[])(const bq_cpu_product *) = {
+        [CODING_FP8] = direct_fp8,
+        [CODING_MXFP8] = direct_mxfp8,
+        [CODING_MXFP4] = direct_mxfp4,
+        [CODING_NVFP4] = direct_nvfp4,
+    };
+    by_coding[coding_of(&product->weights->grid)](product);
 }

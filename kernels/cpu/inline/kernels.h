@@ -15,7 +15,8 @@ enum { THREADS, STAGED, TILE_N, TILE_K, TILE_TOKENS, VECTOR_BITS, BF16, UNROLL }
 enum {
     WIDEST_STEP = 128, /* columns; x is padded with zeros to a multiple */
     DIRECT_TOKENS = 4, /* that share one decoding in registers */
-    STAGED_ROWS = 12,  /* a staged tile is padded with zeros to a multiple */
+    DIRECT_COLUMNS = 16384,
+    STAGED_ROWS = 12, /* a staged tile is padded with zeros to a multiple */
     STAGED_COLUMNS = 512,
     STAGED_STRIDE = STAGED_COLUMNS + 16, /* words; a constant leaves one pointer for all rows */
 };
