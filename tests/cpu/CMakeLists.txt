@@ -4,6 +4,10 @@ foreach(subject pool families)
     target_include_directories(test_cpu_${subject} PRIVATE ${PROJECT_SOURCE_DIR}/kernels)
 endforeach()
 
+bq_add_test(cpu_placement SOURCES placement.c LIBRARIES bq_tuner bq_test_support)
+target_link_options(test_cpu_placement PRIVATE
+    LINKER:--wrap=hwloc_get_cpubind,--wrap=hwloc_set_cpubind)
+
 # With llama.cpp's prefix in BQ_LLAMA_DIR, the benchmark times that too.
 set(BQ_LLAMA_DIR "" CACHE PATH "Where llama.cpp is installed, as a peer for bench_cpu")
 add_executable(bench_cpu bench.c)

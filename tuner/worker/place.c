@@ -6,6 +6,7 @@
 #include <ctype.h>
 #include <hwloc.h>
 #include <hwloc/linux.h>
+#include <limits.h>
 #include <math.h>
 #include <sched.h>
 
@@ -30,14 +31,15 @@ int bq_usable_processors(void)
     return (int)count;
 }
 
-static void stay_beside(hwloc_topology_t topology, hwloc_const_cpuset_t allowed, const char *bus)
+static void stay_beside(hwloc_topology_t topology, hwloc_const_cpuset_t allowed,
+                        const char *pci_folder, const char *bus)
 {
     /* Drivers write the domain with four digits or eight; the kernel uses four. */
     char *rest = NULL;
     unsigned long domain = strtoul(bus, &rest, 16);
-    char path[128];
-    snprintf(path, sizeof path, "/sys/bus/pci/devices/%04lx%s/local_cpus", domain, rest);
-    for (char *letter = path; *letter; letter++)
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%04lx%s/local_cpus", pci_folder, domain, rest);
+    for (char *letter = path + strnlen(pci_folder, sizeof path - 1); *letter; letter++)
         *letter = (char)tolower((unsigned char)*letter);
 
     hwloc_cpuset_t near = hwloc_bitmap_alloc();
@@ -48,8 +50,11 @@ static void stay_beside(hwloc_topology_t topology, hwloc_const_cpuset_t allowed,
 }
 
 static void pin_threads(hwloc_topology_t topology, hwloc_const_cpuset_t allowed,
-                        bq_context *context)
+                        const bq_device *device)
 {
+    /* So that a thread's rank in its core counts only those that may be used. */
+    if (hwloc_topology_restrict(topology, allowed, 0) != 0)
+        return;
     int processors[CPU_SETSIZE];
     size_t count = 0;
     for (unsigned rank = 0, found = 1; found; rank++) {
@@ -59,16 +64,15 @@ static void pin_threads(hwloc_topology_t topology, hwloc_const_cpuset_t allowed,
             if ((unit->parent->type == HWLOC_OBJ_CORE ? unit->sibling_rank : 0) != rank)
                 continue;
             found++;
-            if (hwloc_bitmap_isset(allowed, unit->os_index) && count < BQ_COUNT(processors))
+            if (count < BQ_COUNT(processors))
                 processors[count++] = (int)unit->os_index;
         }
     }
-    bq_context_pin_threads(context, processors, count);
+    device->driver->pin(device, processors, count);
 }
 
-void bq_place(bq_context *context)
+void bq_place_device(const bq_device *device, const char *pci_folder)
 {
-    const bq_device *device = bq_context_device(context);
     hwloc_topology_t topology = NULL;
     if ((!device->driver->pin && !device->caps.bus[0]) || hwloc_topology_init(&topology) != 0)
         return;
@@ -79,10 +83,15 @@ void bq_place(bq_context *context)
     if (allowed && hwloc_topology_load(topology) == 0 &&
         hwloc_get_cpubind(topology, allowed, HWLOC_CPUBIND_THREAD) == 0) {
         if (device->driver->pin)
-            pin_threads(topology, allowed, context);
+            pin_threads(topology, allowed, device);
         else
-            stay_beside(topology, allowed, device->caps.bus);
+            stay_beside(topology, allowed, pci_folder, device->caps.bus);
     }
     hwloc_bitmap_free(allowed);
     hwloc_topology_destroy(topology);
+}
+
+void bq_place(bq_context *context)
+{
+    bq_place_device(bq_context_device(context), "/sys/bus/pci/devices");
 }

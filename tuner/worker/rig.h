@@ -162,6 +162,7 @@ static inline size_t bq_aligned(size_t bytes)
 
 /* place.c */
 void bq_place(bq_context *context);
+void bq_place_device(const bq_device *device, const char *pci_folder);
 
 /* inputs.c. The bias is the x pattern from its middle on. */
 bq_status bq_inputs_draw(const bq_problem *problem, bq_inputs *inputs);
