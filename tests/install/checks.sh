@@ -22,6 +22,7 @@ check_quick_start() {
     expect "$(bqtune --data-dir)" "$1/share/bqtune"
     expect "$(bqtune serve --help)" "usage: bqtune serve *"
     test -s "$1/share/bqtune/configs/tables/h100.json"
+    test -s "$1/share/bqtune/configs/tables/h200.json"
     bqtune run quickstart "${@:2}" >/dev/null
     expect "$(bqtune query --db quickstart.db thresholds)" "*fp8_block*nvfp4*"
 }

@@ -11,6 +11,8 @@ target_compile_definitions(test_runtime_cpu PRIVATE
     COMPILER="${CMAKE_C_COMPILER}" SANITIZE="-f$<IF:$<BOOL:${sanitizers}>,sanitize=${sanitizers},no-sanitize=all>")
 if(BQ_HAVE_CUDA)
     bq_add_test(runtime_cuda_model SOURCES test_cuda_model.c LIBRARIES bq)
+    bq_add_test(runtime_shipped_tables SOURCES test_shipped_tables.c
+        LIBRARIES bq_tuner bq_test_support PkgConfig::JANSSON)
 endif()
 
 # BQ_DISPATCH_TABLE: this copy of table_sources.c takes the place of the static library's.

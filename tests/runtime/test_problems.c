@@ -129,12 +129,33 @@ static void test_newer_callers(void **state)
     assert_int_equal(mock_launched.count, 1);
 }
 
+static void test_reserved_members_are_refused(void **state)
+{
+    (void)state;
+    for (size_t i = 0; i < BQ_COUNT(the.problem.reserved); i++) {
+        bq_problem problem = the.problem;
+        problem.reserved[i] = 1;
+        FAILS(bq_op_create(the.context, &problem, &the.tensor, &the.op), BQ_ERR_UNSUPPORTED,
+              "bq_problem.reserved is not zero");
+    }
+    for (size_t i = 0; i < BQ_COUNT(the.tensor.reserved); i++) {
+        bq_tensor tensor = the.tensor;
+        tensor.reserved[i] = 1;
+        FAILS(bq_op_create(the.context, &the.problem, &tensor, &the.op), BQ_ERR_UNSUPPORTED,
+              "bq_tensor.reserved is not zero");
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        MOCK_TEST(test_identity_is_fixed), MOCK_TEST(test_every_problem_round_trips),
-        MOCK_TEST(test_bad_problems),      MOCK_TEST(test_plan_json),
-        MOCK_TEST(test_older_callers),     MOCK_TEST(test_newer_callers),
+        MOCK_TEST(test_identity_is_fixed),
+        MOCK_TEST(test_every_problem_round_trips),
+        MOCK_TEST(test_bad_problems),
+        MOCK_TEST(test_plan_json),
+        MOCK_TEST(test_older_callers),
+        MOCK_TEST(test_newer_callers),
+        MOCK_TEST(test_reserved_members_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
