@@ -20,6 +20,8 @@ from .dense import Embedding, Linear
 from .module import MatrixModule
 from .routed import StoredExperts, experts_module, holds_experts, take_experts
 
+__all__ = ["load_model"]
+
 State = dict[str, torch.Tensor]
 
 

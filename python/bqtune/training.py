@@ -10,6 +10,8 @@ from torch.overrides import TorchFunctionMode
 from . import native, products
 from .canonical import Problem
 
+__all__ = ["convert", "grouped_mm"]
+
 Tensor = torch.Tensor
 
 
