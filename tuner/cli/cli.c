@@ -134,8 +134,8 @@ bool bq_cli_parse(bq_usage *usage, int argc, char **argv)
             usage->exit_status = BQ_EXIT_DONE;
             return false;
         }
-        if (index >= 0)
-            status = check_in_full(longs[index].name, argv);
+        if (index > 0)
+            status = check_in_full(usage->options[index - 1].name, argv);
         if (status == BQ_OK)
             status = take_option(usage, code, argv);
     }

@@ -1,6 +1,7 @@
 /* bqtune merge. An output that exists is one of the inputs, so nothing is ever overwritten. */
 #include "tuner/merge/merge.h"
 
+#include <assert.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -72,6 +73,7 @@ int bq_command_merge(int argc, char **argv)
                        .option_count = BQ_COUNT(options) };
     if (!bq_cli_parse(&usage, argc, argv))
         return usage.exit_status;
+    assert(output);
     bq_db_merged merged = { 0 };
     return bq_cli_exit(bq_merge_files(output, (const char *const *)usage.given,
                                       (size_t)usage.given_count, &merged));
