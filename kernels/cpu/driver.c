@@ -109,6 +109,23 @@ static bq_status count(int *devices)
     return BQ_OK;
 }
 
+/* Results are kept by name. Virtual machines give generations one brand, and Arm's have none. */
+static void name_processor(bq_caps *caps)
+{
+    static const char path[] = "/proc/cpuinfo";
+    char brand[52] = "CPU", family[8] = "0", model[8] = "0";
+    struct utsname system;
+    if (uname(&system) == 0)
+        snprintf(brand, sizeof brand, "%.51s", system.machine);
+    read_field(path, "model name", brand, sizeof brand);
+    read_field(path, "cpu family", family, sizeof family);
+    read_field(path, "model\t", model, sizeof model);
+    read_field(path, "CPU implementer", family, sizeof family);
+    read_field(path, "CPU part", model, sizeof model);
+    snprintf(caps->name, sizeof caps->name, "%s (%.11s on model %s.%s)", brand, caps->target,
+             family, model);
+}
+
 static bq_status open_device(int index, bq_device *device)
 {
     if (index != 0)
@@ -121,11 +138,7 @@ static bq_status open_device(int index, bq_device *device)
     device->state = pool;
     bq_caps *caps = &device->caps;
     *caps = caps_of(detect_arch(), bq_pool_processors(pool), detect_clock_mhz());
-
-    struct utsname system;
-    if (uname(&system) == 0)
-        snprintf(caps->name, sizeof caps->name, "%s", system.machine);
-    read_field("/proc/cpuinfo", "model name", caps->name, sizeof caps->name);
+    name_processor(caps);
     caps->memory_bytes = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
 #ifdef _SC_LEVEL3_CACHE_SIZE
     if (sysconf(_SC_LEVEL3_CACHE_SIZE) > 0)

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "tests/format/check.h"
@@ -133,7 +134,10 @@ static void test_driver_describes_and_times(void **state)
     assert_int_equal(bq_caps_of_target(cpu->caps.target, &typical), BQ_OK);
     assert_int_equal(typical.arch, cpu->caps.arch);
     assert_int_equal(cpu->caps.units, bq_pool_processors(*state));
-    assert_true(cpu->caps.host_memory && cpu->caps.name[0] && cpu->caps.cache_bytes > 0);
+    assert_true(cpu->caps.host_memory && cpu->caps.cache_bytes > 0);
+    char target[64];
+    snprintf(target, sizeof target, " (%s on model ", cpu->caps.target);
+    assert_true(strstr(cpu->caps.name, target) > cpu->caps.name);
     assert_true(cpu->caps.bytes_per_us > 0 && cpu->caps.flops_per_us > 0);
 
     void *events[2];

@@ -40,7 +40,7 @@ static void test_config_to_header(void **state)
                     "ORDER BY 1",
                     "hip_dequant,ok\nhip_matrix,ok");
         /* A table fits only the device that it names. */
-        const char *device = text_format("Emulated %s on a CPU", targets[i]);
+        const char *device = text_format("Emulated on a CPU (%s)", targets[i]);
         expect_rows("SELECT DISTINCT device FROM trials", device);
         const char *header = file_read("t_table.h", NULL);
         expect_text(header, text_format("\"%s\"", device));

@@ -34,7 +34,9 @@ static bq_status read_caps(int index, bq_caps *caps)
      */
     snprintf(caps->target, sizeof caps->target, "%.*s", (int)strcspn(card.gcnArchName, ":"),
              card.gcnArchName);
-    snprintf(caps->name, sizeof caps->name, "%.95s", card.name[0] ? card.name : caps->target);
+    /* Results are kept by name, and several generations call themselves AMD Radeon Graphics. */
+    snprintf(caps->name, sizeof caps->name, "%.72s (%.16s)", card.name[0] ? card.name : "AMD GPU",
+             caps->target);
     snprintf(caps->driver, sizeof caps->driver, "HIP %d.%d.%d", rocm->major, rocm->minor,
              rocm->patch);
     snprintf(caps->compiler, sizeof caps->compiler, "%s", bq_hip_compiler_name());

@@ -84,7 +84,7 @@ hipError_t hipGetDevicePropertiesR0600(hipDeviceProp_tR0600 *card, int index)
                                  .sharedMemPerBlock = lds_bytes(),
                                  .clockRate = 1500000,
                                  .multiProcessorCount = UNITS };
-    snprintf(card->name, sizeof card->name, "Emulated %s on a CPU", emulator_target());
+    snprintf(card->name, sizeof card->name, "Emulated on a CPU");
     snprintf(card->gcnArchName, sizeof card->gcnArchName, "%s:xnack-", emulator_target());
     opened = index;
     return 0;
