@@ -10,20 +10,26 @@
 
 enum { LEAST_ROUNDS = 3, LEAST_PAIRS = 4 };
 
-/* The sample that sorting would put at `rank`, found by narrowing an interval of values. */
-static double order_statistic(const double *samples, size_t count, size_t rank)
+/* A sample's distance from `center`, or itself if that is NAN. */
+static double value_of(double sample, double center)
+{
+    return isnan(center) ? sample : fabs(sample - center);
+}
+
+/* The value that sorting would put at `rank`, found by narrowing an interval. */
+static double order_statistic(const double *samples, size_t count, double center, size_t rank)
 {
     double low = -INFINITY, high = INFINITY;
     /* A large prime stride visits every sample, in an order that sorted input does not spoil. */
     const size_t stride = 1000000007;
     for (size_t step = 0; step < count; step++) {
-        double pivot = samples[step * stride % count];
+        double pivot = value_of(samples[step * stride % count], center);
         if (!(pivot >= low && pivot <= high))
             continue;
         size_t below = 0, equal = 0;
         for (size_t i = 0; i < count; i++) {
-            below += samples[i] < pivot;
-            equal += samples[i] == pivot;
+            below += value_of(samples[i], center) < pivot;
+            equal += value_of(samples[i], center) == pivot;
         }
         if (rank < below)
             high = nextafter(pivot, -INFINITY);
@@ -35,29 +41,26 @@ static double order_statistic(const double *samples, size_t count, size_t rank)
     return NAN;
 }
 
-static double quantile(const double *samples, size_t count, double fraction)
+static double median_about(const double *samples, size_t count, double center)
 {
     size_t present = 0;
     for (size_t i = 0; i < count; i++)
         present += !isnan(samples[i]);
     if (present == 0)
         return NAN;
-    double place = fraction * (double)(present - 1), part = place - floor(place);
-    double low = order_statistic(samples, count, (size_t)place);
-    if (part == 0)
-        return low;
-    return low * (1 - part) + order_statistic(samples, count, (size_t)place + 1) * part;
+    double low = order_statistic(samples, count, center, (present - 1) / 2);
+    return present % 2 ? low : low / 2 + order_statistic(samples, count, center, present / 2) / 2;
 }
 
 double bq_median(const double *samples, size_t count)
 {
-    return quantile(samples, count, 0.5);
+    return median_about(samples, count, NAN);
 }
 
 double bq_spread(const double *samples, size_t count)
 {
-    return (quantile(samples, count, 0.75) - quantile(samples, count, 0.25)) /
-           bq_median(samples, count);
+    double median = bq_median(samples, count);
+    return 2 * median_about(samples, count, median) / median;
 }
 
 /* Student's t at 99%, one-sided. Beyond the table, a fit that is good to 1%. */
@@ -80,8 +83,8 @@ static interval compare(const double *a, const double *b, size_t count)
     for (size_t i = 0; i < count; i++)
         ratios[i] = log(a[i] / b[i]);
     size_t cut = count / 5, kept = count - 2 * cut;
-    double least = order_statistic(ratios, count, cut);
-    double most = order_statistic(ratios, count, count - 1 - cut);
+    double least = order_statistic(ratios, count, NAN, cut);
+    double most = order_statistic(ratios, count, NAN, count - 1 - cut);
     double sum = 0, squares = 0;
     for (size_t i = 0; i < count; i++) {
         ratios[i] = fmin(fmax(ratios[i], least), most);

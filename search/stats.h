@@ -15,7 +15,7 @@
 
 /* Both skip samples that are NAN, and give NAN if there are no others. */
 double bq_median(const double *samples, size_t count);
-/* The interquartile range over the median. */
+/* Twice the median distance from the median, over the median. */
 double bq_spread(const double *samples, size_t count);
 
 /*

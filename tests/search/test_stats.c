@@ -26,10 +26,11 @@ static void test_median_and_spread(void **state)
     } cases[] = {
         { "none", 0, { 0 }, NAN, NAN },
         { "one", 1, { 7 }, 7, 0 },
-        { "even", 4, { 4, 1, 3, 2 }, 2.5, 0.6 },
+        { "even", 4, { 4, 1, 3, 2 }, 2.5, 0.8 },
         { "outlier", 5, { 10, 900, 9, 11, 8 }, 10, 0.2 },
+        { "outlier among three", 3, { 74, 10, 9.5 }, 10, 0.1 },
         { "repeats", 7, { 2, 2, 1, 2, 2, 3, 2 }, 2, 0 },
-        { "gaps", 5, { NAN, 3, 1, NAN, 2 }, 2, 0.5 },
+        { "gaps", 5, { NAN, 3, 1, NAN, 2 }, 2, 1 },
         { "only gaps", 2, { NAN, NAN }, NAN, NAN },
     };
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
