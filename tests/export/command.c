@@ -137,7 +137,9 @@ static void test_a_failure_leaves_the_old_output(void **state)
     expect_failure(
         BQTUNE("export", "--db", "a.db", "-o", "t.h", "--format", "json", "--name", "\xff"), 2,
         "UTF-8");
-    expect_failure(BQTUNE("export", "--db", "a.db", "-o", "./a.db"), 2, "the database itself");
+    expect_failure(BQTUNE("export", "--db", "a.db", "-o", "./a.db"), 2, "is a database");
+    expect_failure(BQTUNE("export", "--db", "a.db", "-o", "stale.db"), 2, "is a database");
+    expect_failure(BQTUNE("report", "--db", "stale.db", "-o", "a.db"), 2, "is a database");
     expect_failure(BQTUNE("export", "--db", "a.db", "-o", "absent/t.h"), 1, "No such file");
     expect_unchanged(output, "a failed export");
     expect_unchanged(source, "a failed export");

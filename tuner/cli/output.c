@@ -127,12 +127,20 @@ bq_status bq_output_folder(const char *path)
     return bq_fail(BQ_ERR_IO, "making the folder %s: %s", path, strerror(errno));
 }
 
-bq_status bq_output_spares(const char *path, const char *database)
+bq_status bq_output_spares_databases(const char *path)
 {
-    if (path && bq_same_file(path, database))
-        return bq_fail(BQ_ERR_INPUT, "the output %s is the database itself; expected another file",
-                       path);
-    return BQ_OK;
+    static const char magic[] = "SQLite format 3";
+    char start[sizeof magic] = "";
+    struct stat found;
+    FILE *file =
+        path && stat(path, &found) == 0 && S_ISREG(found.st_mode) ? fopen(path, "re") : NULL;
+    if (!file)
+        return BQ_OK;
+    bool database = fread(start, sizeof start, 1, file) && memcmp(start, magic, sizeof magic) == 0;
+    fclose(file);
+    return database
+               ? bq_fail(BQ_ERR_INPUT, "the output %s is a database; expected another file", path)
+               : BQ_OK;
 }
 
 bool bq_same_file(const char *a, const char *b)

@@ -37,8 +37,9 @@ bq_status bq_output_text(const char *path, const char *text);
 /* Makes a folder and any missing parents. */
 bq_status bq_output_folder(const char *path);
 
-/* Refuses an output, which may be NULL, that would replace the database it is made from. */
-bq_status bq_output_spares(const char *path, const char *database);
+/* Refuses an output, which may be NULL, that would replace a database. Call it before opening one.
+ */
+bq_status bq_output_spares_databases(const char *path);
 
 /* Whether both paths exist, and lead to one file. */
 bool bq_same_file(const char *a, const char *b);

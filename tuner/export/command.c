@@ -60,7 +60,7 @@ static bq_status export_as_asked(const request *asked)
 {
     int format = HEADER;
     bq_db *db = NULL;
-    bq_status status = bq_output_spares(asked->path, asked->database);
+    bq_status status = bq_output_spares_databases(asked->path);
     if (status == BQ_OK)
         status = choose_format(asked, &format);
     if (status == BQ_OK)

@@ -8,7 +8,7 @@
 static bq_status report(const char *database, const char *path)
 {
     bq_db *db = NULL;
-    bq_status status = bq_output_spares(path, database);
+    bq_status status = bq_output_spares_databases(path);
     if (status == BQ_OK)
         status = bq_from_db(bq_db_open(database, BQ_DB_READ, &db));
     if (status == BQ_OK)
