@@ -3,13 +3,15 @@
 `bqtune.models.load_model` loads a whole Transformers model.
 """
 
-from . import training
+from . import native, training
 from .canonical import Matrix, QuantizedTensor, quantize
 from .checkpoint import Checkpoint
 from .dense import Embedding, Linear
 from .devices import add_table, set_binding
 from .experts import Experts, Gather
 from .native import FORMATS, Error
+
+__version__: str = native.runtime.bq_version().decode()
 
 __all__ = [
     "FORMATS",

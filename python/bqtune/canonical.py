@@ -65,26 +65,28 @@ class Matrix:
     k: int
 
     def __post_init__(self) -> None:
-        self.problem("dense").struct()
+        problem_of(self, "dense").struct()
 
-    def problem(self, op: str, experts: int = 0) -> Problem:
-        return Problem(op, self.format, self.n, self.k, experts)
 
-    def arrays(self) -> dict[str, tuple[torch.dtype, tuple[int, ...]]]:
-        """The type and shape of the codes and of the scales."""
-        info = runtime.bq_format_describe(_format_value(self.format)).contents
-        codes = self.n, self.k * info.code_bits // 8
-        scales = (
-            -(-self.n // (info.block_rows or self.n)),
-            -(-self.k // (info.block_columns or self.k)),
-        )
-        scale_type = native.SCALE_TYPES[info.scale_type]
-        if scale_type == "affine":
-            return {"codes": (torch.uint8, codes), "scales": (torch.float32, (*scales, 2))}
-        return {
-            "codes": (_CODE_DTYPES[info.code_bits], codes),
-            "scales": (_SCALE_DTYPES[scale_type], scales),
-        }
+def problem_of(matrix: Matrix, op: str, experts: int = 0) -> Problem:
+    return Problem(op, matrix.format, matrix.n, matrix.k, experts)
+
+
+def _arrays_of(matrix: Matrix) -> dict[str, tuple[torch.dtype, tuple[int, ...]]]:
+    """The type and shape of the codes and of the scales."""
+    info = runtime.bq_format_describe(_format_value(matrix.format)).contents
+    codes = matrix.n, matrix.k * info.code_bits // 8
+    scales = (
+        -(-matrix.n // (info.block_rows or matrix.n)),
+        -(-matrix.k // (info.block_columns or matrix.k)),
+    )
+    scale_type = native.SCALE_TYPES[info.scale_type]
+    if scale_type == "affine":
+        return {"codes": (torch.uint8, codes), "scales": (torch.float32, (*scales, 2))}
+    return {
+        "codes": (_CODE_DTYPES[info.code_bits], codes),
+        "scales": (_SCALE_DTYPES[scale_type], scales),
+    }
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +99,7 @@ class QuantizedTensor:
     tensor_scale: float = 1.0
 
     def __post_init__(self) -> None:
-        for name, (dtype, shape) in self.matrix.arrays().items():
+        for name, (dtype, shape) in _arrays_of(self.matrix).items():
             array = getattr(self, name)
             if (array.dtype, array.shape) != (dtype, shape):
                 raise ValueError(
@@ -109,7 +111,7 @@ class QuantizedTensor:
 
     @classmethod
     def zeros(cls, matrix: Matrix) -> Self:
-        arrays = matrix.arrays().values()
+        arrays = _arrays_of(matrix).values()
         codes, scales = (torch.empty(shape, dtype=dtype, device="cpu") for dtype, shape in arrays)
         for array in codes, scales:
             array.view(torch.uint8).zero_()
@@ -118,24 +120,25 @@ class QuantizedTensor:
     def to(self, device: Device) -> Self:
         return replace(self, codes=self.codes.to(device), scales=self.scales.to(device))
 
-    def struct(self) -> native.bq_tensor:
-        """Points into this object, which must outlive it."""
-        return native.bq_tensor(
-            format=_format_value(self.matrix.format),
-            on_device=not self.codes.is_cpu,
-            n=self.matrix.n,
-            k=self.matrix.k,
-            codes=self.codes.data_ptr(),
-            scales=self.scales.data_ptr(),
-            tensor_scale=self.tensor_scale,
-        )
-
     def dequantize(self) -> torch.Tensor:
         """W as float32, on the CPU."""
         host = self.to("cpu")
         values = torch.empty(self.matrix.n, self.matrix.k, dtype=torch.float32, device="cpu")
-        runtime.bq_dequantize(host.struct(), 0, self.matrix.n, values.data_ptr())
+        runtime.bq_dequantize(struct_of(host), 0, self.matrix.n, values.data_ptr())
         return values
+
+
+def struct_of(tensor: QuantizedTensor) -> native.bq_tensor:
+    """Points into the tensor, which must outlive it."""
+    return native.bq_tensor(
+        format=_format_value(tensor.matrix.format),
+        on_device=not tensor.codes.is_cpu,
+        n=tensor.matrix.n,
+        k=tensor.matrix.k,
+        codes=tensor.codes.data_ptr(),
+        scales=tensor.scales.data_ptr(),
+        tensor_scale=tensor.tensor_scale,
+    )
 
 
 def quantize(values: torch.Tensor, format: str, scale_rule: str = "rceil") -> QuantizedTensor:
@@ -145,6 +148,6 @@ def quantize(values: torch.Tensor, format: str, scale_rule: str = "rceil") -> Qu
     rule = native.value_of("the scale rule", scale_rule, native.SCALE_RULES)
     tensor = QuantizedTensor.zeros(Matrix(format, *values.shape))
     floats = values.detach().to("cpu", torch.float32).contiguous()
-    struct = tensor.struct()
+    struct = struct_of(tensor)
     runtime.bq_quantize(floats.data_ptr(), rule, struct)
     return replace(tensor, tensor_scale=struct.tensor_scale)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import torch
 
 from . import operators
-from .canonical import Device, Matrix, Problem
+from .canonical import Device, Matrix, Problem, problem_of
 from .module import QuantizedModule
 from .weight import Parts
 
@@ -52,7 +52,7 @@ class Gather(QuantizedModule):
     ) -> None:
         matrix = _matrix_of(tensors)
         super().__init__(
-            matrix.problem("gather", len(tensors)), {"": matrix}, tensors, device, dtype
+            problem_of(matrix, "gather", len(tensors)), {"": matrix}, tensors, device, dtype
         )
         self.sizes = len(tensors), matrix.n, matrix.k
         self._add_bias("bias", bias, len(tensors), matrix.n)

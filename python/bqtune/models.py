@@ -17,12 +17,16 @@ import transformers
 from .canonical import Device, QuantizedTensor, activation_name
 from .checkpoint import Checkpoint
 from .dense import Embedding, Linear
-from .module import MatrixModule
+from .module import MatrixModule, QuantizedModule
 from .routed import StoredExperts, experts_module, holds_experts, take_experts
 
 __all__ = ["load_model"]
 
 State = dict[str, torch.Tensor]
+
+# A state_dict is in ModelOpt's dialect. With no settings, or with a `quant_method` that it does not
+# know, Transformers would load a saved model's codes as its weights. It refuses these.
+_SAVED_SETTINGS = {"quant_algo": "MIXED_PRECISION"}
 
 
 def load_model(
@@ -66,6 +70,8 @@ def load_model(
             left_decoded += _replace_experts(model, holders[f"{layer}.down_proj"], each, device)
         _warn_of_decoded(left_decoded)
         _refuse_altered_placeholders(model, checkpoint)
+        if any(isinstance(module, QuantizedModule) for module in model.modules()):
+            model.config.quantization_config = dict(_SAVED_SETTINGS)
     return model.to(device).requires_grad_(False)
 
 

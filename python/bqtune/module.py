@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 
 from . import native, payload
-from .canonical import Device, Matrix, Problem, QuantizedTensor, activation_name
+from .canonical import Device, Matrix, Problem, QuantizedTensor, activation_name, problem_of
 from .weight import Choice, Parts, Site
 
 # A field of QuantizedTensor, and its name in a state_dict. Checkpoints use the same names.
@@ -179,7 +179,7 @@ class MatrixModule(QuantizedModule):
     ) -> None:
         matrix = source.matrix
         parts = source if isinstance(source, MatrixModule) else [source]
-        super().__init__(matrix.problem(op), {"": matrix}, parts, device, dtype)
+        super().__init__(problem_of(matrix, op), {"": matrix}, parts, device, dtype)
         self.matrix = matrix
 
     def read(self) -> QuantizedTensor:

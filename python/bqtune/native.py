@@ -204,6 +204,7 @@ _module = POINTER(bq_module)
 
 # A function's result, then its parameters.
 RUNTIME_FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    "bq_version": (c_char_p,),
     "bq_last_error": (c_char_p,),
     "bq_format_name": (c_char_p, c_int),
     "bq_format_find": (bq_status, c_char_p, POINTER(c_int)),

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from . import native
-from .canonical import Problem, QuantizedTensor
+from .canonical import Problem, QuantizedTensor, struct_of
 from .devices import allocate, context_of, current_stream
 from .native import runtime
 
@@ -95,7 +95,7 @@ class Weight:
         runtime.bq_weight_create_parts(
             self._context.handle,
             problem.struct(site.dtype),
-            *_pointers([part.struct() for part in reachable]),
+            *_pointers([struct_of(part) for part in reachable]),
             site.options(storage=storage.data_ptr(), storage_bytes=storage.numel()),
             self._handle,
         )
@@ -108,13 +108,13 @@ class Weight:
 
     def update(self, parts: Parts) -> None:
         reachable = self._reachable(parts)
-        pointers = _pointers([part.struct() for part in reachable])
+        pointers = _pointers([struct_of(part) for part in reachable])
         runtime.bq_weight_update_parts(self._handle, *pointers, current_stream(self.device))
 
     def read(self) -> list[QuantizedTensor]:
         """The canonical tensors, on the CPU."""
         parts = [QuantizedTensor.zeros(matrix) for matrix in self.matrices]
-        structs = [part.struct() for part in parts]
+        structs = [struct_of(part) for part in parts]
         runtime.bq_weight_read_parts(self._handle, *_pointers(structs), current_stream(self.device))
         return [
             replace(part, tensor_scale=struct.tensor_scale)

@@ -108,6 +108,15 @@ def test_a_saved_model_loads_again(name, request, tmp_path):
     again = load_model(tmp_path)
     assert formats(again) == formats(model)
     assert again(IDS).logits.equal(model(IDS).logits)
+    with pytest.raises(ValueError, match="quant_method"):
+        transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+
+
+def test_a_decoded_model_is_saved_for_transformers(qwen, tmp_path):
+    model = load_model(qwen, decoded=True)
+    model.save_pretrained(tmp_path)
+    again = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    assert again(IDS).logits.equal(model(IDS).logits)
 
 
 def test_a_whole_model_compiles_and_exports(qwen):
