@@ -95,9 +95,11 @@ bq_db_status bq_db_problem_id(bq_db *db, const bq_db_problem *problem, int64_t *
 typedef struct bq_db_layer {
     const char *model, *module;
     int64_t tensor_parallel, count, problem_id;
+    const char *variant;
+    int64_t rows_per_token;
 } bq_db_layer;
 
-/* Takes the place of a row that differs only in its count. */
+/* Takes the place of a row that differs only in `count` or `rows_per_token`. */
 bq_db_status bq_db_layer_store(bq_db *db, const bq_db_layer *layer);
 
 /* When written, the family must be one of the run's. */

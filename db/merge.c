@@ -71,8 +71,8 @@ static const table tables[] = {
       "json" },
 
     { "layer", { "problem" },
-      "INSERT INTO layer SELECT model, module, tensor_parallel, max(count), problem_id"
-      " FROM in_layer GROUP BY 1, 2, 3, 5",
+      "INSERT INTO layer SELECT model, module, tensor_parallel, max(count), problem_id, variant,"
+      " max(rows_per_token) FROM in_layer GROUP BY 1, 2, 3, 5, 6",
       NULL },
 
     { "candidate", { "build" },

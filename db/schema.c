@@ -88,7 +88,8 @@ static const char version_1[] =
     "CREATE TABLE layer (\n"
     "  model TEXT NOT NULL, module TEXT NOT NULL, tensor_parallel INTEGER NOT NULL,\n"
     "  count INTEGER NOT NULL, problem_id INTEGER NOT NULL REFERENCES problem,\n"
-    "  PRIMARY KEY (model, tensor_parallel, module, problem_id)) WITHOUT ROWID;\n";
+    "  variant TEXT NOT NULL, rows_per_token INTEGER NOT NULL,\n"
+    "  PRIMARY KEY (model, variant, tensor_parallel, module, problem_id)) WITHOUT ROWID;\n";
 
 /* Reading never migrates, so every version must still answer what readers ask. */
 static const char *const migrations[] = { version_1 };
@@ -201,8 +202,8 @@ static const struct {
       "ORDER BY b.device_id, b.timing, p.id, s.max_tokens" },
 
     { "layers",
-      "SELECT model, module, tensor_parallel, count, problem_id FROM layer\n"
-      "ORDER BY model, tensor_parallel, module, problem_id" },
+      "SELECT model, module, tensor_parallel, count, problem_id, variant, rows_per_token\n"
+      "FROM layer ORDER BY model, variant, tensor_parallel, module, problem_id" },
 
     { "runs",
       "SELECT r.id AS run_id, r.name, r.version, r.started, r.finished, r.outcome, r.message,\n"

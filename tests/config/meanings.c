@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "tests/support/support.h"
 #include "tuner/config/config.h"
@@ -242,6 +244,9 @@ static void test_a_shipped_config_has_a_name(void **state)
 {
     (void)state;
     expect_text(settings_of(load_file("quickstart")), "quickstart auto");
+    assert_int_equal(mkdir("quickstart", 0777), 0);
+    expect_text(settings_of(load_file("quickstart")), "quickstart auto");
+    assert_int_equal(rmdir("quickstart"), 0);
     file_write("quickstart", ONE_WORKLOAD "device: cpu");
     expect_text(settings_of(load_file("quickstart")), "quickstart cpu");
     bq_config *config = NULL;

@@ -28,6 +28,7 @@ static void test_each_dialect_has_its_names_and_types(void **state)
     (void)state;
     static const char *const cases[][3] = {
         { "fp8_block", "fp8", "w.weight F8_E4M3 3 160; w.weight_scale_inv F32 1 2" },
+        { "FP8-Blockwise", "fp8", "w.weight F8_E4M3 3 160; w.weight_scale_inv F32 1 2" },
         { "mxfp8", "fp8", "w.weight F8_E4M3 3 160; w.weight_scale_inv F8_E8M0 3 5" },
         { "fp8_tensor", "compressed-tensors", "w.weight F8_E4M3 3 160; w.weight_scale F32 1" },
         { "fp8_channel", "compressed-tensors", "w.weight F8_E4M3 3 160; w.weight_scale F32 3 1" },

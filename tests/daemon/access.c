@@ -149,7 +149,7 @@ static void test_bad_requests(void **state)
         { "/v1/best?n", NULL, 400, "no value" },
         { "/v1/best?n=1&n=2", NULL, 400, "is repeated" },
         { "/v1/best?format=fp8", NULL, 400, "fp8_block" },
-        { "/v1/best?activation=bfloat16", NULL, 400, "bf16" },
+        { "/v1/best?activation=int8", NULL, 400, "bf16" },
         { "/v1/best?op=matmul", NULL, 400, "dense" },
         { "/v1/best?%ff=1", NULL, 400, "takes device, timing" },
         { "/v1/table?format=csv", NULL, 400, "header or json" },

@@ -221,6 +221,7 @@ static void test_clients(void **state)
     expect_exit(result, 1);
     expect_text(result.err, "no answer from a daemon at s/bqtune.sock");
     expect_exit(BQTUNE("jobs"), 2);
+    expect_text(CLIENT("submit", ".").err, "is a folder; expected a config");
 
     SERVE("lost=lost", NULL);
     assert_string_equal(expect_exit(CLIENT("jobs", "--format=json"), 0), "[]\n");

@@ -22,7 +22,8 @@ static void test_views_have_their_promised_columns(void **state)
         { "thresholds", PROBLEM "min_tokens, max_tokens, " PLAN, "1" },
         { "measurements", TRIAL ", samples_us, clock_mhz, celsius, throttled", "1" },
         { "failures", TRIAL ", message", "0" },
-        { "layers", "model, module, tensor_parallel, count, problem_id", "0" },
+        { "layers", "model, module, tensor_parallel, count, problem_id, variant, rows_per_token",
+          "0" },
         { "runs", "run_id, name, version, outcome, environment, driver, compiler, config", "1" },
         { "devices", "device_id, device, backend, units, target, driver", "1" },
     };

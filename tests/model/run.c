@@ -74,6 +74,27 @@ static void test_a_model_stands_for_a_config(void **state)
                 "3 problems");
 }
 
+static void test_a_model_may_have_a_shipped_name(void **state)
+{
+    (void)state;
+    write_model("h100", "{" SIZES ", " QUANTIZED "}", NULL);
+    expect_text(expect_exit(BQTUNE("run", "h100", "--unfused", "--dry-run"), 0), "3 problems");
+}
+
+static void test_variants_of_a_model_stay_apart(void **state)
+{
+    (void)state;
+    write_model("tiny", "{" SIZES ", " QUANTIZED "}", NULL);
+    static const char *const workloads[] = { "", ", unfused: true", ", format: mxfp8",
+                                             ", activation: f16", "" };
+    for (size_t i = 0; i < BQ_COUNT(workloads); i++) {
+        configure("", "", text_format("model: tiny, fqns: mlp, tokens: 1%s", workloads[i]));
+        tune();
+    }
+    expect_rows("SELECT variant, sum(count), max(rows_per_token) FROM layers GROUP BY 1",
+                "mxfp8 bf16,6,1\nnvfp4 bf16,6,1\nnvfp4 bf16 unfused,9,1\nnvfp4 f16,6,1");
+}
+
 static void test_tokens_narrow_a_model(void **state)
 {
     (void)state;
@@ -165,6 +186,8 @@ int main(void)
         FOLDER_TEST(test_the_summary_adds_up_the_model),
         FOLDER_TEST(test_layers_survive_shards_and_a_merge),
         FOLDER_TEST(test_a_model_stands_for_a_config),
+        FOLDER_TEST(test_a_model_may_have_a_shipped_name),
+        FOLDER_TEST(test_variants_of_a_model_stay_apart),
         FOLDER_TEST(test_tokens_narrow_a_model),
         FOLDER_TEST(test_bench_takes_a_model_as_run_does),
         FOLDER_TEST(test_a_model_is_found_from_its_config),

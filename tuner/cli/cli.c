@@ -12,6 +12,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "tuner/cli/words.h"
 #include "tuner/run/containers.h"
 
 enum { MAX_OPTIONS = 32, FIRST_CODE = 256 };
@@ -179,7 +180,7 @@ bq_status bq_cli_choice(const char *what, const char *text, const char *const *n
 {
     char list[512] = "";
     for (size_t i = 0; i < count; i++) {
-        if (strcasecmp(text, names[i]) == 0) {
+        if (bq_word_means(text, names[i])) {
             *index = (int)i;
             return BQ_OK;
         }

@@ -12,7 +12,7 @@ char *bq_beside_program(const char *relative);
 /* The absolute path of the folder that holds configs/. */
 bq_status bq_data_folder(char folder[PATH_MAX]);
 
-/* `given`, unless no such file exists and it names a shipped config: then `shipped`, filled in. */
+/* `given`, or `shipped` filled in, if it names a shipped config and no file or model. */
 const char *bq_config_path(const char *given, char shipped[PATH_MAX]);
 
 #endif

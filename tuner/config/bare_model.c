@@ -82,12 +82,12 @@ static char *write_config(const char *path, const bq_model_options *options, jso
     return text;
 }
 
-bq_status bq_config_for_model(const bq_config_source *source, char **text)
+bq_status bq_config_for_model(const bq_config_source *source, const char *path, char **text)
 {
     static const bq_model_arguments none;
     const bq_model_arguments *given = source->model ? source->model : &none;
     *text = NULL;
-    if (source->submitted || !is_model(source->path)) {
+    if (source->submitted || !is_model(path)) {
         if (given->tensor_parallel || given->expert_parallel || given->fqns || given->quantize ||
             given->unfused || given->tokens)
             return bq_fail(
@@ -103,7 +103,7 @@ bq_status bq_config_for_model(const bq_config_source *source, char **text)
     json_t *tokens = given->tokens ? json_array() : NULL;
     if (status == BQ_OK && tokens)
         status = read_tokens(given->tokens, tokens);
-    if (status == BQ_OK && !(*text = write_config(source->path, &options, tokens)))
+    if (status == BQ_OK && !(*text = write_config(path, &options, tokens)))
         status = bq_fail(BQ_ERR_INPUT, "expected the model's path and --fqns to be UTF-8");
     json_decref(tokens);
     free((void *)options.fqns.items);

@@ -245,7 +245,7 @@ bq_status bq_config_read(const bq_config_source *source, bq_config **config)
     const char *path = source->submitted ? source->path : bq_config_path(source->path, shipped);
     bq_reader reader = { .source = source, .status = BQ_OK };
     *config = NULL;
-    bq_status status = bq_config_for_model(source, &reader.written);
+    bq_status status = bq_config_for_model(source, path, &reader.written);
     if (status != BQ_OK)
         return status;
     reader.positions = bq_allocated(&reader, json_object());

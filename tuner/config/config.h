@@ -49,6 +49,7 @@ int64_t bq_layer_rows(const bq_config_layer *layer, int64_t tokens);
 /* A model that a workload names, in one format, activation type and tensor parallelism. */
 typedef struct bq_config_model {
     char *name;
+    char *variant; /* the other settings that decide its problems, in words */
     int64_t tensor_parallel;
     int64_t *tokens; /* ascending and distinct */
     size_t token_count;

@@ -89,6 +89,32 @@ static double weights_in(const bq_config_layer *layer)
     return (double)(layer->count * matmuls) * bq_expert_weights(&layer->problem);
 }
 
+static const char *format_of(const bq_config_model *model)
+{
+    for (size_t i = 1; i < model->layer_count; i++)
+        if (model->layers[i].problem.format != model->layers[0].problem.format)
+            return "mixed";
+    return model->layer_count ? bq_format_name((int)model->layers[0].problem.format) : "none";
+}
+
+/* Databases hold these words, so a new setting may add some only where it is not the default. */
+static char *variant_of(const request *asked, const bq_config_model *model)
+{
+    const bq_problem *given = &asked->mention.problem;
+    char *text = bq_text("%s %s", format_of(model), bq_dtype_name((int)given->activation));
+    if (asked->options.unfused)
+        bq_text_add(&text, " unfused");
+    if (asked->options.expert_parallel > 1)
+        bq_text_add(&text, " expert_parallel=%lld", (long long)asked->options.expert_parallel);
+    if (given->quantize_activations)
+        bq_text_add(&text, " scaling=%s", bq_scaling_name((int)given->scaling));
+    if (asked->nodes->function)
+        bq_text_add(&text, " function=%s", bq_function_name((int)given->function));
+    if (asked->nodes->gating)
+        bq_text_add(&text, " gating=%s", bq_gating_name((int)given->gating));
+    return text;
+}
+
 static bq_config_model describe(const request *asked, const bq_layers *layers)
 {
     const bq_workload *mention = &asked->mention;
@@ -107,6 +133,7 @@ static bq_config_model describe(const request *asked, const bq_layers *layers)
         kept.module = bq_text("%s", layer->module);
         BQ_APPEND(model.layers, model.layer_count, kept);
     }
+    model.variant = variant_of(asked, &model);
     return model;
 }
 
@@ -257,6 +284,7 @@ void bq_config_models_free(bq_config *config)
         free(model->layers);
         free(model->tokens);
         free(model->name);
+        free(model->variant);
     }
     free(config->models);
 }

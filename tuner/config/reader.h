@@ -11,6 +11,7 @@
 #include <yaml.h>
 
 #include "config.h"
+#include "tuner/cli/words.h"
 
 /* The limits that docs/config.md states. */
 enum {
@@ -108,7 +109,6 @@ int bq_read_named(bq_reader *reader, bq_node *node, const char *what, const char
 
 /* ---- spelling.c ---- */
 
-bool bq_same_word(const char *a, const char *b);
 /* The index of the name that `word` most likely misspells, or -1 if none is close. */
 int bq_nearest_word(const char *word, const char *const *names);
 /* "a, b or c" */
@@ -161,8 +161,9 @@ typedef struct bq_model_nodes {
 void bq_read_models(bq_reader *reader, const bq_model_nodes *nodes, const bq_workload *mention,
                     const bq_filter *filter);
 void bq_config_models_free(bq_config *config);
-/* If the source's path is a model, the text of a config for it, for free(). Otherwise NULL. */
-bq_status bq_config_for_model(const bq_config_source *source, char **text);
+/* If the source, found at `path`, is a model, the text of a config for it, for free(). Otherwise
+ * NULL. */
+bq_status bq_config_for_model(const bq_config_source *source, const char *path, char **text);
 
 /* ---- workload.c and misses.c ---- */
 

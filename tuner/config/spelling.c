@@ -7,21 +7,6 @@
 
 enum { LONGEST_WORD = 64 };
 
-static const char *skip_punctuation(const char *text)
-{
-    return text + strspn(text, "_- ");
-}
-
-bool bq_same_word(const char *a, const char *b)
-{
-    for (;; a++, b++) {
-        a = skip_punctuation(a);
-        b = skip_punctuation(b);
-        if (!*a || tolower((unsigned char)*a) != tolower((unsigned char)*b))
-            return !*a && !*b;
-    }
-}
-
 static int least(int a, int b)
 {
     return a < b ? a : b;

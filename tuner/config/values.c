@@ -111,38 +111,6 @@ double bq_read_duration(bq_reader *reader, bq_node *node, const char *what)
     return seconds;
 }
 
-static bool means(const char *text, const char *name)
-{
-    static const struct {
-        const char *synonym, *name;
-    } synonyms[] = {
-        { "bfloat16", "bf16" },
-        { "torch.bfloat16", "bf16" },
-        { "float16", "f16" },
-        { "fp16", "f16" },
-        { "half", "f16" },
-        { "torch.float16", "f16" },
-        { "float32", "f32" },
-        { "fp32", "f32" },
-        { "torch.float32", "f32" },
-        { "fp8_blockwise", "fp8_block" },
-        { "fp8_per_channel", "fp8_channel" },
-        { "fp8_per_tensor", "fp8_tensor" },
-        { "dequantize", "dequant" },
-        { "swish", "silu" },
-        { "gelu_new", "gelu_tanh" },
-        { "gelu_pytorch_tanh", "gelu_tanh" },
-        { "yes", "true" },
-        { "on", "true" },
-        { "no", "false" },
-        { "off", "false" },
-    };
-    for (size_t i = 0; i < BQ_COUNT(synonyms); i++)
-        if (strcmp(name, synonyms[i].name) == 0 && bq_same_word(text, synonyms[i].synonym))
-            return true;
-    return bq_same_word(text, name);
-}
-
 int bq_read_choice(bq_reader *reader, bq_node *node, const char *what, const char *const *names)
 {
     if (!node)
@@ -152,7 +120,7 @@ int bq_read_choice(bq_reader *reader, bq_node *node, const char *what, const cha
         if (strcmp(text, names[i]) == 0)
             return i;
     for (int i = 0; text && names[i]; i++)
-        if (means(text, names[i]))
+        if (bq_word_means(text, names[i]))
             return i;
     char known[BQ_PHRASE_BYTES], expected[BQ_PHRASE_BYTES + 64];
     bq_list_words(names, known);

@@ -1,6 +1,7 @@
 /* bqtune submit and bqtune jobs. A job that is followed prints what its command would have. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "tuner/cli/cli.h"
 #include "tuner/cli/installed.h"
@@ -126,6 +127,12 @@ static bq_status submit(session *own, const char *config)
                                                   { "compare", own->compare } } };
     char *text = NULL, shipped[PATH_MAX];
     const char *path = bq_config_path(config, shipped);
+    struct stat found;
+    if (stat(path, &found) == 0 && S_ISDIR(found.st_mode))
+        return bq_fail(BQ_ERR_INPUT,
+                       "%s is a folder; expected a config, whose `model` may be the absolute path "
+                       "of a folder on the daemon's host",
+                       path);
     BQ_TRY(bq_text_read(path, BQ_MOST_BODY_BYTES, &text, &request.body_bytes));
     request.body = text;
     bq_status status = bq_client_ask(&own->client, &request, &own->reply);

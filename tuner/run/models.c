@@ -32,7 +32,8 @@ bq_status bq_record_layers(const bq_session *session)
                 status = bq_db_layer_store(session->database,
                                            &(bq_db_layer){ model->name, layer->module,
                                                            model->tensor_parallel, layer->count,
-                                                           task->problem_id });
+                                                           task->problem_id, model->variant,
+                                                           layer->rows_per_token });
         }
     }
     return bq_from_db(status);

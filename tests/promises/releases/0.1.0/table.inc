@@ -33,7 +33,7 @@ static const bq_table_entry bq_entries_stored[] = {
 };
 
 __attribute__((unused)) static const bq_table bq_table_stored = {
-    1, "stored", "cpu", "AMD EPYC", 2, "graph,cold",
+    1, "stored", "cpu", "AMD EPYC (avx2 on model 25.1)", 2, "graph,cold",
     3, bq_entries_stored,
 };
 
