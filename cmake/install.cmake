@@ -58,6 +58,6 @@ install(FILES deploy/completion.bash RENAME bqtune
 install(FILES deploy/completion.zsh RENAME _bqtune
     DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions)
 install(FILES deploy/bqtune.service DESTINATION ${data_dir})
-install(FILES README.md TYPE DOC)
+install(FILES README.md LICENSE TYPE DOC)
 install(FILES LICENSE TYPE DOC RENAME copyright)
 install(DIRECTORY docs TYPE DOC)

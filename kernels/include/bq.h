@@ -20,13 +20,13 @@ typedef struct bq_context bq_context;
 typedef struct bq_weight bq_weight;
 typedef struct bq_op bq_op;
 
-/* A cudaStream_t or CUstream. NULL is the default stream, and all that the CPU has. */
+/* A cudaStream_t, CUstream or hipStream_t. NULL is the default stream, and all that the CPU has. */
 typedef void *bq_stream;
 
 BQ_API const char *bq_version(void);
 
 /*
- * `device` is "cpu", "cuda:N", "cuda" or "gpu" for the first GPU, or "auto" for that or else the
+ * `device` is "cpu", "cuda:N", "hip:N", "gpu" for the first GPU, or "auto" for that or else the
  * CPU. The context starts with the table compiled into libbq, then the file that BQ_TABLE names.
  */
 BQ_API bq_status bq_context_create(const char *device, bq_context **context);
