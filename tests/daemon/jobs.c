@@ -28,6 +28,7 @@ static void expect_filters(void)
         { "device=cpu", 0 },
         { "k=65", 0 },
         { "activation=f16", 0 },
+        { "activation=bfloat16", 8 },
         { "timing=eager,cold", 0 },
     };
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
