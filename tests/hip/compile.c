@@ -186,6 +186,14 @@ static void check_family(sweep *self, const bq_family *family, int kind, size_t 
     }
 }
 
+/* The largest tiles of routed F32 are the first to spill, so no sample leaves them out. */
+static void check_routed_floats(sweep *self)
+{
+    bq_problem problem = BQ_INIT(bq_problem, .op = BQ_OP_GROUPED, .format = BQ_FORMAT_NVFP4,
+                                 .activation = BQ_DTYPE_F32, .n = 8192, .k = 6144, .experts = 32);
+    assert_true(check_favourite(self, bq_family_find("hip_experts_matrix"), &problem, 8192));
+}
+
 static void check_helpers(sweep *self)
 {
     static const char *const files[][2] = { { "convert", "records/convert.cu" },
@@ -218,6 +226,7 @@ static void test_target(void **state)
         if (!planned)
             fail_msg("%s has no plan", family->name);
     }
+    check_routed_floats(&self);
     check_helpers(&self);
     bq_context_destroy(self.context);
     print_message("%zu kernels, by %s\n", self.seen_count,

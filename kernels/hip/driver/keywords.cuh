@@ -8,6 +8,8 @@
 #define __launch_bounds__(threads, ...) __attribute__((amdgpu_flat_work_group_size(1, threads)))
 #define __grid_constant__
 #define WAVES_A_SIMD(least) __attribute__((amdgpu_waves_per_eu(least)))
+/* The value is computed here. Otherwise the compiler may put that off, and keep all its inputs. */
+#define SETTLE(value) asm volatile("" : "+v"(value))
 
 extern "C" __device__ __attribute__((const)) float __ocml_erfc_f32(float);
 extern __shared__ __attribute__((aligned(32))) unsigned char shared[];

@@ -47,4 +47,5 @@ DEVICE void multiply_pieces(Sums &sums, const Half (&x)[PIECES], const Half &w, 
         multiply_half(part, x[piece], w);
     }
     sums += part * rest;
+    SETTLE(sums);
 }

@@ -37,8 +37,10 @@ template <> struct HeldOf<true> {
     template <class Type> DEVICE void operand(int step, u32 (&a)[4]) const
     {
 #pragma unroll
-        for (int i = 0; i < 4; i++)
+        for (int i = 0; i < 4; i++) {
             a[i] = component(steps[step], i);
+            SETTLE(a[i]);
+        }
     }
 };
 

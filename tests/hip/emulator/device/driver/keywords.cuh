@@ -13,6 +13,7 @@
 #define __launch_bounds__(...)
 #define __grid_constant__
 #define WAVES_A_SIMD(least)
+#define SETTLE(value)
 #define __ocml_erfc_f32 __builtin_erfcf
 #define __bf16 short
 
