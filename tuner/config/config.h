@@ -58,6 +58,9 @@ typedef struct bq_config_model {
     int64_t untuned_modules; /* quantized, but with no kernel to tune */
 } bq_config_model;
 
+/* The name of the format that its layers share, or else `mixed`. */
+const char *bq_config_model_format(const bq_config_model *model, const char *mixed);
+
 typedef struct bq_config {
     char *path, *text; /* as given; the file's contents in UTF-8 */
     char *name;        /* usable as part of a file name */

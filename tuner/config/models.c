@@ -89,11 +89,11 @@ static double weights_in(const bq_config_layer *layer)
     return (double)(layer->count * matmuls) * bq_expert_weights(&layer->problem);
 }
 
-static const char *format_of(const bq_config_model *model)
+const char *bq_config_model_format(const bq_config_model *model, const char *mixed)
 {
     for (size_t i = 1; i < model->layer_count; i++)
         if (model->layers[i].problem.format != model->layers[0].problem.format)
-            return "mixed";
+            return mixed;
     return model->layer_count ? bq_format_name((int)model->layers[0].problem.format) : "none";
 }
 
@@ -101,7 +101,8 @@ static const char *format_of(const bq_config_model *model)
 static char *variant_of(const request *asked, const bq_config_model *model)
 {
     const bq_problem *given = &asked->mention.problem;
-    char *text = bq_text("%s %s", format_of(model), bq_dtype_name((int)given->activation));
+    char *text = bq_text("%s %s", bq_config_model_format(model, "mixed"),
+                         bq_dtype_name((int)given->activation));
     if (asked->options.unfused)
         bq_text_add(&text, " unfused");
     if (asked->options.expert_parallel > 1)

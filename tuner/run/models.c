@@ -64,17 +64,16 @@ static void print_cell(double value, const char *unit)
 static void print_heading(const bq_config_model *model)
 {
     int64_t calls = 0;
-    bool mixed = false, experts = false;
+    bool experts = false;
     const bq_problem *first = &model->layers[0].problem;
     for (size_t i = 0; i < model->layer_count; i++) {
         calls += model->layers[i].count;
         experts |= model->layers[i].problem.op != BQ_OP_DENSE;
-        mixed |= model->layers[i].problem.format != first->format;
     }
     printf("%s, %s, %s, tensor parallel %lld: the time of its %lld quantized %s%s", model->name,
-           mixed ? "mixed formats" : bq_format_name((int)first->format),
-           bq_dtype_name((int)first->activation), (long long)model->tensor_parallel,
-           (long long)calls, experts ? "module" : "dense matmul", calls == 1 ? "" : "s");
+           bq_config_model_format(model, "mixed formats"), bq_dtype_name((int)first->activation),
+           (long long)model->tensor_parallel, (long long)calls, experts ? "module" : "dense matmul",
+           calls == 1 ? "" : "s");
     if (model->untuned_modules)
         printf(",\nleaving out %lld quantized module%s with no kernel to tune",
                (long long)model->untuned_modules, model->untuned_modules == 1 ? "" : "s");
