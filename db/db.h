@@ -3,7 +3,8 @@
  *
  * It speaks of problems, families and parameters as text, and knows none of them. Each call that
  * writes is one transaction, committed when it returns, so a killed process loses nothing that it
- * was told is stored. Several processes may share a file; a handle belongs to one thread at a time.
+ * was told is stored. Several processes of one host may share a file, and other hosts wait their
+ * turn. A handle belongs to one thread at a time.
  *
  * Readers hand rows to a visitor. A row's strings last until the visitor returns, which it does
  * with false to stop early. A visitor must not use the handle.
@@ -31,6 +32,7 @@ typedef struct bq_db bq_db;
 typedef enum bq_db_mode {
     BQ_DB_READ,  /* must exist; its bytes are left alone */
     BQ_DB_WRITE, /* created if it is absent or empty */
+    BQ_DB_ALONE, /* the same, but it shares no memory, and locks every SQLite client out */
 } bq_db_mode;
 
 bq_db_status bq_db_open(const char *path, bq_db_mode mode, bq_db **db);

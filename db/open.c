@@ -57,6 +57,14 @@ static void connect_to_read(bq_db *db)
         open_connection(db, SQLITE_OPEN_READONLY, "?immutable=1");
 }
 
+/* SQLite settles for reading a file that it cannot write. */
+static void connect_to_write(bq_db *db)
+{
+    open_connection(db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, "");
+    if (db->status == BQ_DB_OK && sqlite3_db_readonly(db->connection, "main"))
+        bq_sql_fail(db, BQ_DB_IO, "writing %s: %s", db->path, strerror(errno));
+}
+
 static void check_marks(bq_db *db, int64_t application_id, int64_t version)
 {
     if (application_id != db->format->application_id || version < 1)
@@ -125,18 +133,21 @@ static void migrate(bq_db *db, int from_version)
 
 static void make_ready(bq_db *db, bq_db_mode mode)
 {
-    bq_db_set_patience(db, USUAL_PATIENCE_MS);
-    if (mode == BQ_DB_READ)
+    bool writing = mode != BQ_DB_READ;
+    sqlite3_busy_timeout(db->connection, db->patience_ms);
+    if (!writing)
         bq_sql_script(db, "PRAGMA query_only = ON");
+    if (mode == BQ_DB_ALONE)
+        bq_sql_script(db, "PRAGMA locking_mode = EXCLUSIVE");
     if (db->status != BQ_DB_OK)
         return;
-    bq_sql_begin(db, mode == BQ_DB_WRITE ? BQ_SQL_WRITING : BQ_SQL_READING);
+    bq_sql_begin(db, writing ? BQ_SQL_WRITING : BQ_SQL_READING);
     int version = read_version(db);
-    if (mode == BQ_DB_WRITE)
+    if (writing)
         migrate(db, version);
     else if (version == 0)
         bq_sql_fail(db, BQ_DB_INPUT, "%s is empty, and not yet a bqtune database", db->path);
-    if (bq_sql_end(db) == BQ_DB_OK && mode == BQ_DB_WRITE)
+    if (bq_sql_end(db) == BQ_DB_OK && writing)
         use_log(db);
 }
 
@@ -144,13 +155,20 @@ static void open_file(bq_db *db, bq_db_mode mode)
 {
     struct stat about;
     bool exists = stat(db->path, &about) == 0;
-    if (exists && !S_ISREG(about.st_mode))
+    if (sqlite3_libversion_number() < 3035000) /* the library need not be the build's */
+        bq_sql_fail(db, BQ_DB_IO, "bqtune needs SQLite 3.35 or later, and this system has %s",
+                    sqlite3_libversion());
+    else if (exists && !S_ISREG(about.st_mode))
         bq_sql_fail(db, BQ_DB_INPUT, "%s is %s, not a bqtune database", db->path,
                     S_ISDIR(about.st_mode) ? "a folder" : "a special file");
-    else if (mode == BQ_DB_READ)
+    else
+        bq_sql_claim_file(db, mode != BQ_DB_READ);
+    if (db->status != BQ_DB_OK)
+        return;
+    if (mode == BQ_DB_READ)
         connect_to_read(db);
     else
-        open_connection(db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, "");
+        connect_to_write(db);
     if (db->status == BQ_DB_OK && exists && about.st_size > 0)
         check_header(db);
     if (db->status == BQ_DB_OK)
@@ -169,6 +187,7 @@ bq_db_status bq_sql_open(const char *path, const bq_sql_format *format, bq_db_mo
     if (!own)
         return BQ_DB_MEMORY;
     own->format = format;
+    own->patience_ms = USUAL_PATIENCE_MS;
     own->path = bq_sql_allocated(own, strdup(path));
     if (own->path)
         open_file(own, mode);
@@ -193,6 +212,7 @@ void bq_db_close(bq_db *db)
     for (size_t i = 0; i < BQ_SQL_STATEMENTS; i++)
         sqlite3_finalize(db->prepared[i].statement);
     sqlite3_close_v2(db->connection);
+    bq_sql_release_file(db);
     free(db->path);
     free(db);
 }

@@ -27,9 +27,12 @@ typedef struct bq_sql_format {
 bq_db_status bq_sql_open(const char *path, const bq_sql_format *format, bq_db_mode mode,
                          bq_db **db);
 
+typedef struct bq_sql_claim bq_sql_claim;
+
 struct bq_db {
     const bq_sql_format *format;
     sqlite3 *connection;
+    bq_sql_claim *claim;
     char *path;
     int patience_ms;
     bool batch;
@@ -80,6 +83,15 @@ double bq_sql_real(sqlite3_stmt *row, int column); /* NaN for NULL */
 json_t *bq_sql_json(bq_db *db, const char *sql, const bq_db_value *values, size_t count);
 /* bq_sql_end, after which the answer is `made`; or NULL after a failure, and `made` is freed. */
 bq_db_status bq_sql_end_with(bq_db *db, json_t *made, json_t **answer);
+
+/* ---- host.c ---- */
+
+/* From here on, each byte of a file stands for a host. */
+#define BQ_SQL_HOST_BYTES (INT64_C(1) << 40)
+
+/* Before connecting: waits until no other host has the file open, and keeps them out. */
+void bq_sql_claim_file(bq_db *db, bool create);
+void bq_sql_release_file(bq_db *db);
 
 /* ---- schema.c ---- */
 

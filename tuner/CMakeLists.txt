@@ -1,6 +1,6 @@
 # The bqtune program. All but main.c is a library, so that tests can link it. It uses the shared
 # libbq, whose registry plug-ins must share.
-pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc)
+pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.1)
 pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
 
 file(GLOB sources CONFIGURE_DEPENDS */*.c)

@@ -1,4 +1,5 @@
 /* Other people's files, other processes, full disks and sudden death. */
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -118,6 +119,39 @@ static void test_a_lock_stops_writers_and_not_readers(void **state)
     expect_answer(reader, "SELECT median_us FROM trials", "3;5");
     bq_db_close(reader);
     bq_db_close(db);
+}
+
+/* Stands in for a process on another host, whose byte is the first. */
+static bool other_host_can_lock(int file, short type, off_t length)
+{
+    struct flock mark = { .l_type = type, .l_start = BQ_SQL_HOST_BYTES, .l_len = length };
+    return fcntl(file, F_OFD_SETLK, &mark) == 0;
+}
+
+static void test_hosts_take_turns(void **state)
+{
+    (void)state;
+    bq_db *first = database("a.db"), *second = database("a.db");
+    int file = open("a.db", O_RDWR | O_CLOEXEC);
+    bq_db_close(first);
+    assert_false(other_host_can_lock(file, F_WRLCK, 0));
+    bq_db_close(second);
+    assert_true(other_host_can_lock(file, F_WRLCK, 0) && other_host_can_lock(file, F_UNLCK, 0));
+
+    assert_true(other_host_can_lock(file, F_RDLCK, 1));
+    snapshot before = take_snapshot("a.db");
+    bq_db impatient = { .path = "a.db", .patience_ms = 20 };
+    bq_sql_claim_file(&impatient, false);
+    assert_int_equal(impatient.status, BQ_DB_IO);
+    expect_text(bq_db_last_error(), "a.db is open on another host");
+    process waiting[] = { START(BQ_PROGRAM, "query", "--db", "a.db", "runs"),
+                          START(BQ_PROGRAM, "merge", "-o", "a.db", "a.db") };
+    usleep(300000);
+    expect_unchanged(before, "another host's turn");
+    assert_int_equal(waitpid(-1, NULL, WNOHANG), 0);
+    close(file);
+    expect_exit(process_finish(waiting[0]), 0);
+    expect_exit(process_finish(waiting[1]), 0);
 }
 
 /* SQLite reports its own limit on pages just as it does ENOSPC. */
@@ -245,6 +279,7 @@ int main(void)
         FOLDER_TEST(test_a_newer_or_damaged_database_is_refused_untouched),
         FOLDER_TEST(test_a_path_is_only_a_path),
         FOLDER_TEST(test_a_lock_stops_writers_and_not_readers),
+        FOLDER_TEST(test_hosts_take_turns),
         FOLDER_TEST(test_a_full_disk_fails_the_whole_batch),
         FOLDER_TEST(test_a_limit_on_file_size_keeps_what_was_committed),
         FOLDER_TEST(test_runs_that_start_together_share_a_new_file),

@@ -1,4 +1,7 @@
 /* run --shard, and what a merge of the shards gives. */
+#include <signal.h>
+#include <sqlite3.h>
+
 #include "tests/run/harness.h"
 
 static void test_shards_make_the_whole(void **state)
@@ -34,6 +37,29 @@ static void test_unfinished_shard_fails(void **state)
               "format: [fp8_block, nvfp4, mxfp4, mxfp8], tokens: 1, activation: [bf16, f16, f32],"
               " shapes: [{n: 64, k: 64}, {n: 128, k: 64}]");
     expect_exit(BQTUNE("run", "t.yaml", "--shard", "1/1"), 1);
+}
+
+/* It runs twice, since a file that is already logged is opened differently from a new one. */
+static void test_a_running_shard_shares_nothing(void **state)
+{
+    (void)state;
+    configure("bind_ms=20 log=log", "", FOUR_SHAPES);
+    for (int pass = 0; pass < 2; pass++) {
+        file_write("log", "");
+        process running = START(BQ_PROGRAM, "run", "t.yaml", "--shard", "1/1");
+        await_text("log", "bind", 4);
+        sqlite3 *other = NULL;
+        assert_int_equal(sqlite3_open("t.1-of-1.db", &other), SQLITE_OK);
+        int code = sqlite3_exec(other, "SELECT * FROM runs", NULL, NULL, NULL);
+        sqlite3_close(other);
+        bool mapped = file_exists("t.1-of-1.db-shm");
+        kill(running.pid, SIGKILL);
+        process_finish(running);
+        assert_int_equal(code, SQLITE_BUSY);
+        assert_false(mapped);
+    }
+    expect_exit(BQTUNE("merge", "-o", "t.db", "t.1-of-1.db"), 0);
+    expect_rows("SELECT count(DISTINCT run_id) FROM measurements", "2");
 }
 
 static void test_bad_shards(void **state)
@@ -103,9 +129,13 @@ static void test_plugin_option(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        FOLDER_TEST(test_shards_make_the_whole),   FOLDER_TEST(test_more_shards_than_problems),
-        FOLDER_TEST(test_unfinished_shard_fails),  FOLDER_TEST(test_bad_shards),
-        FOLDER_TEST(test_what_slurm_would_submit), FOLDER_TEST(test_plugin_option),
+        FOLDER_TEST(test_shards_make_the_whole),
+        FOLDER_TEST(test_more_shards_than_problems),
+        FOLDER_TEST(test_unfinished_shard_fails),
+        FOLDER_TEST(test_bad_shards),
+        FOLDER_TEST(test_a_running_shard_shares_nothing),
+        FOLDER_TEST(test_what_slurm_would_submit),
+        FOLDER_TEST(test_plugin_option),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -133,9 +133,11 @@ static bq_status conclude(bq_session *session, const request *asked, const char 
 static bq_status tune_into(bq_session *session, const request *asked, const char *database,
                            const char *folder)
 {
+    /* A shard's own file is likely to be on a shared file system, in reach of any program. */
+    bq_db_mode mode = asked->shard.count && !asked->database ? BQ_DB_ALONE : BQ_DB_WRITE;
     bq_status status = bq_output_folder(folder);
     if (status == BQ_OK)
-        status = bq_session_open_database(session, database);
+        status = bq_session_open_database(session, database, mode);
     if (status != BQ_OK)
         return status;
     (void)fprintf(stderr, "Tuning %zu problem%s on %s.\n", session->task_count,

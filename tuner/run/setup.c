@@ -198,9 +198,9 @@ static bq_status add_tasks(bq_session *session)
     return status == BQ_OK ? bq_record_layers(session) : status;
 }
 
-bq_status bq_session_open_database(bq_session *session, const char *path)
+bq_status bq_session_open_database(bq_session *session, const char *path, bq_db_mode mode)
 {
-    bq_status status = bq_from_db(bq_db_open(path, BQ_DB_WRITE, &session->database));
+    bq_status status = bq_from_db(bq_db_open(path, mode, &session->database));
     if (status != BQ_OK)
         return status;
     /* Another run holds the lock for milliseconds. A longer wait must not break the budget. */

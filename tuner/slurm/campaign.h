@@ -1,7 +1,7 @@
 /*
  * One config's shards on a cluster, in OUT/NAME.shards on a shared file system.
  *
- * SQLite's locks cannot be trusted there, so no database is opened while its shard may be running.
+ * A running shard keeps its database locked, so none is opened while its shard may be running.
  * A shard that succeeds leaves a stamp, and only stamps and the queue say what is left to do.
  */
 #ifndef BQ_TUNER_SLURM_CAMPAIGN_H
