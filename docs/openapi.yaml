@@ -5,7 +5,8 @@ info:
   description: >-
     Tuning jobs, microbenchmarks and their results; see daemon.md. Requests on the Unix socket need
     no token. An unknown, empty or repeated parameter is refused with 400, as is an unknown op,
-    format or activation, and a connection past the limit with 503.
+    format or activation, and a connection past the limit with 503, unless it asks for /healthz or
+    /metrics, or cancels a job.
 servers:
   - url: http://127.0.0.1:8470
 security:

@@ -249,6 +249,46 @@ static void test_clients(void **state)
     expect_exit(CLIENT("submit", "t.yaml", "--wait", "--bench"), 0);
 }
 
+static process start_following(const char *patience)
+{
+    file_write("t.yaml", SMALL_JOB);
+    process client =
+        START(BQ_PROGRAM, "submit", "--state", "s", "t.yaml", "--wait", "--patience", patience);
+    await_text(text_format("/proc/self/fd/%d", client.err), "(tune on fake:0)", 1);
+    return client;
+}
+
+static void test_a_client_outlasts_restarts(void **state)
+{
+    (void)state;
+    SERVE("others=1", NULL);
+    process patient = start_following("1m"), hasty = start_following("100ms");
+    daemon_stop(SIGTERM);
+    finished result = process_finish(hasty);
+    expect_exit(result, 1);
+    expect_text(result.err, "following job 2: no answer");
+    SERVE("others=1", NULL);
+    daemon_stop(SIGKILL);
+    SERVE("", NULL);
+    expect_text(expect_exit(process_finish(patient), 0), "Tuned 1 of 1 problem");
+}
+
+static void test_a_client_knows_its_job_from_another(void **state)
+{
+    (void)state;
+    SERVE("others=1", NULL);
+    process client = start_following("1m");
+    kill(client.pid, SIGSTOP);
+    daemon_stop(SIGKILL);
+    assert_int_equal(rename("s", "old"), 0);
+    SERVE("", NULL);
+    expect_ending(post("", SMALL_JOB), "done");
+    kill(client.pid, SIGCONT);
+    finished result = process_finish(client);
+    expect_exit(result, 1);
+    expect_text(result.err, "another job by that id");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -259,6 +299,8 @@ int main(void)
         DAEMON_TEST(test_fifty_clients_during_a_run),
         DAEMON_TEST(test_microbenchmarks_share_a_worker),
         DAEMON_TEST(test_clients),
+        DAEMON_TEST(test_a_client_outlasts_restarts),
+        DAEMON_TEST(test_a_client_knows_its_job_from_another),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -90,7 +90,14 @@ static void test_too_many_connections(void **state)
     SERVE("", "--max-connections", "2", "--timeout", "1m", "--listen", "127.0.0.1:0",
           "--token-file", "token");
     int callers[CALLERS] = { call(""), call("") };
-    expect_code(REQUEST("/healthz"), 503);
+    expect_code(REQUEST("/v1/jobs"), 503);
+    expect_text(REQUEST("/healthz").headers, "Connection: close");
+    expect_code(REQUEST("/v1/jobs/1", "-X", "DELETE"), 404);
+    process patient = START(BQ_PROGRAM, "jobs", "--state", "s");
+    await_text(text_format("/proc/self/fd/%d", patient.err), "too many connections", 1);
+    close(callers[1]);
+    expect_exit(process_finish(patient), 0);
+    callers[1] = call("");
     for (int i = 2; i < CALLERS; i++)
         callers[i] = call("");
     assert_true(is_cut_off(callers[CALLERS - 1], 20000));
@@ -101,6 +108,34 @@ static void test_too_many_connections(void **state)
     for (int i = 0; i < CALLERS; i++)
         close(callers[i]);
     await_reply("/healthz", "\"ok\"");
+}
+
+static const char *answer_to(int caller)
+{
+    char answer[4096] = "";
+    assert_int_equal(poll(&(struct pollfd){ caller, POLLIN, 0 }, 1, 30000), 1);
+    assert_true(read(caller, answer, sizeof answer - 1) > 0);
+    close(caller);
+    return text_format("%s", answer);
+}
+
+static void test_waiters_keep_no_one_out(void **state)
+{
+    (void)state;
+    enum { WAITERS = 200 }; /* more than the usual places and the spare ones */
+    file_write("shared", "");
+    SERVE("shared=shared", NULL);
+    const char *job = post("", SMALL_JOB);
+    int waiters[WAITERS];
+    for (int i = 0; i < WAITERS; i++)
+        waiters[i] = call("GET /v1/jobs/1?wait=60 HTTP/1.1\r\nHost: x\r\n\r\n");
+    expect_code(REQUEST("/healthz"), 200);
+    await_reply("/v1/devices", "waiting");
+    post("", SMALL_JOB);
+    expect_exit(BQTUNE("jobs", "--state", "s", "1", "--cancel"), 0);
+    for (int i = 0; i < WAITERS; i++)
+        expect_text(answer_to(waiters[i]), "200 OK");
+    expect_ending(job, "cancelled");
 }
 
 static size_t files_of(pid_t pid)
@@ -147,9 +182,8 @@ static void test_callers_that_leave(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        DAEMON_TEST(test_slow_callers),
-        DAEMON_TEST(test_sizes),
-        DAEMON_TEST(test_too_many_connections),
+        DAEMON_TEST(test_slow_callers),         DAEMON_TEST(test_sizes),
+        DAEMON_TEST(test_too_many_connections), DAEMON_TEST(test_waiters_keep_no_one_out),
         DAEMON_TEST(test_callers_that_leave),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

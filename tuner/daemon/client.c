@@ -1,14 +1,17 @@
 #include "tuner/daemon/client.h"
 
+#include <math.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
+#include "tuner/cli/cli.h"
 #include "tuner/cli/text.h"
 #include "tuner/daemon/http.h"
 #include "tuner/run/containers.h"
 
-enum { CONNECT_S = 10, ANSWER_S = 120 };
+enum { CONNECT_S = 10, ANSWER_S = 120, FIRST_PAUSE_MS = 50, LONGEST_PAUSE_MS = 2000 };
 
 static bq_status add_token(bq_client *client)
 {
@@ -27,6 +30,8 @@ bq_status bq_client_open(bq_client *client)
     if (!client->folder + !client->socket + !client->url != 2)
         return bq_fail(BQ_ERR_INPUT,
                        "say where the daemon is, by one of --state, --socket and --url");
+    BQ_TRY(bq_duration_parse("--patience", client->patience ? client->patience : "15m",
+                             &client->patience_s));
     client->place = client->folder ? bq_text("%s/" BQ_SOCKET_NAME, client->folder)
                                    : bq_text("%s", client->url ? client->url : client->socket);
     CURL *curl = client->curl = curl_easy_init();
@@ -104,7 +109,7 @@ static bq_status judge(const bq_client *client, const json_t *reply)
                    bq_field_text(reply, "error"));
 }
 
-bq_status bq_client_ask(bq_client *client, const bq_client_request *request, json_t **reply)
+static bq_status ask_once(bq_client *client, const bq_client_request *request, json_t **reply)
 {
     char *text = NULL;
     size_t bytes = 0;
@@ -115,4 +120,31 @@ bq_status bq_client_ask(bq_client *client, const bq_client_request *request, jso
     *reply = json_loadb(text, bytes, 0, NULL);
     free(text);
     return status == BQ_OK ? judge(client, *reply) : status;
+}
+
+/* A daemon that is full has done nothing, so any request can be repeated. */
+static bool may_pass(const bq_client *client, const bq_client_request *request, const json_t *reply)
+{
+    long code = 0;
+    curl_easy_getinfo(client->curl, CURLINFO_RESPONSE_CODE, &code);
+    if (reply && code == MHD_HTTP_SERVICE_UNAVAILABLE)
+        return true;
+    return request->outlasts_restart && (!reply || code >= MHD_HTTP_BAD_GATEWAY);
+}
+
+bq_status bq_client_ask(bq_client *client, const bq_client_request *request, json_t **reply)
+{
+    bq_status status = ask_once(client, request, reply);
+    double until = bq_now() + client->patience_s;
+    for (int pause_ms = FIRST_PAUSE_MS;
+         status != BQ_OK && may_pass(client, request, *reply) && bq_now() < until;
+         pause_ms = (int)fmin(2 * pause_ms, LONGEST_PAUSE_MS)) {
+        char patience[BQ_DURATION_BYTES];
+        if (pause_ms == FIRST_PAUSE_MS)
+            bq_cli_warn("%s; waiting up to %s", bq_last_error(),
+                        bq_duration_text(client->patience_s, patience));
+        poll(NULL, 0, pause_ms);
+        status = ask_once(client, request, reply);
+    }
+    return status;
 }

@@ -8,10 +8,11 @@
 
 /* Start from all zeros, and set the first members as the options give them. */
 typedef struct bq_client {
-    const char *folder, *socket, *url, *token_file, *authority;
+    const char *folder, *socket, *url, *token_file, *authority, *patience;
     CURL *curl;
     char *place; /* the socket or the URL */
     struct curl_slist *headers;
+    double patience_s; /* with a daemon that is full, or away */
 } bq_client;
 
 /* clang-format off */
@@ -20,7 +21,9 @@ typedef struct bq_client {
     { "socket", 0, "or its socket", "PATH", .value = &(client).socket },                           \
     { "url", 0, "or its address, as https://HOST:PORT", "URL", .value = &(client).url },           \
     { "token-file", 0, "holds the token for --url", "FILE", .value = &(client).token_file },       \
-    { "cacert", 0, "trust this certificate for --url", "FILE", .value = &(client).authority }
+    { "cacert", 0, "trust this certificate for --url", "FILE", .value = &(client).authority },     \
+    { "patience", 0, "with a daemon that is full or restarting (default: 15m)", "TIME",            \
+      .value = &(client).patience }
 /* clang-format on */
 
 /* Close it whatever the result. */
@@ -32,6 +35,7 @@ typedef struct bq_client_request {
     const char *parameters[4][2]; /* names and values; one with no value is left out */
     const char *body;
     size_t body_bytes;
+    bool outlasts_restart; /* it is asked again if no daemon answers */
 } bq_client_request;
 
 /* Frees and replaces *reply, which starts as NULL. A refusal is a failure, in the daemon's words.

@@ -34,10 +34,13 @@ typedef struct bq_server {
     atomic_ullong responses[BQ_STATUS_CODES];
 } bq_server;
 
+/* Callers that wait on a job have places of their own, so that they keep no other out. */
+typedef enum bq_place { BQ_PLACE_USUAL, BQ_PLACE_WAITING, BQ_PLACE_SPARE, BQ_PLACES } bq_place;
+
 typedef struct bq_caller {
     struct bq_caller *next;
     int socket;
-    bool excess;             /* it came when the listener was full */
+    bq_place place;
     _Atomic double deadline; /* for a whole request; infinite while one is being answered */
 } bq_caller;
 
@@ -48,11 +51,13 @@ typedef struct bq_listener {
     struct MHD_Daemon *http;
     pthread_mutex_t lock;
     bq_caller *callers;
-    int64_t admitted;
+    int64_t taken[BQ_PLACES];
 } bq_listener;
 
 /* Takes over the socket. */
 bq_status bq_listener_start(bq_listener *listener, int socket);
+/* Moves a caller to such a place, unless they are all taken. */
+bool bq_listener_place(bq_listener *listener, bq_caller *caller, bq_place place);
 /* Cuts off the connections that are past their deadlines. */
 void bq_listener_sweep(bq_listener *listener);
 /* Also frees its texts. It need not have started. */
@@ -103,6 +108,7 @@ typedef struct bq_route {
     const char *method, *path;
     bq_handler *handle;
     const char *parameters[9];
+    bool essential; /* answered even when the listener is full */
 } bq_route;
 
 /* Sets the route and the id, and refuses a parameter that the route does not take. */

@@ -2,7 +2,8 @@
  * One socket's connections. libmicrohttpd's timeout starts anew with every byte, so a caller that
  * drips its request also has a deadline, which the daemon's main thread enforces.
  *
- * A few callers past the limit are let in to be told so. Any more are closed at once.
+ * Callers past the limits get a spare place for one request, which is refused unless it is
+ * essential. When those run out too, a connection is closed at once.
  */
 #include <stdlib.h>
 
@@ -10,7 +11,24 @@
 #include "tuner/daemon/http.h"
 #include "tuner/run/containers.h"
 
-enum { SPARE_CONNECTIONS = 32 };
+enum { WAITERS_PER_CONNECTION = 8, SPARE_CONNECTIONS = 32 };
+
+static bool has_room(const bq_listener *listener, bq_place place)
+{
+    int64_t share = place == BQ_PLACE_WAITING ? WAITERS_PER_CONNECTION : 1;
+    return listener->taken[place] < share * listener->server->most_connections;
+}
+
+bool bq_listener_place(bq_listener *listener, bq_caller *caller, bq_place place)
+{
+    pthread_mutex_lock(&listener->lock);
+    if (has_room(listener, place)) {
+        listener->taken[caller->place]--;
+        listener->taken[caller->place = place]++;
+    }
+    pthread_mutex_unlock(&listener->lock);
+    return caller->place == place;
+}
 
 static bq_caller *arrive(bq_listener *listener, struct MHD_Connection *connection)
 {
@@ -18,8 +36,8 @@ static bq_caller *arrive(bq_listener *listener, struct MHD_Connection *connectio
     caller->socket =
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     caller->deadline = bq_now() + listener->server->timeout_s;
-    caller->excess = listener->admitted >= listener->server->most_connections;
-    listener->admitted += !caller->excess;
+    caller->place = has_room(listener, BQ_PLACE_USUAL) ? BQ_PLACE_USUAL : BQ_PLACE_SPARE;
+    listener->taken[caller->place]++;
     caller->next = listener->callers;
     listener->callers = caller;
     return caller;
@@ -31,7 +49,7 @@ static void leave(bq_listener *listener, bq_caller *caller)
     while (*link != caller)
         link = &(*link)->next;
     *link = caller->next;
-    listener->admitted -= !caller->excess;
+    listener->taken[caller->place]--;
     free(caller);
 }
 
@@ -61,9 +79,10 @@ void bq_listener_sweep(bq_listener *listener)
 bq_status bq_listener_start(bq_listener *listener, int socket)
 {
     const bq_server *server = listener->server;
+    int64_t places = (1 + WAITERS_PER_CONNECTION) * server->most_connections + SPARE_CONNECTIONS;
     struct MHD_OptionItem options[] = {
         { MHD_OPTION_LISTEN_SOCKET, socket, NULL },
-        { MHD_OPTION_CONNECTION_LIMIT, server->most_connections + SPARE_CONNECTIONS, NULL },
+        { MHD_OPTION_CONNECTION_LIMIT, places, NULL },
         { MHD_OPTION_CONNECTION_TIMEOUT, server->timeout_s, NULL },
         { MHD_OPTION_NOTIFY_CONNECTION, (intptr_t)note_connection, listener },
         { MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)bq_request_end, listener },

@@ -86,16 +86,23 @@ static bq_status check_size(bq_exchange *exchange, unsigned long long bytes)
     return bq_fail(BQ_ERR_INPUT, "the body is over the limit of %d MiB", BQ_MOST_BODY_BYTES >> 20);
 }
 
+static bq_status find_place(bq_exchange *exchange)
+{
+    bq_place place = bq_parameter(exchange, "wait") ? BQ_PLACE_WAITING : BQ_PLACE_USUAL;
+    if (exchange->route->essential ||
+        bq_listener_place(exchange->listener, bq_caller_of(exchange->connection), place))
+        return BQ_OK;
+    bq_reply_header(exchange, "Retry-After", "1");
+    return bq_reject(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, "too many connections; try again");
+}
+
 static bq_status screen(bq_exchange *exchange, const char *method, const char *path)
 {
-    if (bq_caller_of(exchange->connection)->excess) {
-        bq_reply_header(exchange, "Retry-After", "1");
-        return bq_reject(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, "too many connections; try again");
-    }
     if (exchange->listener->token)
         BQ_TRY(check_token(exchange, path));
     BQ_TRY(check_size(exchange, strtoull(header_of(exchange, "Content-Length"), NULL, 10)));
-    return bq_route_find(exchange, method, path);
+    BQ_TRY(bq_route_find(exchange, method, path));
+    return find_place(exchange);
 }
 
 /* A chunked body cannot be refused halfway, so what is over the limit is dropped as it comes. */
@@ -155,6 +162,8 @@ static enum MHD_Result reply(bq_exchange *exchange, bq_status status)
     MHD_add_response_header(response, "Content-Type", exchange->type);
     MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
     MHD_add_response_header(response, "Cache-Control", "no-cache");
+    if (bq_caller_of(connection)->place == BQ_PLACE_SPARE)
+        MHD_add_response_header(response, "Connection", "close");
     if (exchange->header.name)
         MHD_add_response_header(response, exchange->header.name, exchange->header.value);
     server->responses[exchange->code]++;

@@ -8,19 +8,18 @@
 
 /* A path that ends with "/#" takes an id there. */
 static const bq_route routes[] = {
-    { "POST", "/v1/jobs", bq_post_job, { "kind", "device", "budget", "compare" } },
-    { "GET", "/v1/jobs", bq_get_jobs, { "state", "before", "limit" } },
-    { "GET", "/v1/jobs/#", bq_get_job, { "wait" } },
-    { "DELETE", "/v1/jobs/#", bq_delete_job, { 0 } },
-    { "GET",
-      "/v1/best",
-      bq_get_best,
-      { "device", "timing", "op", "format", "activation", "n", "k", "tokens" } },
-    { "GET", "/v1/table", bq_get_table, { "format", "name", "device", "timing", "environment" } },
-    { "GET", "/v1/devices", bq_get_devices, { 0 } },
-    { "GET", "/healthz", bq_get_health, { 0 } },
-    { "GET", "/metrics", bq_get_metrics, { 0 } },
-    { "GET", "/", bq_get_report, { 0 } },
+    { "POST", "/v1/jobs", bq_post_job, .parameters = { "kind", "device", "budget", "compare" } },
+    { "GET", "/v1/jobs", bq_get_jobs, .parameters = { "state", "before", "limit" } },
+    { "GET", "/v1/jobs/#", bq_get_job, .parameters = { "wait" } },
+    { "DELETE", "/v1/jobs/#", bq_delete_job, .essential = true },
+    { "GET", "/v1/best", bq_get_best,
+      .parameters = { "device", "timing", "op", "format", "activation", "n", "k", "tokens" } },
+    { "GET", "/v1/table", bq_get_table,
+      .parameters = { "format", "name", "device", "timing", "environment" } },
+    { "GET", "/v1/devices", bq_get_devices, .parameters = { 0 } },
+    { "GET", "/healthz", bq_get_health, .essential = true },
+    { "GET", "/metrics", bq_get_metrics, .essential = true },
+    { "GET", "/", bq_get_report, .parameters = { 0 } },
 };
 
 static bool matches(const char *pattern, const char *path, int64_t *id)

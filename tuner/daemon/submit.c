@@ -78,15 +78,24 @@ static void show_new_log(session *own)
     own->log_shown = bq_text("%s", log + strlen(log) / 2);
 }
 
+/* A daemon that has come back with another folder may have given the id to another job. */
+static bq_status read_again(session *own, const char *path)
+{
+    const bq_client_request request = { "GET", path, .parameters = { { "wait", "2" } },
+                                        .outlasts_restart = true };
+    char *created = bq_text("%s", bq_field_text(own->reply, "created"));
+    bq_status status = bq_client_ask(&own->client, &request, &own->reply);
+    if (status == BQ_OK && strcmp(created, bq_field_text(own->reply, "created")) != 0)
+        status = bq_fail(BQ_ERR_IO, "the daemon now has another job by that id");
+    free(created);
+    return bq_wrap(status, "following job %s", strrchr(path, '/') + 1);
+}
+
 static bq_status await_job(session *own, const char *path)
 {
-    const bq_client_request request = { "GET", path, .parameters = { { "wait", "2" } } };
     bool was_waiting = false;
     while (!*bq_field_text(own->reply, "finished")) {
-        bq_status status = bq_client_ask(&own->client, &request, &own->reply);
-        if (status != BQ_OK)
-            return bq_wrap(status, "following job %s, which the daemon keeps",
-                           strrchr(path, '/') + 1);
+        BQ_TRY(read_again(own, path));
         bool waiting = strcmp(bq_field_text(own->reply, "state"), "waiting") == 0;
         if (waiting && !was_waiting)
             fputs("Waiting, since another process is using the device.\n", stderr);
