@@ -43,7 +43,10 @@ typedef struct bq_caps {
     double bytes_per_us, flops_per_us; /* the roofline: memory, and 16-bit matrix arithmetic */
     bool host_memory;                  /* device pointers are host pointers */
     bool dependent_launch;
-    uint64_t reserved[8];
+    /* A bit for each bq_format that only the vendor's library could multiply natively, and cannot.
+     */
+    uint64_t lacking_formats;
+    uint64_t reserved[7];
 } bq_caps;
 
 typedef struct bq_driver bq_driver;

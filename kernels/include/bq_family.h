@@ -69,7 +69,9 @@ struct bq_layout {
                         bq_stream stream);
     /* Optional. Whether it is the usual layout here, in place of the back end's first. */
     bool (*preferred)(const bq_caps *caps, const bq_problem *problem);
-    uint64_t reserved[8];
+    /* Optional. Whether what makes it fast is missing here, so that even a table cannot pick it. */
+    bool (*avoided)(const bq_caps *caps, const bq_problem *problem);
+    uint64_t reserved[7];
 };
 
 /*

@@ -202,7 +202,11 @@ static const bq_layout *pick_layout(bq_context *context, const bq_problem *probl
         return bq_layout_find(name);
     char why[BQ_REASON_BYTES];
     const bq_entry *entry = bq_entry_find(context, problem, NULL, false, why);
-    return entry ? bq_layout_find(entry->layout) : bq_layout_for(&context->device.caps, problem);
+    const bq_caps *caps = &context->device.caps;
+    const bq_layout *tuned = entry ? bq_layout_find(entry->layout) : NULL;
+    return tuned && !(tuned->avoided && tuned->avoided(caps, problem))
+               ? tuned
+               : bq_layout_for(caps, problem);
 }
 
 static bool knows_affine(const bq_layout *layout)
