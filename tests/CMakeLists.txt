@@ -1,6 +1,16 @@
 # Each folder below holds the tests of one part, and a CMakeLists.txt that calls bq_add_test.
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
+# The CUDA back end's tests need a toolkit: the emulator is built on NVIDIA's own headers.
+find_path(BQ_CUDA_INCLUDE_DIR cublasLt.h HINTS ENV CUDA_HOME ENV CUDA_PATH
+          PATHS /usr/local/cuda /opt/cuda PATH_SUFFIXES include)
+set(BQ_HAVE_CUDA OFF)
+if(BQ_CUDA AND EXISTS ${BQ_CUDA_INCLUDE_DIR}/nvrtc.h)
+    set(BQ_HAVE_CUDA ON)
+elseif(BQ_CUDA)
+    message(NOTICE "No CUDA toolkit: leaving out the CUDA back end's tests")
+endif()
+
 # bq_add_test(NAME SOURCES ... [LIBRARIES ...] [ARGUMENTS ...] [LABELS ...]). Status 77 is a skip.
 function(bq_add_test name)
     cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SOURCES;LIBRARIES;ARGUMENTS;LABELS")

@@ -52,7 +52,7 @@ def _build_files() -> str:
 
 
 def _exists(word: str) -> bool:
-    """A build may leave a program out, as it does CUDA's where there is no toolkit."""
+    """A build may leave a program out, as it does CUDA's tests where there is no toolkit."""
     folder, _, name = word.partition("/")
     if folder == "build" and name:
         target = re.escape(name.removeprefix("test_"))

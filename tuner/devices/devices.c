@@ -18,7 +18,7 @@ static const char *const columns[] = {
 static const bq_found_device optional[] = {
     { .backend = "cuda",
       .device = "cuda",
-      .reason = "left out of this build, which had BQ_CUDA off or found no CUDA toolkit" },
+      .reason = "left out of this build, which had BQ_CUDA off" },
     { .backend = "hip", .device = "hip", .reason = "left out of this build, which had BQ_HIP off" },
 };
 
@@ -39,7 +39,10 @@ static bq_status add_row(bq_rows *rows, const bq_found_device *found)
     };
     for (size_t i = 2; !found->usable && i < BQ_COUNT(cells); i++)
         cells[i] = BQ_TEXT(NULL);
-    cells[BQ_COUNT(cells) - 1] = BQ_TEXT(found->reason[0] ? found->reason : NULL);
+    const char *lack = caps->lacking_formats ? "cuBLASLt is missing, too old or has no algorithm, "
+                                               "so quantized activations are emulated"
+                                             : NULL;
+    cells[BQ_COUNT(cells) - 1] = BQ_TEXT(found->reason[0] ? found->reason : lack);
     return bq_rows_add(rows, cells);
 }
 

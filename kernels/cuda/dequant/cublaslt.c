@@ -1,7 +1,6 @@
 /* cuBLASLt is column-major, so it computes y^T[n, m] = W[k, n]^T x^T[k, m]. */
 #include "cuda/dequant/cublaslt.h"
 
-#include <cublasLt.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,7 +16,7 @@
 // clang-format on
 
 enum { VERSION_AXIS = BQ_GEMM_AXES - 1 };
-enum { A_SCALE_MODE = 31, B_SCALE_MODE = 32 }; /* attributes that older headers lack */
+enum { FIRST_RUNG_TOKENS = 16, RUNGS = 11 }; /* each has twice the tokens of the one below */
 
 cudaDataType bq_lt_type(bq_dtype dtype)
 {
@@ -37,7 +36,7 @@ static void start(void)
 {
     static const char *const names[] = { FUNCTIONS(BQ_FUNCTION_NAME) NULL };
     char reason[BQ_REASON_BYTES];
-    if (bq_cuda_open_library("libcublasLt.so." BQ_QUOTE(CUBLAS_VER_MAJOR), names, &lt, reason))
+    if (bq_cuda_open_library("libcublasLt.so", names, &lt, reason))
         version = (int32_t)lt.cublasLtGetVersion();
     snprintf(library_name, sizeof library_name, "cuBLASLt %d.%d.%d", version / 10000,
              version / 100 % 100, version % 100);
@@ -81,12 +80,9 @@ static cublasLtHandle_t open_handle(const bq_device *device)
 
 const char *bq_gemm_why_not(const bq_site *site, const bq_params *params)
 {
-    (void)site;
     int32_t reduction = params->values[CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME];
-    if (!bq_gemm_library())
+    if (!site->device->offline && !bq_gemm_library())
         return "needs cuBLASLt";
-    if (params->values[VERSION_AXIS] != version)
-        return "was chosen for another version of cuBLASLt";
     if (reduction != CUBLASLT_REDUCTION_SCHEME_NONE &&
         reduction != CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE)
         return "would round partial sums";
@@ -107,9 +103,13 @@ static bool set(description *d, int attribute, const void *value, size_t bytes)
 static bool set_scales(description *d, const bq_lt_operand *operand, int pointer, int mode)
 {
     int32_t value = operand->mode;
-    return !operand->scales ||
-           (set(d, pointer, (const void *)&operand->scales, sizeof operand->scales) &&
-            (value == BQ_LT_SCALAR || set(d, mode, &value, sizeof value)));
+    if (!operand->scales)
+        return true;
+    /* 12.8 lets any mode be set, though those of floats came with 12.9. */
+    if (value >= BQ_LT_PER_ROW && version < 120900)
+        return false;
+    return set(d, pointer, (const void *)&operand->scales, sizeof operand->scales) &&
+           (value == BQ_LT_SCALAR || set(d, mode, &value, sizeof value));
 }
 
 /* False if the library is too old to know the scales' modes, which it would then ignore. */
@@ -130,8 +130,10 @@ static bool describe(const bq_lt_product *p, description *d)
     lt.cublasLtMatrixLayoutInit_internal(&d->x, sizeof d->x, p->type, p->k, p->tokens, p->x.stride);
     lt.cublasLtMatrixLayoutInit_internal(&d->y, sizeof d->y, bq_lt_type(p->output), p->n, p->tokens,
                                          p->y_stride);
-    return set_scales(d, &p->w, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, A_SCALE_MODE) &&
-           set_scales(d, &p->x, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, B_SCALE_MODE);
+    return set_scales(d, &p->w, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER,
+                      CUBLASLT_MATMUL_DESC_A_SCALE_MODE) &&
+           set_scales(d, &p->x, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER,
+                      CUBLASLT_MATMUL_DESC_B_SCALE_MODE);
 }
 
 static bool is_short(int attribute)
@@ -150,7 +152,7 @@ static bq_params params_of(const cublasLtMatmulAlgo_t *algorithm)
     return params;
 }
 
-static int ask_heuristic(const bq_site *site, const bq_lt_product *product,
+static int ask_heuristic(const bq_device *device, const bq_lt_product *product,
                          cublasLtMatmulHeuristicResult_t results[BQ_GEMM_PROPOSALS])
 {
     uint64_t workspace_bytes = BQ_GEMM_WORKSPACE_BYTES;
@@ -165,27 +167,32 @@ static int ask_heuristic(const bq_site *site, const bq_lt_product *product,
                                             &workspace_bytes, sizeof workspace_bytes);
     lt.cublasLtMatmulPreferenceSetAttribute(&wish, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                                             &reductions, sizeof reductions);
-    bool entered = bq_cuda_enter(site->device);
-    cublasLtHandle_t handle = open_handle(site->device);
-    if (handle)
-        lt.cublasLtMatmulAlgoGetHeuristic(handle, &d.product, &d.w, &d.x, &d.y, &d.y, &wish,
-                                          BQ_GEMM_PROPOSALS, results, &count);
+    bool entered = bq_cuda_enter(device);
+    cublasLtHandle_t handle = open_handle(device);
+    if (handle && lt.cublasLtMatmulAlgoGetHeuristic(handle, &d.product, &d.w, &d.x, &d.y, &d.y,
+                                                    &wish, BQ_GEMM_PROPOSALS, results, &count))
+        count = 0;
     bq_cuda_leave(entered);
     return count;
+}
+
+bool bq_lt_offers(const bq_device *device, const bq_lt_product *product)
+{
+    cublasLtMatmulHeuristicResult_t results[BQ_GEMM_PROPOSALS];
+    return bq_gemm_library() && ask_heuristic(device, product, results) > 0;
 }
 
 /* With no GPU to ask, one nominal plan stands for them all: they share their compiled kernel. */
 int bq_lt_algorithms(const bq_site *site, const bq_proposals *proposals,
                      const bq_lt_product *product, bq_params algorithms[BQ_GEMM_PROPOSALS])
 {
-    if (!bq_gemm_library())
-        return 0;
+    bool present = bq_gemm_library();
     if (site->device->offline) {
         algorithms[0] = (bq_params){ .values[VERSION_AXIS] = version };
         return 1;
     }
     cublasLtMatmulHeuristicResult_t results[BQ_GEMM_PROPOSALS];
-    int count = ask_heuristic(site, product, results);
+    int count = present ? ask_heuristic(site->device, product, results) : 0;
     /* Estimates cannot tell algorithms apart, so the cost model gets only the favourite. */
     if (isfinite(proposals->to_beat_us))
         count = count > 0;
@@ -196,31 +203,90 @@ int bq_lt_algorithms(const bq_site *site, const bq_proposals *proposals,
 
 typedef struct loaded {
     cublasLtHandle_t handle;
-    cublasLtMatmulAlgo_t algorithm;
+    int rungs; /* the last serves every larger token count */
+    cublasLtMatmulAlgo_t algorithms[RUNGS];
 } loaded;
 
-static bq_status rebuild(const bq_instance *instance, cudaDataType type, loaded *state)
+static const cublasLtMatmulAlgo_t *algorithm_for(const loaded *state, const bq_lt_product *product)
 {
-    const int32_t *values = instance->params.values;
-    cudaDataType output = bq_lt_type(instance->site.problem->activation);
-    if (!(state->handle = open_handle(instance->site.device)))
-        return bq_fail(BQ_ERR_DEVICE, "cuBLASLt did not start");
-    cublasStatus_t result =
-        lt.cublasLtMatmulAlgoInit(state->handle, CUBLAS_COMPUTE_32F, CUDA_R_32F, type, type, output,
-                                  output, values[CUBLASLT_ALGO_CONFIG_ID], &state->algorithm);
+    int rung = 0;
+    while (rung + 1 < state->rungs && FIRST_RUNG_TOKENS << rung < product->tokens)
+        rung++;
+    return &state->algorithms[rung];
+}
+
+static bq_status rebuild(const bq_params *params, const bq_lt_product *product, loaded *state)
+{
+    cudaDataType output = bq_lt_type(product->output);
+    cublasStatus_t result = lt.cublasLtMatmulAlgoInit(
+        state->handle, CUBLAS_COMPUTE_32F, CUDA_R_32F, product->type, product->type, output, output,
+        params->values[CUBLASLT_ALGO_CONFIG_ID], state->algorithms);
     for (int i = CUBLASLT_ALGO_CONFIG_ID + 1; i < VERSION_AXIS && !result; i++)
-        result = lt.cublasLtMatmulAlgoConfigSetAttribute(&state->algorithm, i, &values[i],
+        result = lt.cublasLtMatmulAlgoConfigSetAttribute(state->algorithms, i, &params->values[i],
                                                          is_short(i) ? 2 : 4);
+    state->rungs = 1;
     return status_of(result, "choosing cuBLASLt's algorithm");
 }
 
-bq_status bq_lt_load(bq_instance *instance, cudaDataType type)
+/* ALIKE is to share every attribute whose meaning is documented: tile, stages, cluster and so on.
+ */
+typedef enum likeness { UNLIKE, ALIKE, IDENTICAL } likeness;
+
+static likeness compare(const bq_params *params, const cublasLtMatmulAlgo_t *algorithm)
+{
+    bq_params theirs = params_of(algorithm);
+    likeness found = IDENTICAL;
+    for (int i = 0; i < VERSION_AXIS; i++) {
+        if (theirs.values[i] == params->values[i])
+            continue;
+        if (i != CUBLASLT_ALGO_CONFIG_ID && i != CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION)
+            return UNLIKE;
+        found = ALIKE;
+    }
+    return found;
+}
+
+/*
+ * A plan of another version. If this one offers the very algorithm at some token count, that serves
+ * them all. Otherwise each rung takes the first that is alike, or else the library's favourite.
+ */
+static bq_status carry_over(const bq_instance *instance, bq_lt_product product, loaded *state)
+{
+    for (state->rungs = 0; state->rungs < RUNGS; state->rungs++) {
+        cublasLtMatmulHeuristicResult_t offers[BQ_GEMM_PROPOSALS];
+        product.tokens = FIRST_RUNG_TOKENS << state->rungs;
+        int count = ask_heuristic(instance->site.device, &product, offers), best = 0;
+        if (!count)
+            break;
+        likeness closest = UNLIKE;
+        for (int i = 0; i < count; i++) {
+            likeness found = compare(&instance->params, &offers[i].algo);
+            if (found > closest)
+                closest = found, best = i;
+        }
+        if (closest == IDENTICAL) {
+            *state = (loaded){ state->handle, 1, { offers[best].algo } };
+            break;
+        }
+        state->algorithms[state->rungs] = offers[best].algo;
+    }
+    return state->rungs ? BQ_OK
+                        : bq_fail(BQ_ERR_UNSUPPORTED, "%s has no algorithm for it", library_name);
+}
+
+bq_status bq_lt_load(bq_instance *instance, bq_lt_product typical)
 {
     loaded *state = malloc(sizeof *state);
     if (!state)
         return bq_fail(BQ_ERR_MEMORY, "out of memory");
     bool entered = bq_cuda_enter(instance->site.device);
-    bq_status status = rebuild(instance, type, state);
+    bq_status status;
+    if (!(state->handle = open_handle(instance->site.device)))
+        status = bq_fail(BQ_ERR_DEVICE, "cuBLASLt did not start");
+    else if (instance->params.values[VERSION_AXIS] == version)
+        status = rebuild(&instance->params, &typical, state);
+    else
+        status = carry_over(instance, typical, state);
     bq_cuda_leave(entered);
     if (status == BQ_OK)
         instance->state = state;
@@ -249,8 +315,8 @@ const char *bq_lt_declines(const bq_instance *instance, const bq_lt_product *pro
     if (!describe(product, &d))
         return "this cuBLASLt does not know such scales";
     bool entered = bq_cuda_enter(instance->site.device);
-    cublasStatus_t result = lt.cublasLtMatmulAlgoCheck(state->handle, &d.product, &d.w, &d.x, &d.y,
-                                                       &d.y, &state->algorithm, &verdict);
+    cublasStatus_t result = lt.cublasLtMatmulAlgoCheck(
+        state->handle, &d.product, &d.w, &d.x, &d.y, &d.y, algorithm_for(state, product), &verdict);
     bq_cuda_leave(entered);
     if (result != CUBLAS_STATUS_SUCCESS || verdict.workspaceSize > BQ_GEMM_WORKSPACE_BYTES)
         return "cuBLASLt's algorithm does not suit these sizes or strides";
@@ -268,8 +334,8 @@ bq_status bq_lt_run(const bq_instance *instance, const bq_lt_product *product, v
     bool entered = bq_cuda_enter(instance->site.device);
     cublasStatus_t result =
         lt.cublasLtMatmul(state->handle, &d.product, alpha, product->w.data, &d.w, product->x.data,
-                          &d.x, alpha + 1, product->y, &d.y, product->y, &d.y, &state->algorithm,
-                          scratch, BQ_GEMM_WORKSPACE_BYTES, stream);
+                          &d.x, alpha + 1, product->y, &d.y, product->y, &d.y,
+                          algorithm_for(state, product), scratch, BQ_GEMM_WORKSPACE_BYTES, stream);
     bq_cuda_leave(entered);
     return status_of(result, "calling cuBLASLt");
 }

@@ -1,11 +1,13 @@
 /*
  * One product through cuBLASLt. A plan holds an algorithm's attributes and the library's version,
- * so it means the same kernel whenever it is used.
+ * and with that version it always means the same kernel.
+ *
+ * NVIDIA promises no more: an algorithm's number and custom option may mean anything in another
+ * version, such as the one that PyTorch brings. So those are never passed to it. It is asked what
+ * it would run for the problem, and the plan only chooses among its answers.
  */
 #ifndef BQ_CUDA_CUBLASLT_H
 #define BQ_CUDA_CUBLASLT_H
-
-#include <library_types.h>
 
 #include "cuda/records/records.h"
 
@@ -19,14 +21,13 @@ enum { BQ_GEMM_AXES = 10, BQ_GEMM_PROPOSALS = 8, BQ_GEMM_WORKSPACE_BYTES = 32 <<
     { .name = "cluster_shape" }, { .name = "version" }
 // clang-format on
 
-/* As cublasLtMatmulMatrixScale_t, which older headers lack. */
 typedef enum bq_lt_scale_mode {
-    BQ_LT_SCALAR,
-    BQ_LT_E4M3_PER_16,
-    BQ_LT_E8M0_PER_32,
-    BQ_LT_PER_ROW,
-    BQ_LT_PER_128,
-    BQ_LT_PER_128X128,
+    BQ_LT_SCALAR = CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F,
+    BQ_LT_E4M3_PER_16 = CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3,
+    BQ_LT_E8M0_PER_32 = CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0,
+    BQ_LT_PER_ROW = CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F,
+    BQ_LT_PER_128 = CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F,
+    BQ_LT_PER_128X128 = CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F,
 } bq_lt_scale_mode;
 
 /* Row-major, with k contiguous. The stride counts elements. */
@@ -59,10 +60,13 @@ const char *bq_gemm_library(void);
 const char *bq_gemm_why_not(const bq_site *site, const bq_params *params);
 void bq_gemm_unload(bq_instance *instance);
 
+/* Whether the library is there, and has some algorithm for it. */
+bool bq_lt_offers(const bq_device *device, const bq_lt_product *product);
 /* Returns how many algorithms it has filled in, the library's favourite first. */
 int bq_lt_algorithms(const bq_site *site, const bq_proposals *proposals,
                      const bq_lt_product *product, bq_params algorithms[BQ_GEMM_PROPOSALS]);
-bq_status bq_lt_load(bq_instance *instance, cudaDataType type);
+/* `typical` is the instance's product at any token count. */
+bq_status bq_lt_load(bq_instance *instance, bq_lt_product typical);
 const char *bq_lt_declines(const bq_instance *instance, const bq_lt_product *product);
 /* `scratch` has BQ_GEMM_WORKSPACE_BYTES. */
 bq_status bq_lt_run(const bq_instance *instance, const bq_lt_product *product, void *scratch,

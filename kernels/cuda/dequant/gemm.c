@@ -32,11 +32,15 @@ static bq_lt_product product_of(const bq_problem *problem, const bq_call *call, 
     };
 }
 
+static bq_lt_product typical_product(const bq_problem *problem, int64_t tokens)
+{
+    bq_call call = { .tokens = tokens, .x_stride = problem->k, .y_stride = problem->n };
+    return product_of(problem, &call, NULL, BQ_LT_SOME_ADDRESS);
+}
+
 void bq_gemm_propose(const bq_site *site, bq_proposals *proposals)
 {
-    const bq_problem *problem = site->problem;
-    bq_call call = { .tokens = proposals->tokens, .x_stride = problem->k, .y_stride = problem->n };
-    bq_lt_product product = product_of(problem, &call, NULL, BQ_LT_SOME_ADDRESS);
+    bq_lt_product product = typical_product(site->problem, proposals->tokens);
     bq_params algorithms[BQ_GEMM_PROPOSALS];
     int count = bq_lt_algorithms(site, proposals, &product, algorithms);
     for (int i = 0; i < count; i++)
@@ -57,7 +61,7 @@ double bq_gemm_estimate_us(const bq_site *site, const bq_params *params, int64_t
 
 bq_status bq_gemm_load(bq_instance *instance)
 {
-    return bq_lt_load(instance, bq_lt_type(instance->site.problem->activation));
+    return bq_lt_load(instance, typical_product(instance->site.problem, 1));
 }
 
 const char *bq_gemm_declines(const bq_instance *instance, const bq_call *call)

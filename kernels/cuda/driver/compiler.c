@@ -1,5 +1,4 @@
 /* Compiling with NVRTC. Kernels include the device files that the build embeds in libbq. */
-#include <nvrtc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +10,7 @@
 #define FUNCTIONS(X) \
     X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) \
     X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) \
-    X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)
+    X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetNumSupportedArchs) X(nvrtcGetSupportedArchs)
 // clang-format on
 
 #define LANGUAGE "-std=c++17"
@@ -21,15 +20,30 @@ static struct {
     FUNCTIONS(BQ_FUNCTION_MEMBER)
 } nvrtc;
 static bool usable;
+static int major, minor, arch_count, archs[64];
 static char reason[BQ_REASON_BYTES], version[32], toolchain[160];
+
+/* Some versions look for this only on the loader's path, unless it is loaded already. */
+static void load_builtins(void)
+{
+    char folder[PATH_MAX], file[64], ignored[BQ_REASON_BYTES];
+    bq_library_folder((const void *)nvrtc.nvrtcVersion, folder);
+    snprintf(file, sizeof file, "libnvrtc-builtins.so.%d.%d", major, minor);
+    if (!bq_library_is_loaded(file))
+        bq_open_library(folder, file, (const char *const[]){ NULL }, NULL, ignored);
+}
 
 static void start(void)
 {
     static const char *const names[] = { FUNCTIONS(BQ_FUNCTION_NAME) NULL };
-    int major = 0, minor = 0;
-    usable = bq_cuda_open_library("libnvrtc.so." BQ_CUDA_MAJOR, names, &nvrtc, reason);
-    if (usable)
+    usable = bq_cuda_open_library("libnvrtc.so", names, &nvrtc, reason);
+    if (usable) {
         nvrtc.nvrtcVersion(&major, &minor);
+        nvrtc.nvrtcGetNumSupportedArchs(&arch_count);
+        if (arch_count > (int)BQ_COUNT(archs) || nvrtc.nvrtcGetSupportedArchs(archs))
+            arch_count = 0;
+        load_builtins();
+    }
     snprintf(version, sizeof version, "NVRTC %d.%d", major, minor);
     snprintf(toolchain, sizeof toolchain, "%s " LANGUAGE " " EMBEDDED_DIGEST, version);
 }
@@ -41,11 +55,36 @@ static bq_status ready(void)
     return usable ? BQ_OK : bq_fail(BQ_ERR_NO_DEVICE, "no NVRTC to compile kernels: %s", reason);
 }
 
-bq_status bq_cuda_compiler_name(char *name, size_t bytes)
+/*
+ * A card runs code for an earlier architecture of its own major version, so it takes the latest
+ * that NVRTC knows. 12.0 knows sm_89 and sm_90, but not their FP8 conversions and st.async.
+ */
+static bq_status choose_arch(const bq_caps *caps, int *arch)
 {
-    bq_status status = ready();
-    snprintf(name, bytes, "%s", version);
-    return status;
+    BQ_TRY(ready());
+    *arch = 0;
+    for (int i = 0; i < arch_count; i++)
+        if (archs[i] / 10 == caps->arch / 10 && archs[i] <= caps->arch && archs[i] > *arch)
+            *arch = archs[i];
+    static const struct {
+        int arch, major, minor;
+    } floors[] = { { 120, 12, 8 }, { 110, 13, 0 }, { 100, 12, 8 }, { 89, 12, 1 }, { 0, 12, 0 } };
+    size_t row = 0;
+    while (caps->arch < floors[row].arch)
+        row++;
+    if (100 * major + minor < 100 * floors[row].major + floors[row].minor)
+        return bq_fail(BQ_ERR_NO_DEVICE,
+                       "%s is too old for %s, which needs %d.%d; BQ_CUDA_PATH can name a newer "
+                       "one's folder",
+                       version, caps->target, floors[row].major, floors[row].minor);
+    return *arch ? BQ_OK : bq_fail(BQ_ERR_NO_DEVICE, "%s does not know %s", version, caps->target);
+}
+
+bq_status bq_cuda_check_compiler(bq_caps *caps)
+{
+    BQ_TRY(choose_arch(caps, &(int){ 0 }));
+    snprintf(caps->compiler, sizeof caps->compiler, "%s", version);
+    return BQ_OK;
 }
 
 const char *bq_cuda_toolchain(void)
@@ -76,14 +115,14 @@ static bq_status read_binary(nvrtcProgram program, bq_binary *binary)
 bq_status bq_cuda_compile_with_log(const bq_caps *caps, const bq_source_text *source,
                                    bq_binary *binary, char **log)
 {
+    int arch;
+    *log = NULL;
+    BQ_TRY(choose_arch(caps, &arch));
     char target[32];
-    snprintf(target, sizeof target, "-arch=sm_%d%s", caps->arch, caps->arch == 90 ? "a" : "");
+    snprintf(target, sizeof target, "-arch=sm_%d%s", arch, arch == 90 ? "a" : "");
     const char *options[] = { target, LANGUAGE, WARNINGS, "-default-device" };
     nvrtcProgram program;
-    *log = NULL;
-    bq_status status = ready();
-    if (status != BQ_OK)
-        return status;
+    bq_status status;
     nvrtcResult result =
         nvrtc.nvrtcCreateProgram(&program, source->text, source->entry, BQ_COUNT(embedded_names),
                                  embedded_texts, embedded_names);

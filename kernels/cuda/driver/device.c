@@ -23,17 +23,10 @@ bq_status bq_cuda_status(CUresult result, const char *doing)
                    "%s: %s (%s)", doing, text, name);
 }
 
-bool bq_cuda_open_library(const char *file, const char *const *names, void *functions,
-                          char why_not[BQ_REASON_BYTES])
-{
-    static const char *const folders[] = { "", BQ_CUDA_LIBRARY_DIR, NULL };
-    return bq_open_library(folders, file, names, functions, why_not);
-}
-
 static void start(void)
 {
     static const char *const names[] = { BQ_CUDA_FUNCTIONS(BQ_FUNCTION_NAME) NULL };
-    if (!bq_cuda_open_library("libcuda.so.1", names, &bq_cuda, reason))
+    if (!bq_open_library("", "libcuda.so.1", names, &bq_cuda, reason))
         return;
     usable = bq_cuda_status(bq_cuda.cuInit(0), "starting it") == BQ_OK;
     if (!usable)
@@ -67,7 +60,7 @@ static void read_caps(CUdevice handle, bq_caps *caps)
     bq_cuda.cuDriverGetVersion(&version);
     bq_cuda.cuDeviceGetName(caps->name, sizeof caps->name, handle);
     bq_cuda.cuDeviceGetPCIBusId(caps->bus, sizeof caps->bus, handle);
-    bq_cuda.cuDeviceTotalMem(&memory_bytes, handle);
+    bq_cuda.cuDeviceTotalMem_v2(&memory_bytes, handle);
     caps->arch = 10 * attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                  attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
     snprintf(caps->target, sizeof caps->target, "sm_%d", caps->arch);
@@ -80,7 +73,9 @@ static void read_caps(CUdevice handle, bq_caps *caps)
     caps->dependent_launch = caps->arch >= 90;
     double transfers_per_us = 2e-3 * attribute(handle, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
     int bus_bits = attribute(handle, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH);
-    bq_cuda_set_roofline(caps, transfers_per_us * bus_bits / 8);
+    /* Integrated GPUs give no memory clock, or their own, or the rate of transfers in its place. */
+    bool integrated = attribute(handle, CU_DEVICE_ATTRIBUTE_INTEGRATED);
+    bq_cuda_set_roofline(caps, integrated ? 0 : transfers_per_us * bus_bits / 8);
 }
 
 bq_status bq_cuda_open(int index, bq_device *device)
@@ -97,22 +92,23 @@ bq_status bq_cuda_open(int index, bq_device *device)
     if (caps->arch < 80)
         return bq_fail(BQ_ERR_NO_DEVICE, "%s is %s; sm_80 or later is needed", caps->name,
                        caps->target);
-    if ((status = bq_cuda_compiler_name(caps->compiler, sizeof caps->compiler)) != BQ_OK)
-        return status;
+    BQ_TRY(bq_cuda_check_compiler(caps));
 
     bq_cuda_card *state = malloc(sizeof *state);
     if (!state)
         return bq_fail(BQ_ERR_MEMORY, "out of memory");
     *state = (bq_cuda_card){ .common.lock = PTHREAD_MUTEX_INITIALIZER,
                              .handle = handle,
-                             .monitor = bq_cuda_monitor(caps) };
+                             .monitors = bq_cuda_monitor(handle, caps) };
     status = bq_cuda_status(bq_cuda.cuDevicePrimaryCtxRetain(&state->context, handle),
                             "opening the GPU's context");
-    if (status == BQ_OK)
-        device->state = state;
-    else
+    if (status != BQ_OK) {
         free(state);
-    return status;
+        return status;
+    }
+    device->state = state;
+    caps->lacking_formats = bq_cuda_lacking_formats(device);
+    return BQ_OK;
 }
 
 void bq_cuda_close(bq_device *device)
@@ -122,9 +118,9 @@ void bq_cuda_close(bq_device *device)
     if (state->common.blas)
         state->common.close_blas(state->common.blas);
     if (state->common.tally)
-        bq_cuda.cuMemFree((CUdeviceptr)state->common.tally);
+        bq_cuda.cuMemFree_v2((CUdeviceptr)state->common.tally);
     bq_cuda_leave(entered);
-    bq_cuda.cuDevicePrimaryCtxRelease(state->handle);
+    bq_cuda.cuDevicePrimaryCtxRelease_v2(state->handle);
     free(state);
 }
 
@@ -133,12 +129,12 @@ bool bq_cuda_enter(const bq_device *device)
     const bq_cuda_card *state = device->state;
     CUcontext current = NULL;
     bq_cuda.cuCtxGetCurrent(&current);
-    return current != state->context && bq_cuda.cuCtxPushCurrent(state->context) == CUDA_SUCCESS;
+    return current != state->context && bq_cuda.cuCtxPushCurrent_v2(state->context) == CUDA_SUCCESS;
 }
 
 void bq_cuda_leave(bool entered)
 {
     CUcontext ours;
     if (entered)
-        bq_cuda.cuCtxPopCurrent(&ours);
+        bq_cuda.cuCtxPopCurrent_v2(&ours);
 }

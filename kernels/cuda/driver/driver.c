@@ -11,7 +11,7 @@ static bq_status allocate(const bq_device *device, size_t bytes, void **memory)
 {
     bool entered = bq_cuda_enter(device);
     CUdeviceptr address = 0;
-    CUresult result = bq_cuda.cuMemAlloc(&address, bytes ? bytes : 1);
+    CUresult result = bq_cuda.cuMemAlloc_v2(&address, bytes ? bytes : 1);
     *memory = (void *)address;
     return bq_wrap(finish(entered, result, "on the GPU"), "allocating %zu bytes", bytes);
 }
@@ -19,7 +19,7 @@ static bq_status allocate(const bq_device *device, size_t bytes, void **memory)
 static void release(const bq_device *device, void *memory)
 {
     bool entered = bq_cuda_enter(device);
-    bq_cuda.cuMemFree((CUdeviceptr)memory);
+    bq_cuda.cuMemFree_v2((CUdeviceptr)memory);
     bq_cuda_leave(entered);
 }
 
@@ -51,7 +51,7 @@ static bq_status stream_create(const bq_device *device, bq_stream *stream)
 static void stream_destroy(const bq_device *device, bq_stream stream)
 {
     (void)device;
-    bq_cuda.cuStreamDestroy(stream);
+    bq_cuda.cuStreamDestroy_v2(stream);
 }
 
 static bq_status synchronize(const bq_device *device, bq_stream stream)
@@ -72,7 +72,7 @@ static bq_status event_create(const bq_device *device, void **event)
 static void event_destroy(const bq_device *device, void *event)
 {
     (void)device;
-    bq_cuda.cuEventDestroy(event);
+    bq_cuda.cuEventDestroy_v2(event);
 }
 
 static bq_status event_record(const bq_device *device, void *event, bq_stream stream)
@@ -95,7 +95,7 @@ static bq_status event_elapsed(const bq_device *device, void *start, void *end, 
 static bq_status capture_begin(const bq_device *device, bq_stream stream)
 {
     bool entered = bq_cuda_enter(device);
-    CUresult result = bq_cuda.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+    CUresult result = bq_cuda.cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
     return finish(entered, result, "starting a capture");
 }
 

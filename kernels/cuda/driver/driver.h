@@ -2,23 +2,24 @@
 #ifndef BQ_CUDA_DRIVER_H
 #define BQ_CUDA_DRIVER_H
 
-#include <cuda.h>
-
 #include "cuda/driver/library.h"
 #include "cuda/driver/portable.h"
+#include "cuda/driver/types.h"
+
+#include "cuda/driver/api.h"
 
 // clang-format off
 #define BQ_CUDA_FUNCTIONS(X) \
     X(cuInit) X(cuDriverGetVersion) X(cuGetErrorName) X(cuGetErrorString) \
     X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute) \
-    X(cuDeviceTotalMem) X(cuDeviceGetPCIBusId) \
-    X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) \
-    X(cuCtxGetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent) \
-    X(cuMemAlloc) X(cuMemFree) X(cuMemcpyAsync) X(cuMemsetD8Async) \
-    X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) \
-    X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventSynchronize) \
+    X(cuDeviceTotalMem_v2) X(cuDeviceGetPCIBusId) X(cuDeviceGetUuid_v2) \
+    X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease_v2) \
+    X(cuCtxGetCurrent) X(cuCtxPushCurrent_v2) X(cuCtxPopCurrent_v2) \
+    X(cuMemAlloc_v2) X(cuMemFree_v2) X(cuMemcpyAsync) X(cuMemsetD8Async) \
+    X(cuStreamCreate) X(cuStreamDestroy_v2) X(cuStreamSynchronize) \
+    X(cuEventCreate) X(cuEventDestroy_v2) X(cuEventRecord) X(cuEventSynchronize) \
     X(cuEventElapsedTime) \
-    X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphInstantiateWithFlags) \
+    X(cuStreamBeginCapture_v2) X(cuStreamEndCapture) X(cuGraphInstantiateWithFlags) \
     X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy) \
     X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) \
     X(cuFuncGetAttribute) X(cuFuncSetAttribute) X(cuOccupancyMaxActiveBlocksPerMultiprocessor) \
@@ -30,15 +31,20 @@ extern struct bq_cuda_api {
     BQ_CUDA_FUNCTIONS(BQ_FUNCTION_MEMBER)
 } bq_cuda;
 
+/* NVML's handles, or NULL. The instance is the part that this process uses: all, unless by MIG. */
+typedef struct bq_cuda_monitors {
+    void *card, *instance;
+} bq_cuda_monitors;
+
 typedef struct bq_cuda_card {
     bq_cuda_state common;
     CUdevice handle;
     CUcontext context; /* the primary one */
-    void *monitor;     /* NVML's handle, or NULL */
+    bq_cuda_monitors monitors;
 } bq_cuda_card;
 
-/* bq_open_library, on the loader's path or else in the toolkit that libbq was built with. */
-bool bq_cuda_open_library(const char *file, const char *const *names, void *functions,
+/* toolkit.c. As bq_open_library, wherever that is found. A major version follows `stem`. */
+bool bq_cuda_open_library(const char *stem, const char *const *names, void *functions,
                           char reason[BQ_REASON_BYTES]);
 
 /* Makes the device's context current, and returns whether bq_cuda_leave must undo that. */
@@ -54,6 +60,9 @@ extern const bq_driver bq_cuda_driver;
 bq_status bq_cuda_quantize_rows(const bq_device *device, const bq_activations *rows, void *codes,
                                 void *scales, bq_stream stream);
 
+/* native/family.c: for bq_caps. Hopper has kernels of ours, so it lacks nothing. */
+uint64_t bq_cuda_lacking_formats(const bq_device *device);
+
 /* device.c */
 bq_status bq_cuda_count(int *devices);
 bq_status bq_cuda_open(int index, bq_device *device);
@@ -61,16 +70,16 @@ void bq_cuda_close(bq_device *device);
 
 /* targets.c */
 bq_status bq_cuda_describe(const char *target, bq_caps *caps);
-void bq_cuda_set_roofline(bq_caps *caps, double peak_bytes_per_us);
+void bq_cuda_set_roofline(bq_caps *caps, double peak_bytes_per_us); /* 0 if not known */
 /* 16-bit operations that a multiprocessor does in a clock, with mma.sync. */
 double bq_cuda_mma_rate(const bq_caps *caps);
 
 /* vitals.c. Without NVML there is no monitor, and the driver's version is left as it is. */
-void *bq_cuda_monitor(bq_caps *caps);
+bq_cuda_monitors bq_cuda_monitor(CUdevice handle, bq_caps *caps);
 bq_status bq_cuda_sense(const bq_device *device, bq_vitals *vitals);
 
 /* compiler.c. The log, for free(), has ptxas's word on spills and serialised wgmma. */
-bq_status bq_cuda_compiler_name(char *name, size_t bytes);
+bq_status bq_cuda_check_compiler(bq_caps *caps); /* that it suits the card, and names it */
 const char *bq_cuda_toolchain(void);
 bq_status bq_cuda_compile_with_log(const bq_caps *caps, const bq_source_text *source,
                                    bq_binary *binary, char **log);

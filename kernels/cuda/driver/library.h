@@ -2,23 +2,24 @@
 #ifndef BQ_CUDA_LIBRARY_H
 #define BQ_CUDA_LIBRARY_H
 
-#include "bq_driver.h"
+#include <limits.h>
 
-#define BQ_QUOTE_AS_IS(name) #name
-#define BQ_QUOTE(name) BQ_QUOTE_AS_IS(name)
+#include "bq_driver.h"
 
 /* For a list of functions: a struct of pointers to them, and their names in the same order. */
 #define BQ_FUNCTION_MEMBER(name) __typeof__(name) *(name);
-#define BQ_FUNCTION_NAME(name) BQ_QUOTE(name),
+#define BQ_FUNCTION_NAME(name) #name,
 
 enum { BQ_REASON_BYTES = 512 };
 
 /*
- * Fills `functions`, a struct of pointers, from the library in the first of `folders` that has it.
- * An empty folder stands for the loader's path. Both lists end with NULL. A failure leaves its
- * reason.
+ * Fills `functions`, a struct of pointers, from a library. An empty folder stands for the loader's
+ * path, and `names` ends with NULL. If some functions are missing, the others are still filled in.
+ * A failure leaves its reason.
  */
-bool bq_open_library(const char *const *folders, const char *file, const char *const *names,
+bool bq_open_library(const char *folder, const char *file, const char *const *names,
                      void *functions, char reason[BQ_REASON_BYTES]);
+bool bq_library_is_loaded(const char *file);
+void bq_library_folder(const void *function, char folder[PATH_MAX]);
 
 #endif

@@ -16,7 +16,6 @@
 
 enum { QUANTIZER, FINISH };
 enum { RUNS_AXIS = BQ_GEMM_AXES, PADDING = 16, ALIGNMENT = 256, FINISH_THREADS = 256 };
-enum { E2M1_TYPE = 33 }; /* CUDA_R_4F_E2M1, which older headers lack */
 
 static const bq_axis axes[] = { BQ_GEMM_AXIS_LIST, BQ_CUDA_QUANTIZER_AXIS };
 
@@ -34,7 +33,7 @@ static mode mode_of(const bq_problem *problem)
         [BQ_FORMAT_FP8_CHANNEL] = { BQ_LT_PER_ROW, BQ_LT_PER_ROW, CUDA_R_8F_E4M3, 1, 1.7 },
         [BQ_FORMAT_FP8_BLOCK] = { BQ_LT_PER_128X128, BQ_LT_PER_128, CUDA_R_8F_E4M3, 4, 1.5 },
         [BQ_FORMAT_MXFP8] = { BQ_LT_E8M0_PER_32, BQ_LT_E8M0_PER_32, CUDA_R_8F_E4M3, 1, 1.8 },
-        [BQ_FORMAT_NVFP4] = { BQ_LT_E4M3_PER_16, BQ_LT_E4M3_PER_16, E2M1_TYPE, 1, 3.4 },
+        [BQ_FORMAT_NVFP4] = { BQ_LT_E4M3_PER_16, BQ_LT_E4M3_PER_16, CUDA_R_4F_E2M1, 1, 3.4 },
     };
     mode own = modes[problem->format];
     if (problem->format == BQ_FORMAT_FP8_TENSOR && problem->scaling == BQ_SCALING_STATIC)
@@ -244,9 +243,30 @@ static size_t sources(const bq_site *site, const bq_params *params,
     return 2;
 }
 
+static bq_lt_product padded_product(const bq_problem *problem)
+{
+    return product_of(problem, &(bq_call){ .tokens = 128, .weights = BQ_LT_SOME_ADDRESS }, true);
+}
+
 static bq_status load(bq_instance *instance)
 {
-    return bq_lt_load(instance, mode_of(instance->site.problem).type);
+    return bq_lt_load(instance, padded_product(instance->site.problem));
+}
+
+uint64_t bq_cuda_lacking_formats(const bq_device *device)
+{
+    uint64_t lacking = 0;
+    for (int format = 0; device->caps.arch > 90 && format <= BQ_FORMAT_NVFP4; format++) {
+        if (!bq_cuda_multiplies(&device->caps, format))
+            continue;
+        for (int type = BQ_DTYPE_BF16; type <= BQ_DTYPE_F16; type++) {
+            bq_lt_product product = padded_product(
+                &BQ_INIT(bq_problem, .format = format, .activation = type, .n = 4096, .k = 4096));
+            if (!bq_lt_offers(device, &product))
+                lacking |= UINT64_C(1) << format;
+        }
+    }
+    return lacking;
 }
 
 const bq_family bq_cuda_native = {

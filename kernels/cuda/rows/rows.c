@@ -85,12 +85,22 @@ const char *bq_cuda_rows_why_not(const bq_site *site)
                : "the card's tensor cores do not take this format";
 }
 
+/* Past Hopper only cuBLASLt runs tensor cores on this layout, and it takes 2^31 codes at most. */
+static bool avoided(const bq_caps *caps, const bq_problem *problem)
+{
+    if (caps->arch == 90 || !bq_cuda_multiplies(caps, problem->format))
+        return false;
+    int64_t bytes = bq_round_up(problem->n, 16) * bq_cuda_rows_pitch(problem->format, problem->k);
+    return caps->lacking_formats >> problem->format & 1 ||
+           bytes > INT32_MAX / (8 / bq_format_describe(problem->format)->code_bits);
+}
+
 /* Only Hopper has kernels on this layout for experts and epilogues. */
 static bool preferred(const bq_caps *caps, const bq_problem *problem)
 {
     return problem->quantize_activations && problem->activation != BQ_DTYPE_F32 &&
            bq_cuda_multiplies(caps, problem->format) &&
-           (caps->arch == 90 || bq_problem_is_plain(problem));
+           (caps->arch == 90 || bq_problem_is_plain(problem)) && !avoided(caps, problem);
 }
 
 #define NAME "cuda_rows.1"
@@ -105,4 +115,5 @@ const bq_layout bq_cuda_rows = {
     .pack = pack,
     .unpack = unpack,
     .preferred = preferred,
+    .avoided = avoided,
 };

@@ -41,7 +41,7 @@ static const float one = 1, zero = 0;
 static void list_kernel_files(void)
 {
     char folder[PATH_MAX], pattern[PATH_MAX + 64];
-    bq_hip_folder_of((const void *)blas.rocblas_gemm_ex, folder);
+    bq_library_folder((const void *)blas.rocblas_gemm_ex, folder);
     const char *chosen = secure_getenv("ROCBLAS_TENSILE_LIBPATH");
     snprintf(pattern, sizeof pattern, "%s%s/*gfx*", chosen ? chosen : folder,
              chosen ? "" : "/rocblas/{,*/}library");

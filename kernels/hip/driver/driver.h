@@ -2,8 +2,6 @@
 #ifndef BQ_HIP_DRIVER_H
 #define BQ_HIP_DRIVER_H
 
-#include <limits.h>
-
 #include "cuda/driver/library.h"
 #include "cuda/driver/portable.h"
 #include "hip/driver/types.h"
@@ -45,7 +43,6 @@ bq_status bq_hip_rocm(const bq_hip_installation **rocm);
 /* As bq_open_library, once that has succeeded. `number` follows `file` in the library's name. */
 bool bq_hip_open_library(const char *file, int number, const char *const *names, void *functions,
                          char reason[BQ_REASON_BYTES]);
-void bq_hip_folder_of(const void *function, char folder[PATH_MAX]);
 /* BQ_OK, or a failure whose message starts with `doing`. */
 bq_status bq_hip_status(hipError_t result, const char *doing);
 

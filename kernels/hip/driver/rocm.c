@@ -5,7 +5,6 @@
  * The other libraries are those beside the runtime. PyTorch's wheels drop the numbers from their
  * names, and AMD's put rocBLAS in another folder, from which the program has loaded it.
  */
-#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,28 +19,17 @@ static const char *const runtime_names[] = { BQ_HIP_FUNCTIONS(BQ_FUNCTION_NAME) 
 static bq_hip_installation found;
 static char home[PATH_MAX], absence[BQ_REASON_BYTES];
 
-static bool open_in(const char *folder, const char *file, const char *const *names, void *functions,
-                    char reason[BQ_REASON_BYTES])
-{
-    return bq_open_library((const char *const[]){ folder, NULL }, file, names, functions, reason);
-}
-
-static bool is_loaded(const char *file)
-{
-    return dlopen(file, RTLD_NOW | RTLD_NOLOAD) != NULL;
-}
-
 static bool open_runtime(const char *folder, const char *file)
 {
-    return open_in(folder, file, runtime_names, &bq_hip, absence);
+    return bq_open_library(folder, file, runtime_names, &bq_hip, absence);
 }
 
 static bool find_runtime(void)
 {
     for (size_t i = 0; i < BQ_COUNT(runtimes); i++)
-        if (is_loaded(runtimes[i]))
+        if (bq_library_is_loaded(runtimes[i]))
             return open_runtime("", runtimes[i]);
-    if (is_loaded("libamdhip64.so"))
+    if (bq_library_is_loaded("libamdhip64.so"))
         return open_runtime("", "libamdhip64.so");
     char chosen[PATH_MAX];
     const char *root = secure_getenv("ROCM_PATH");
@@ -53,20 +41,12 @@ static bool find_runtime(void)
     return false;
 }
 
-void bq_hip_folder_of(const void *function, char folder[PATH_MAX])
-{
-    Dl_info library;
-    const char *path = dladdr(function, &library) ? library.dli_fname : "";
-    const char *slash = strrchr(path, '/');
-    snprintf(folder, PATH_MAX, "%.*s", slash ? (int)(slash - path) : 1, slash ? path : ".");
-}
-
 static void start(void)
 {
     int version = 0;
     if (!find_runtime())
         return;
-    bq_hip_folder_of((const void *)bq_hip.hipInit, home);
+    bq_library_folder((const void *)bq_hip.hipInit, home);
     bq_hip.hipRuntimeGetVersion(&version);
     found = (bq_hip_installation){ version / 10000000, version / 100000 % 100, version % 100000 };
 }
@@ -88,9 +68,10 @@ bool bq_hip_open_library(const char *file, int number, const char *const *names,
 {
     char numbered[64], ignored[BQ_REASON_BYTES];
     snprintf(numbered, sizeof numbered, "%s.%d", file, number);
-    return open_in(home, numbered, names, functions, reason) ||
-           open_in(home, file, names, functions, ignored) ||
-           (is_loaded(numbered) && open_in("", numbered, names, functions, reason));
+    return bq_open_library(home, numbered, names, functions, reason) ||
+           bq_open_library(home, file, names, functions, ignored) ||
+           (bq_library_is_loaded(numbered) &&
+            bq_open_library("", numbered, names, functions, reason));
 }
 
 bq_status bq_hip_status(hipError_t result, const char *doing)

@@ -1,6 +1,10 @@
 /*
- * The double of cuBLASLt: one algorithm, for D = alpha A^T B + bias in column-major order.
- * Scaled operands are read, and refused, as the library's guide says.
+ * A mock of cuBLASLt, for D = alpha A^T B + bias in column-major order. Scaled operands are read,
+ * and refused, as the library's guide says.
+ *
+ * EMULATED_CUBLASLT is its version, and with EMULATED_NO_BLOCK_SCALES it has no algorithm for them.
+ * It has a small tile and a large one, which it prefers from 128 tokens. Their custom option
+ * changes with the major version, and nothing but a launch notices one of another version.
  */
 #include <cublasLt.h>
 #include <stdlib.h>
@@ -36,9 +40,23 @@ typedef struct product {
     const float *device_alpha;
 } product;
 
+enum { NUMBER = 66, SMALL_TILE = 15, LARGE_TILE = 20 };
+
+int emulated_last_tile;
+
 size_t cublasLtGetVersion(void)
 {
-    return 1;
+    return emulator_setting("EMULATED_CUBLASLT", 130100);
+}
+
+static int32_t *attributes_of(const cublasLtMatmulAlgo_t *algorithm)
+{
+    return (int32_t *)algorithm;
+}
+
+static int32_t custom_option(void)
+{
+    return (int32_t)cublasLtGetVersion() / 10000 - 9;
 }
 
 const char *cublasLtGetStatusString(cublasStatus_t status)
@@ -89,6 +107,8 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t how,
                        [A_SCALE_MODE] = &held->modes[0],
                        [B_SCALE_MODE] = &held->modes[1] };
     emulator_require(which < BQ_COUNT(places) && places[which], "a product's attribute is known");
+    if ((int)which >= A_SCALE_MODE && cublasLtGetVersion() < 120800)
+        return CUBLAS_STATUS_INVALID_VALUE;
     memcpy(places[which], value, bytes);
     return CUBLAS_STATUS_SUCCESS;
 }
@@ -107,12 +127,11 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t w
 
 static bool takes_operand(const matrix *shape, int mode, const void *scales)
 {
-    const char *given = getenv("EMULATED_ARCH");
-    long arch = given ? strtol(given, NULL, 10) : 0;
+    int arch = emulator_setting("EMULATED_ARCH", 0);
     int64_t in_16_bytes = shape->type == E2M1 ? 32 : 16;
     bool tiled = mode == VEC16_UE4M3 || mode == VEC32_UE8M0;
     return (mode == SCALAR ? arch >= 89
-            : tiled        ? arch >= 100
+            : tiled        ? arch >= 100 && !getenv("EMULATED_NO_BLOCK_SCALES")
                            : arch == 90) &&
            (shape->type == E2M1) == (mode == VEC16_UE4M3) && scales &&
            (uintptr_t)scales % 16 == 0 && shape->rows % in_16_bytes == 0 &&
@@ -136,8 +155,15 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
                                               cublasLtMatmulPreference_t wish, int wanted,
                                               cublasLtMatmulHeuristicResult_t results[], int *count)
 {
-    results[0] = (cublasLtMatmulHeuristicResult_t){ 0 };
-    *count = is_supported((settings *)how, (matrix *)a, (matrix *)b, (matrix *)d);
+    *count = is_supported((settings *)how, (matrix *)a, (matrix *)b, (matrix *)d) ? 2 : 0;
+    for (int i = 0; i < *count; i++) {
+        results[i] = (cublasLtMatmulHeuristicResult_t){ 0 };
+        int32_t *attributes = attributes_of(&results[i].algo);
+        bool small = (((matrix *)d)->columns < 128) == (i == 0);
+        attributes[CUBLASLT_ALGO_CONFIG_ID] = NUMBER;
+        attributes[CUBLASLT_ALGO_CONFIG_TILE_ID] = small ? SMALL_TILE : LARGE_TILE;
+        attributes[CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION] = custom_option();
+    }
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -146,6 +172,8 @@ cublasStatus_t cublasLtMatmulAlgoInit(cublasLtHandle_t handle, cublasComputeType
                                       cudaDataType_t c, cudaDataType_t d, int number,
                                       cublasLtMatmulAlgo_t *algorithm)
 {
+    *algorithm = (cublasLtMatmulAlgo_t){ { 0 } };
+    attributes_of(algorithm)[CUBLASLT_ALGO_CONFIG_ID] = number;
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -153,7 +181,7 @@ cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t *
                                                     cublasLtMatmulAlgoConfigAttributes_t which,
                                                     void *value, size_t bytes, size_t *written)
 {
-    memset(value, 0, *written = bytes);
+    memcpy(value, &attributes_of(algorithm)[which], *written = bytes);
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -161,6 +189,7 @@ cublasStatus_t cublasLtMatmulAlgoConfigSetAttribute(cublasLtMatmulAlgo_t *algori
                                                     cublasLtMatmulAlgoConfigAttributes_t which,
                                                     const void *value, size_t bytes)
 {
+    memcpy(&attributes_of(algorithm)[which], value, bytes);
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -253,6 +282,12 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t how,
     emulator_require(is_supported(&job.how, &job.a, &job.b, &job.d), "the product is supported");
     emulator_require(((uintptr_t)a_data | (uintptr_t)b_data | (uintptr_t)d_data) % 16 == 0,
                      "matrices are aligned");
+    emulator_require(attributes_of(algorithm)[CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION] ==
+                         custom_option(),
+                     "the algorithm is one of this version");
+    emulator_require(job.how.modes[0] < OUTER_VEC || cublasLtGetVersion() >= 120900,
+                     "this version knows the scales");
+    emulated_last_tile = attributes_of(algorithm)[CUBLASLT_ALGO_CONFIG_TILE_ID];
     return emulator_enqueue(stream, multiply, &job, sizeof job) ? CUBLAS_STATUS_ALLOC_FAILED
                                                                 : CUBLAS_STATUS_SUCCESS;
 }

@@ -1,4 +1,4 @@
-/* The double of the driver API: one small GPU, and its memory. EMULATED_ARCH is 80 or 90. */
+/* A mock of the driver API: one small GPU, and its memory. EMULATED_ARCH is 90 for sm_90. */
 #include <cuda.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,7 +20,7 @@ CUresult cuInit(unsigned flags)
 
 CUresult cuDriverGetVersion(int *version)
 {
-    *version = CUDA_VERSION;
+    *version = emulator_setting("EMULATED_DRIVER", 13000);
     return CUDA_SUCCESS;
 }
 
@@ -59,6 +59,13 @@ CUresult cuDeviceGetPCIBusId(char *bus, int bytes, CUdevice device)
     return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
+{
+    for (int i = 0; i < 16; i++)
+        uuid->bytes[i] = (char)(0x11 * i);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device)
 {
     *bytes = (size_t)16 << 30;
@@ -67,8 +74,7 @@ CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device)
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device)
 {
-    const char *name = getenv("EMULATED_ARCH");
-    int arch = name ? (int)strtol(name, NULL, 10) : 0;
+    int arch = emulator_setting("EMULATED_ARCH", 0);
     const int values[CU_DEVICE_ATTRIBUTE_MAX] = {
         [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = arch / 10,
         [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR] = arch % 10,
@@ -76,6 +82,10 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice dev
         [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = (arch == 90 ? 227 : 163) << 10,
         [CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE] = 1 << 20,
         [CU_DEVICE_ATTRIBUTE_CLOCK_RATE] = 1500000,
+        /* As a GB10 has them. */
+        [CU_DEVICE_ATTRIBUTE_INTEGRATED] = arch == 121,
+        [CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE] = arch == 121 ? 8533000 : 0,
+        [CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH] = 256,
     };
     *value = values[which];
     return CUDA_SUCCESS;

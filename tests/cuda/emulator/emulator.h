@@ -1,5 +1,5 @@
 /*
- * An emulated GPU, for testing the real kernels and host code where there is no card. Doubles of
+ * An emulated GPU, for testing the real kernels and host code where there is no card. Mocks of
  * the driver, NVRTC and cuBLASLt run kernels that the host's C++ compiler has built. The headers in
  * device/ stand in for those that hold PTX. It says nothing about speed or the memory model.
  */
@@ -9,12 +9,20 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
 enum { EMULATOR_MOST_ARGUMENTS = 8, EMULATOR_RANK_SHIFT = 24 };
+
+/* A number from the environment, which says what the mocks pretend to be. */
+static inline int emulator_setting(const char *name, int usual)
+{
+    const char *text = getenv(name);
+    return text ? (int)strtol(text, NULL, 10) : usual;
+}
 
 /* What a compiled module exports as `emulated_kernel`. */
 typedef struct emulator_kernel {

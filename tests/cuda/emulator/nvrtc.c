@@ -1,5 +1,5 @@
 /*
- * The double of NVRTC. It builds a kernel as a shared library in EMULATOR_MODULES, and the binary
+ * A mock of NVRTC. It builds a kernel as a shared library in EMULATOR_MODULES, and the binary
  * that it returns is that library's path. Headers come from the source tree.
  */
 #include <limits.h>
@@ -11,13 +11,30 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "emulator.h"
+
 struct _nvrtcProgram { // NOLINT(bugprone-reserved-identifier)
     char source[PATH_MAX], library[PATH_MAX + 4];
 };
 
 nvrtcResult nvrtcVersion(int *major, int *minor)
 {
-    *major = *minor = 0;
+    int version = emulator_setting("EMULATED_NVRTC", 1399);
+    *major = version / 100, *minor = version % 100;
+    return NVRTC_SUCCESS;
+}
+
+static const int known_archs[] = { 80, 86, 89, 90, 100, 120 };
+
+nvrtcResult nvrtcGetNumSupportedArchs(int *count)
+{
+    *count = sizeof known_archs / sizeof *known_archs;
+    return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetSupportedArchs(int *archs)
+{
+    memcpy(archs, known_archs, sizeof known_archs);
     return NVRTC_SUCCESS;
 }
 

@@ -146,6 +146,7 @@ CUresult cuEventSynchronize(CUevent event)
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
+#undef cuEventElapsedTime /* drivers keep the first version too */
 CUresult cuEventElapsedTime(float *time_ms, CUevent start, CUevent end)
 {
     return CUDA_ERROR_NOT_SUPPORTED;
