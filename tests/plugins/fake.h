@@ -10,6 +10,8 @@
  *                       the device's name, and versions; `code` is that of fake_inline alone
  *     noise=F seed=N    each sample is off by up to this fraction
  *     drift=F           everything slows by this fraction in each virtual second
+ *     sag=F             a power limit: after 0.1 s of calls they slow by this fraction. Rests take
+ *                       real time, and each makes up for as long a load, of 0.4 s at most
  *     ramp_us=T         a process starts at half speed, and reaches full speed after this long
  *     throttle=N        every Nth sample takes three times as long, and is reported as throttled
  *     capped=1 others=N what the vitals say of the power cap and of other processes

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "tests/plugins/fake_device.h"
@@ -24,6 +25,7 @@ typedef struct work {
 typedef struct state {
     int index; /* first, for the families to read */
     double clock_us, noise, drift, ramp_us;
+    double sag, load_us, idle_since_us;
     unsigned seed;
     long throttle_period, samples;
     bq_vitals vitals;
@@ -78,6 +80,13 @@ static bq_status health(const state *self)
                           : BQ_OK;
 }
 
+static double real_us(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return 1e6 * (double)now.tv_sec + 1e-3 * (double)now.tv_nsec;
+}
+
 static bq_status drain(const bq_device *device)
 {
     state *self = device->state;
@@ -86,12 +95,25 @@ static bq_status drain(const bq_device *device)
     if (queued->run && queued->run(&queued->instance, &queued->call) != BQ_OK)
         self->poisoned = true;
     queued->run = NULL;
+    self->idle_since_us = real_us();
     return health(self);
+}
+
+static double slowing_by_power(state *self, double time_us)
+{
+    static const double least_rest_us = 90e3, limit_us = 100e3, most_load_us = 400e3;
+    double now_us = real_us();
+    if (now_us - self->idle_since_us > least_rest_us)
+        self->load_us = fmax(0, self->load_us - (now_us - self->idle_since_us));
+    self->idle_since_us = now_us;
+    self->load_us = fmin(self->load_us + time_us, most_load_us);
+    return self->load_us > limit_us ? self->sag : 0;
 }
 
 static bq_status enqueue(const bq_device *device, const work *next, double time_us)
 {
     state *self = device->state;
+    time_us *= 1 + slowing_by_power(self, time_us);
     const bq_call *last = &self->queued.call;
     if (last->y != next->call.y || last->x != next->call.x || last->tokens != next->call.tokens ||
         self->queued.run != next->run)
@@ -143,6 +165,7 @@ static bq_status open_device(int index, bq_device *device)
     state opened = { .index = index,
                      .noise = fake_number("noise", 0),
                      .drift = fake_number("drift", 0),
+                     .sag = fake_number("sag", 0),
                      .ramp_us = fake_number("ramp_us", 0),
                      .seed = (unsigned)fake_number("seed", 1),
                      .throttle_period = (long)fake_number("throttle", 0),
@@ -150,7 +173,8 @@ static bq_status open_device(int index, bq_device *device)
                                  .memory_clock_mhz = 2600,
                                  .celsius = 50,
                                  .watts = 300,
-                                 .power_capped = fake_number("capped", 0) != 0,
+                                 .power_capped =
+                                     fake_number("capped", 0) + fake_number("sag", 0) != 0,
                                  .other_processes = (int)fake_number("others", 0) } };
     fake_text("lost", "", opened.lost_path);
     if (health(&opened) != BQ_OK)

@@ -209,6 +209,48 @@ static void unsteady_clocks_change_no_winner(void **state)
                 "1,1500,50,1");
 }
 
+/* The slowest race must show the power limit, and `best` must not. */
+static void expect_bench_to_confirm(int64_t tokens)
+{
+    configure("sag=0.17", "", text_format(ONE_SHAPE ", tokens: %lld", (long long)tokens));
+    const char *row = expect_exit(
+        BQTUNE("bench", "t.yaml", "--db", "t.db", "--compare=default", "--format=json"), 0);
+    const char *there = text_format("tokens = %lld", (long long)tokens);
+    static const char *const columns[] = { "median_us", "default_us" };
+    for (size_t i = 0; i < BQ_COUNT(columns); i++) {
+        double bench_us = strtod(strchr(strstr(row, columns[i]), ':') + 1, NULL);
+        double best_us = number(text_format("SELECT %s FROM best WHERE %s", columns[i], there));
+        expect_between(best_us / bench_us, 0.99, 1.01);
+    }
+    expect_between(number(text_format("SELECT max(m.median_us / b.median_us) FROM best b JOIN "
+                                      "measurements m USING (tokens, params) WHERE %s",
+                                      there)),
+                   1.15, 1.2);
+}
+
+static void best_has_the_times_that_bench_finds(void **state)
+{
+    (void)state;
+    configure("sag=0.17", "search: exhaustive", ONE_SHAPE ", tokens: [64, 2048, 4096]");
+    tune();
+    expect_bench_to_confirm(64);
+    expect_bench_to_confirm(4096);
+    configure("sag=0.17", "search: exhaustive", ONE_SHAPE ", tokens: [64, 2048, 4096]");
+    tune();
+    expect_rows("SELECT run_id, count(*) FROM measurements WHERE phase = 'full' GROUP BY 1", "1,6");
+}
+
+static void the_budget_leaves_time_for_full_timings(void **state)
+{
+    (void)state;
+    configure("bind_ms=20", "budget: 4s", ONE_SHAPE ", tokens: {min: 1, max: 1024}");
+    expect_text(tune().out, "Run it again");
+    expect_rows("SELECT tokens FROM best b WHERE tokens >= 256 AND 2 = (SELECT max(median_us = "
+                "b.median_us AND params = b.params) + max(median_us = b.default_us) FROM "
+                "measurements WHERE phase = 'full' AND tokens = b.tokens)",
+                "256\n512\n1024");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -223,6 +265,8 @@ int main(void)
         FOLDER_TEST(a_change_marks_just_the_rows_that_it_affects),
         FOLDER_TEST(exporting_again_gives_the_same_bytes),
         FOLDER_TEST(unsteady_clocks_change_no_winner),
+        FOLDER_TEST(best_has_the_times_that_bench_finds),
+        FOLDER_TEST(the_budget_leaves_time_for_full_timings),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

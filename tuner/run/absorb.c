@@ -38,7 +38,9 @@ static bq_timing *timing_for(bq_job *job, bq_contender *contender, size_t point)
     if (timing)
         return timing;
     timing = BQ_NEW(bq_timing, 1);
-    *timing = (bq_timing){ .contender = contender, .point = point, .time_us = INFINITY };
+    *timing = (bq_timing){
+        .contender = contender, .point = point, .time_us = INFINITY, .least_us = INFINITY
+    };
     BQ_APPEND(job->points[point].timings, job->points[point].timing_count, timing);
     BQ_APPEND(contender->timings, contender->timing_count, timing);
     bq_timing **sorted = contender->timings;
@@ -90,6 +92,7 @@ static void note_times(bq_job *job, const bq_heat *heat)
         if (result->outcome == BQ_OUTCOME_ABANDONED)
             continue;
         bq_timing *timing = timing_for(job, heat->field.entrants[i], heat->point);
+        timing->least_us = fmin(timing->least_us, result->median_us);
         if (result->outcome == BQ_OUTCOME_DECLINED) {
             timing->time_us = INFINITY;
             timing->samples = 0;
@@ -143,9 +146,21 @@ static void note_surprise(bq_job *job, const bq_heat *heat)
     job->surprises += surprised;
 }
 
+/* It is not on the scale of the point's other times. False if the plan failed. */
+static bool note_full_timing(const bq_heat *heat)
+{
+    const bq_measurement *result = &heat->results[0];
+    bq_timing *timing = bq_contender_timing(heat->field.entrants[0], heat->point);
+    if (timing)
+        timing->full = (bq_result){ result->median_us, result->spread, result->rel_error, NAN };
+    return result->outcome == BQ_OUTCOME_OK || result->outcome == BQ_OUTCOME_DECLINED;
+}
+
 void bq_job_absorb(bq_job *job, const bq_heat *heat)
 {
     bq_point *point = &job->points[heat->point];
+    if (heat->kind == BQ_HEAT_FULL && note_full_timing(heat))
+        return;
     note_times(job, heat);
     job->heat_count++;
     bool led = heat->results[0].outcome == BQ_OUTCOME_OK && !heat->field.entrants[0]->failed;
@@ -176,6 +191,8 @@ void bq_job_absorb(bq_job *job, const bq_heat *heat)
         point->contested = !led;
         if (led)
             decide(point, heat);
+        break;
+    case BQ_HEAT_FULL:
         break;
     }
 }

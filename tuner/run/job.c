@@ -143,7 +143,7 @@ const bq_point *bq_job_decided_beside(const bq_job *job, size_t point, int direc
     return NULL;
 }
 
-static double call_us(const bq_job *job, size_t point)
+double bq_job_call_us(const bq_job *job, size_t point)
 {
     const bq_point *here = &job->points[point];
     if (here->champion)
@@ -155,7 +155,7 @@ static double call_us(const bq_job *job, size_t point)
 
 double bq_job_heat_s(const bq_job *job, size_t point, size_t plans, size_t rounds)
 {
-    double sample_s = fmax(1e-3, call_us(job, point) * 1e-6);
+    double sample_s = fmax(1e-3, bq_job_call_us(job, point) * 1e-6);
     return job->pace * sample_s * (double)(plans * (rounds + 2)); /* a check and a warm-up too */
 }
 

@@ -39,18 +39,19 @@ typedef struct bq_contender {
     size_t crowns; /* points of which it is the champion */
 } bq_contender;
 
+typedef struct bq_result {
+    double median_us, spread, rel_error, default_us;
+} bq_result;
+
 struct bq_timing {
     bq_contender *contender;
     size_t point;
     double time_us; /* comparable with the others at its point; INFINITY if it declined */
     size_t samples;
     double residual; /* the logarithm of what calibration leaves unexplained */
+    double least_us; /* of its medians, each as measured */
+    bq_result full;  /* its median is 0 until that is tried, and NaN if it was declined */
 };
-
-/* The heat that crowned a champion. */
-typedef struct bq_result {
-    double median_us, spread, rel_error, default_us;
-} bq_result;
 
 typedef struct bq_hint {
     bq_plan plan;
@@ -68,10 +69,10 @@ typedef struct bq_point {
     bool default_failed;    /* so `untuned` is a stand-in, with no claim to be the default */
     bool barren;            /* no plan is left to stand in */
     bq_contender *champion; /* the default, or a plan confirmed to beat it; NULL if undecided */
-    bq_result result;
-    bool contested;        /* something may beat the champion, and has not raced it */
-    bq_contender *checked; /* the table's plan, when this count was picked to check the table */
-    bool surprised;        /* a threshold was probed here, and the model had it wrong */
+    bq_result result;       /* of the heat that crowned it */
+    bool contested;         /* something may beat the champion, and has not raced it */
+    bq_contender *checked;  /* the table's plan, when this count was picked to check the table */
+    bool surprised;         /* a threshold was probed here, and the model had it wrong */
     bq_timing **timings;
     size_t timing_count;
     double offset; /* log time_us less the calibrated prediction */
@@ -136,6 +137,8 @@ bq_subject bq_job_subject(const bq_job *job, size_t point);
 size_t bq_job_point_from(const bq_job *job, int64_t tokens);
 /* The nearest point in a direction, 1 or -1, that has a champion; NULL if none has. */
 const bq_point *bq_job_decided_beside(const bq_job *job, size_t point, int direction);
+/* Roughly how long a call takes; 0 if nothing is known. */
+double bq_job_call_us(const bq_job *job, size_t point);
 /* Roughly how long it takes to time so many plans for so many rounds. */
 double bq_job_heat_s(const bq_job *job, size_t point, size_t plans, size_t rounds);
 
@@ -167,6 +170,7 @@ typedef enum bq_heat_kind {
     BQ_HEAT_BISECT,  /* the plans on either side of a threshold; the lead is expected to win */
     BQ_HEAT_RACE,    /* the lead won, and must now be confirmed */
     BQ_HEAT_FINAL,   /* the lead is the champion */
+    BQ_HEAT_FULL,    /* one plan, timed as `bench` would */
 } bq_heat_kind;
 
 typedef struct bq_heat {

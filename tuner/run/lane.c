@@ -111,9 +111,10 @@ static bool failed_to_compile(bq_lane *lane, const bq_contender *contender, bq_m
 static void charge(bq_lane *lane, bq_job *job, const bq_heat *heat, size_t rounds, double seconds)
 {
     static const bq_account accounts[] = {
-        [BQ_HEAT_DEFAULT] = BQ_SPENT_DEFAULTS, [BQ_HEAT_SCREEN] = BQ_SPENT_SCREENING,
-        [BQ_HEAT_CHECK] = BQ_SPENT_THRESHOLDS, [BQ_HEAT_BISECT] = BQ_SPENT_THRESHOLDS,
-        [BQ_HEAT_RACE] = BQ_SPENT_RACING,      [BQ_HEAT_FINAL] = BQ_SPENT_RACING,
+        [BQ_HEAT_DEFAULT] = BQ_SPENT_DEFAULTS,  [BQ_HEAT_SCREEN] = BQ_SPENT_SCREENING,
+        [BQ_HEAT_CHECK] = BQ_SPENT_THRESHOLDS,  [BQ_HEAT_BISECT] = BQ_SPENT_THRESHOLDS,
+        [BQ_HEAT_RACE] = BQ_SPENT_RACING,       [BQ_HEAT_FINAL] = BQ_SPENT_RACING,
+        [BQ_HEAT_FULL] = BQ_SPENT_FULL_TIMINGS,
     };
     lane->spent_s[accounts[heat->kind]] += seconds;
     if (heat->kind == BQ_HEAT_SCREEN) {
@@ -142,7 +143,9 @@ bool bq_lane_time(bq_lane *lane, bq_job *job, bq_heat *heat, const bool *running
     double began = bq_now();
     bq_subject subject = bq_job_subject(job, heat->point);
     bq_measurement *results = BQ_NEW(bq_measurement, count);
-    bq_status status = bq_worker_race(lane->worker, &subject, plans, count, rounds, results);
+    bq_status status = heat->kind == BQ_HEAT_FULL
+                           ? bq_worker_time(lane->worker, &subject, plans, results)
+                           : bq_worker_race(lane->worker, &subject, plans, count, rounds, results);
     charge(lane, job, heat, rounds, bq_now() - began);
     bool timed = bq_lane_accept_at(lane, job, heat->point, status);
     for (size_t i = 0; timed && i < count; i++) {

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "tuner/export/export.h"
-#include "tuner/run/ranges.h"
 
 /* NULL if the problem is another shard's. */
 static const bq_task *task_of(const bq_session *session, const bq_config_layer *layer)
@@ -50,7 +49,7 @@ static times time_of_call(const bq_task *task, int64_t tokens)
     size_t at = job ? bq_job_point_from(job, tokens) : 0;
     if (!job || at == job->point_count || !job->points[at].champion)
         return (times){ NAN, NAN };
-    return (times){ bq_job_table_us(job, at), bq_task_default_us(task, at) };
+    return (times){ bq_task_table_us(task, at), bq_task_result(task, at).default_us };
 }
 
 static void print_cell(double value, const char *unit)

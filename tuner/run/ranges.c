@@ -241,13 +241,6 @@ bq_contender *bq_ranges_at(const bq_ranges *ranges, size_t point)
     return NULL;
 }
 
-double bq_job_table_us(const bq_job *job, size_t point)
-{
-    double behind = bq_contender_time(bq_ranges_at(&job->table, point), point) /
-                    bq_contender_time(job->points[point].champion, point);
-    return job->points[point].result.median_us * fmax(behind, 1);
-}
-
 size_t bq_ranges_kernels(const bq_ranges *ranges)
 {
     bq_numbering kernels = { 0 };

@@ -13,10 +13,6 @@ bq_ranges bq_fit_promise(bq_job *job);
 /* The plan for a point, which may lie beyond the ends of the ranges. NULL if there are none. */
 bq_contender *bq_ranges_at(const bq_ranges *ranges, size_t point);
 
-/* The time of the table's plan at a point that has a champion. Infinite if it was not timed there.
- */
-double bq_job_table_us(const bq_job *job, size_t point);
-
 /* How many kernels the ranges need. */
 size_t bq_ranges_kernels(const bq_ranges *ranges);
 

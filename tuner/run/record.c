@@ -17,6 +17,7 @@ static const struct {
     [BQ_HEAT_DEFAULT] = { "default", "screen" }, [BQ_HEAT_SCREEN] = { "anchor", "screen" },
     [BQ_HEAT_CHECK] = { "check", "screen" },     [BQ_HEAT_BISECT] = { "threshold", "bisect" },
     [BQ_HEAT_RACE] = { "leader", "race" },       [BQ_HEAT_FINAL] = { "winner", "final" },
+    [BQ_HEAT_FULL] = { "full", NULL },
 };
 
 static const bq_db_run *enter(bq_lane *lane)
@@ -130,7 +131,7 @@ static void place_trial(replay *state, size_t point, const char *phase)
 {
     bq_heat *heat = &state->heat;
     if (heat->field.count > 0 && heat->field.count < BQ_MAX_ENTRANTS && heat->point == point &&
-        strcmp(phase, phases[heat->kind].others) == 0)
+        phases[heat->kind].others && strcmp(phase, phases[heat->kind].others) == 0)
         return;
     finish_heat(state);
     heat->point = point;
@@ -194,11 +195,12 @@ static bq_status store_decisions(const bq_db_run *run, const bq_task *task)
         const bq_point *point = &job->points[i];
         if (!point->listed || !point->champion)
             continue;
+        bq_result result = bq_task_result(task, i);
         bq_db_decision decision = { .tokens = point->tokens,
-                                    .median_us = point->result.median_us,
-                                    .spread = point->result.spread,
-                                    .rel_error = point->result.rel_error,
-                                    .default_us = bq_task_default_us(task, i),
+                                    .median_us = result.median_us,
+                                    .spread = result.spread,
+                                    .rel_error = result.rel_error,
+                                    .default_us = result.default_us,
                                     .confirmed = !point->contested && point->timing_count > 1 };
         char params[BQ_JSON_BYTES];
         status = describe(job, point->champion, params, &decision.plan);

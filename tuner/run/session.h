@@ -21,6 +21,7 @@ typedef enum bq_account {
     BQ_SPENT_SCREENING,
     BQ_SPENT_RACING,
     BQ_SPENT_THRESHOLDS,
+    BQ_SPENT_FULL_TIMINGS,
     BQ_SPENT_DATABASE,
     BQ_ACCOUNTS,
 } bq_account;
@@ -42,8 +43,10 @@ typedef struct bq_task {
     double progress; /* from 0 to 1, roughly */
 } bq_task;
 
-/* How long the untuned plan takes at a point, in the usual layout; NaN if that is not known. */
-double bq_task_default_us(const bq_task *task, size_t point);
+/* What is reported of a point's champion in the chosen layout. `default_us` may be NaN. */
+bq_result bq_task_result(const bq_task *task, size_t point);
+/* The time of the table's plan at such a point. Infinite if it was not timed there. */
+double bq_task_table_us(const bq_task *task, size_t point);
 
 typedef struct bq_session bq_session;
 

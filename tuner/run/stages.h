@@ -49,6 +49,13 @@ double bq_explore(bq_lane *lane, bq_job *job, double until, double settled_by);
 /* Improves and checks the table between the decided points. */
 double bq_refine(bq_lane *lane, bq_job *job, double until);
 
+/* ---- full.c: both need a chosen layout ---- */
+
+/* Gives the task's champions and defaults the timings that are reported. False if any are left. */
+bool bq_time_in_full(bq_lane *lane, double until);
+/* How much of a visit to keep for that. */
+double bq_full_timings_s(const bq_task *task, double visit_s);
+
 /* ---- visit.c ---- */
 
 typedef struct bq_outlook {

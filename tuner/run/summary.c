@@ -29,7 +29,7 @@ static void print_gain(const bq_task *task)
         const bq_point *point = &job->points[i];
         if (!point->listed || !point->champion)
             continue;
-        double speedup = bq_task_default_us(task, i) / bq_job_table_us(job, i);
+        double speedup = bq_task_result(task, i).default_us / bq_task_table_us(task, i);
         if (!(speedup > 0))
             continue;
         sum += log(speedup);
@@ -128,9 +128,13 @@ static void print_faults(const bq_session *session)
 static void print_spending(const bq_session *session)
 {
     static const char *const names[BQ_ACCOUNTS] = {
-        [BQ_SPENT_PLANNING] = "planning", [BQ_SPENT_COMPILES] = "waiting for compiles",
-        [BQ_SPENT_DEFAULTS] = "defaults", [BQ_SPENT_SCREENING] = "screening",
-        [BQ_SPENT_RACING] = "racing",     [BQ_SPENT_THRESHOLDS] = "thresholds",
+        [BQ_SPENT_PLANNING] = "planning",
+        [BQ_SPENT_COMPILES] = "waiting for compiles",
+        [BQ_SPENT_DEFAULTS] = "defaults",
+        [BQ_SPENT_SCREENING] = "screening",
+        [BQ_SPENT_RACING] = "racing",
+        [BQ_SPENT_THRESHOLDS] = "thresholds",
+        [BQ_SPENT_FULL_TIMINGS] = "full timings",
         [BQ_SPENT_DATABASE] = "database",
     };
     double spent_s[BQ_ACCOUNTS] = { 0 };

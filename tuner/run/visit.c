@@ -97,12 +97,6 @@ static void choose_layout(bq_task *task)
     }
 }
 
-double bq_task_default_us(const bq_task *task, size_t point)
-{
-    const bq_point *usual = &task->jobs[0]->points[point];
-    return usual->champion && !usual->default_failed ? usual->result.default_us : NAN;
-}
-
 /* With nothing timed there is nothing to say, and an earlier run's table stands. */
 static void publish(bq_lane *lane)
 {
@@ -189,7 +183,7 @@ static double total_weight(const bq_job *job)
     return weight;
 }
 
-bq_outlook bq_visit(bq_lane *lane, double until)
+static bq_outlook run_cycles(bq_lane *lane, double until)
 {
     bq_task *task = lane->task;
     bool ranged = task->workload->token_range;
@@ -222,4 +216,15 @@ bq_outlook bq_visit(bq_lane *lane, double until)
             break; /* too little is left for a cycle to pay for its planning */
     }
     return outlook;
+}
+
+bq_outlook bq_visit(bq_lane *lane, double until)
+{
+    bq_task *task = lane->task;
+    bq_outlook outlook = run_cycles(lane, until - bq_full_timings_s(task, until - bq_now()));
+    if (!task->chosen)
+        return outlook;
+    outlook.done &= bq_time_in_full(lane, until);
+    publish(lane);
+    return task->chosen ? outlook : (bq_outlook){ .promise = 1 };
 }

@@ -124,6 +124,7 @@ typedef struct bq_rig {
     unsigned generation; /* changes when memory that a graph may point to has moved */
     bq_fixture *fixtures;
     size_t plans_checked, rounds_raced;
+    bool raced; /* since the last full timing */
     bq_monitor monitor;
 } bq_rig;
 

@@ -28,13 +28,14 @@ enum {
 };
 
 static const double BATCH_US = 400, LONG_CALL_US = 1000, SLOW_CALL_US = 20e3;
-static const double FULL_US = 60e3, REST_S = 0.1, COOLING_S = 0.01;
+static const double FULL_US = 60e3, REST_S = 0.1, REST_AFTER_RACE_S = 0.5, COOLING_S = 0.01;
 /* What launching one call, or loading a library at its first, can add to its time. */
 static const double LAUNCH_US = 50, LOADING_US = 300e3;
 
+/* A GPU that computes in host memory is a simulated one, and most have no power limit. */
 static void rest(const bq_rig *rig, double seconds)
 {
-    if (rig->driver->gpu && !rig->device->caps.host_memory)
+    if (rig->driver->gpu && (!rig->device->caps.host_memory || rig->monitor.vitals.power_capped))
         nanosleep(&(struct timespec){ .tv_nsec = (long)(seconds * 1e9) }, NULL);
 }
 
@@ -268,7 +269,8 @@ static bq_status time_in_full(bq_rig *rig, bq_runner *runner, bq_measurement *me
         BQ_TRY(find_pace(rig, runner, &measurement->dropped));
     batch work = batch_for(rig, runner);
     BQ_TRY(bq_recheck_begin(rig, runner));
-    BQ_TRY(warm_up(rig, &work, REST_S));
+    BQ_TRY(warm_up(rig, &work, rig->raced ? REST_AFTER_RACE_S : REST_S));
+    rig->raced = false;
     size_t count = 0;
     double began = bq_now();
     double busy_us = 0;
@@ -279,6 +281,14 @@ static bq_status time_in_full(bq_rig *rig, bq_runner *runner, bq_measurement *me
     }
     summarise(rig, &work, samples, count, measurement);
     return bq_recheck_end(rig, runner, measurement);
+}
+
+/* Whole turns of the copies make a batch half as long again, and one more batch is not timed. */
+double bq_worker_time_s(double call_us, bool after_race)
+{
+    double batch_us = call_us < SLOW_CALL_US ? 1.5 * LEAST_FULL_CALLS * call_us : call_us;
+    return (after_race ? REST_AFTER_RACE_S : REST_S) +
+           1e-6 * (batch_us + fmax(FULL_US, LEAST_FULL_SAMPLES * batch_us));
 }
 
 /* Few enough calls that the stream's queue never fills. */
@@ -361,6 +371,7 @@ static bq_status race_round(bq_rig *rig, batch *field, size_t round, bq_finding 
 {
     size_t count = rig->request->plan_count;
     size_t turn = rig->rounds_raced++;
+    rig->raced = true;
     for (size_t step = 0; step < count; step++) {
         size_t i = (turn / 2 + (turn % 2 ? count - 1 - step : step)) % count;
         rig->progress->entrant = i;

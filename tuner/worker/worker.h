@@ -135,9 +135,14 @@ bq_status bq_worker_screen(bq_worker *worker, const bq_subject *subject, const b
 bq_status bq_worker_race(bq_worker *worker, const bq_subject *subject, const bq_plan *plans,
                          size_t count, size_t rounds, bq_measurement *measurements);
 
-/* Checks a plan and times it in full: on a GPU, a rest of 0.1 s and at least 0.06 s of calls. */
+/*
+ * Checks a plan and times it in full: on a GPU, a rest of 0.1 s, or 0.5 s after a race, and at
+ * least 0.06 s of calls.
+ */
 bq_status bq_worker_time(bq_worker *worker, const bq_subject *subject, const bq_plan *plan,
                          bq_measurement *measurement);
+/* Roughly how long that takes on a GPU. */
+double bq_worker_time_s(double call_us, bool after_race);
 
 /* What libbq does with a call when it is left to choose. */
 typedef struct bq_dispatch {
