@@ -133,6 +133,18 @@ typedef bool bq_db_trial_visitor(void *user, const bq_db_trial *trial);
 bq_db_status bq_db_trials_read(const bq_db_run *run, int64_t problem_id, bq_db_trial_visitor *visit,
                                void *user);
 
+/* How far earlier runs in this environment have got with a problem. */
+typedef struct bq_db_progress {
+    int64_t visits;
+    int64_t finished_work; /* the caller's digest of a search that came to its end, or 0 */
+    bool answered;         /* it has current thresholds; ignored when written */
+} bq_db_progress;
+
+bq_db_status bq_db_progress_read(const bq_db_run *run, int64_t problem_id,
+                                 bq_db_progress *progress);
+bq_db_status bq_db_progress_store(const bq_db_run *run, int64_t problem_id,
+                                  const bq_db_progress *progress);
+
 /* ---- Decisions: the `best` view ---- */
 
 typedef struct bq_db_decision {

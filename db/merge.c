@@ -31,7 +31,7 @@ typedef struct table {
     "run_id, environment_id, problem_id, tokens, confirmed, candidate_id, median_us, spread,"      \
     " rel_error, default_us"
 #define ENTRY "run_id, environment_id, problem_id, min_tuned, max_tuned"
-#define PROGRESS "(SELECT steps FROM in_progress WHERE source = x.source AND run = x.run_id)"
+#define PROGRESS "(SELECT steps FROM in_stage WHERE source = x.source AND run = x.run_id)"
 
 /* Parents come first. */
 /* clang-format off */
@@ -87,13 +87,13 @@ static const table tables[] = {
       " row_number() OVER (PARTITION BY source, " MEASUREMENT " ORDER BY id) AS twin"
       " FROM in_measurement) GROUP BY " MEASUREMENT ", twin"
       " ORDER BY run_id, min(turn), " MEASUREMENT ";"
-      "CREATE TEMP TABLE in_progress AS SELECT source, run_id AS run, count(*) AS steps"
+      "CREATE TEMP TABLE in_stage AS SELECT source, run_id AS run, count(*) AS steps"
       " FROM in_measurement GROUP BY 1, 2;"
-      "INSERT INTO in_progress SELECT source, merged, 0 FROM in_run"
-      " WHERE (source, merged) NOT IN (SELECT source, run FROM in_progress);"
-      "UPDATE in_progress SET steps = steps + 1"
+      "INSERT INTO in_stage SELECT source, merged, 0 FROM in_run"
+      " WHERE (source, merged) NOT IN (SELECT source, run FROM in_stage);"
+      "UPDATE in_stage SET steps = steps + 1"
       " WHERE (source, run) IN (SELECT source, merged FROM in_run WHERE finished NOTNULL);"
-      "CREATE INDEX in_progress_by_run ON in_progress (source, run)",
+      "CREATE INDEX in_stage_by_run ON in_stage (source, run)",
       NULL },
 
     { "decision", { "run", "environment", "problem", "candidate" },
@@ -123,6 +123,11 @@ static const table tables[] = {
     { "span", { "entry", "candidate" },
       "INSERT INTO span SELECT entry_id, min_tokens, max_tokens, candidate_id FROM in_span"
       " WHERE entry_id NOTNULL",
+      NULL },
+
+    { "progress", { "problem", "environment" },
+      "INSERT INTO progress SELECT problem_id, environment_id, max(visits), max(finished_work)"
+      " FROM in_progress GROUP BY 1, 2",
       NULL },
 };
 /* clang-format on */
@@ -230,7 +235,7 @@ static void clear_stage(bq_db *db)
 {
     for (size_t i = 0; i < BQ_SQL_COUNT(tables); i++)
         bq_sql_scriptf(db, "DROP TABLE in_%s", tables[i].name);
-    bq_sql_script(db, "DROP TABLE in_progress; DROP INDEX run_by_start");
+    bq_sql_script(db, "DROP TABLE in_stage; DROP INDEX run_by_start");
 }
 
 /* An exclusive lock cannot be had while any other connection has a logged database open. */

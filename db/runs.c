@@ -168,6 +168,32 @@ bq_db_status bq_db_problem_id(bq_db *db, const bq_db_problem *problem, int64_t *
     return bq_sql_end(db);
 }
 
+bq_db_status bq_db_progress_read(const bq_db_run *run, int64_t problem_id, bq_db_progress *progress)
+{
+    bq_sql_begin(run->db, BQ_SQL_READING);
+    sqlite3_stmt *row = bq_sql_start(
+        run->db,
+        "SELECT visits, finished_work, EXISTS (SELECT 1 FROM private_current_entries x"
+        " CROSS JOIN span ON entry_id = x.id WHERE x.problem_id = ?1 AND NOT x.stale"
+        " AND x.device_id = e.device_id AND x.timing = e.timing) FROM environment e"
+        " LEFT JOIN progress ON problem_id = ?1 AND environment_id = e.id WHERE e.id = ?2",
+        BQ_VALUES(BQ_INTEGER(problem_id), BQ_INTEGER(run->environment_id)));
+    if (bq_sql_row(run->db, row))
+        *progress = (bq_db_progress){ sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1),
+                                      sqlite3_column_int(row, 2) };
+    return bq_sql_end(run->db);
+}
+
+bq_db_status bq_db_progress_store(const bq_db_run *run, int64_t problem_id,
+                                  const bq_db_progress *progress)
+{
+    bq_sql_begin(run->db, BQ_SQL_WRITING);
+    bq_sql_run(run->db, "REPLACE INTO progress VALUES (?, ?, ?, ?)",
+               BQ_VALUES(BQ_INTEGER(problem_id), BQ_INTEGER(run->environment_id),
+                         BQ_INTEGER(progress->visits), BQ_INTEGER(progress->finished_work)));
+    return bq_sql_end(run->db);
+}
+
 int64_t bq_sql_plan_id(const bq_db_run *run, const bq_db_plan *plan)
 {
     bq_db *db = run->db;

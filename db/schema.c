@@ -91,8 +91,15 @@ static const char version_1[] =
     "  variant TEXT NOT NULL, rows_per_token INTEGER NOT NULL,\n"
     "  PRIMARY KEY (model, variant, tensor_parallel, module, problem_id)) WITHOUT ROWID;\n";
 
+static const char version_2[] =
+    "CREATE TABLE progress (\n"
+    "  problem_id INTEGER NOT NULL REFERENCES problem,\n"
+    "  environment_id INTEGER NOT NULL REFERENCES environment,\n"
+    "  visits INTEGER NOT NULL, finished_work INTEGER NOT NULL,\n"
+    "  PRIMARY KEY (problem_id, environment_id)) WITHOUT ROWID;\n";
+
 /* Reading never migrates, so every version must still answer what readers ask. */
-static const char *const migrations[] = { version_1 };
+static const char *const migrations[] = { version_1, version_2 };
 
 /* Throughout: p is a problem, d a device, b a build, c a candidate and x the view's subject. */
 #define PROBLEM_COLUMNS                                                                            \

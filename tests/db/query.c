@@ -31,7 +31,7 @@ static void test_reading_statements_are_answered(void **state)
         { "csv", "SELECT 'DROP TABLE run; --' AS text, x'00ff' AS blob",
           "text,blob\nDROP TABLE run; --,00ff\n" },
         { "csv", "SELECT name FROM pragma_table_info('layers') LIMIT 1", "name\nmodel\n" },
-        { "csv", "PRAGMA user_version", "user_version\n1\n" },
+        { "csv", "PRAGMA user_version", "user_version\n2\n" },
     };
     make_database();
     snapshot before = take_snapshot("a.db");
