@@ -270,6 +270,38 @@ static void a_later_run_keeps_what_is_tuned(void **state)
     unbind(&binding);
 }
 
+/* Each run has time for a few of the problems, first to answer them and then to search them. */
+static void resumed_runs_go_on_with_other_problems(void **state)
+{
+    (void)state;
+    const char *shapes = "{n: 8, k: 16}";
+    for (int n = 9; n < 8 + 400; n++)
+        shapes = text_format("%s, {n: %d, k: 16}", shapes, n);
+    const char *workload = text_format("format: nvfp4, tokens: 1, shapes: [%s]", shapes);
+    static const struct {
+        const char *fake, *query;
+    } stages[] = {
+        { "bind_ms=100", "SELECT count(DISTINCT problem_id) FROM trials" },
+        { "bind_ms=10",
+          "SELECT count(DISTINCT problem_id) FROM measurements WHERE phase = 'screen'" },
+    };
+    for (size_t i = 0; i < BQ_COUNT(stages); i++) {
+        configure(stages[i].fake, "budget: 1s", workload);
+        for (int run = 0, reached = 0; run < 3; run++) {
+            const char *summary = tune().out;
+            expect_text(summary, text_format("Tuned %s of 400", rows(stages[0].query)));
+            assert_true(number(stages[i].query) > reached);
+            reached = (int)number(stages[i].query);
+        }
+        setenv("BQ_FAKE", "", 1);
+        for (int run = 0; number(stages[0].query) < 400; run++) {
+            assert_in_range(run, 0, 50);
+            tune();
+        }
+    }
+    expect_rows("SELECT count(*) FROM measurements WHERE phase = 'default'", "400");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -288,6 +320,7 @@ int main(void)
         FOLDER_TEST(every_search_finds_the_best_that_is_allowed),
         FOLDER_TEST(a_neighbours_winner_is_tried),
         FOLDER_TEST(a_later_run_keeps_what_is_tuned),
+        FOLDER_TEST(resumed_runs_go_on_with_other_problems),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

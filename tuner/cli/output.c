@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <ftw.h>
+#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
@@ -97,6 +98,33 @@ bq_status bq_output_close(bq_output *output, bq_status status)
     free(output->path);
     free(output->temporary);
     *output = (bq_output){ 0 };
+    return status;
+}
+
+/* In a folder such as /tmp, anyone may add a file, and only its owner replace it. */
+static bool may_replace(const char *path)
+{
+    char *copy = strdup(path);
+    struct stat file, folder;
+    uid_t user = geteuid();
+    bool may = !copy || user == 0 || stat(path, &file) != 0 || stat(dirname(copy), &folder) != 0 ||
+               !(folder.st_mode & S_ISVTX) || file.st_uid == user || folder.st_uid == user;
+    free(copy);
+    errno = EPERM;
+    return may;
+}
+
+/* A pipe is not opened, since closing it would end its reader. */
+bq_status bq_output_check(const char *path)
+{
+    struct stat old;
+    if (stat(path, &old) == 0 && !S_ISREG(old.st_mode) && !S_ISDIR(old.st_mode))
+        return access(path, W_OK) == 0 ? BQ_OK : cannot_write(path);
+    bq_output output;
+    bq_status status = bq_output_open(path, &output);
+    if (output.temporary && !may_replace(output.path))
+        status = cannot_write(path);
+    bq_output_close(&output, BQ_ERR_IO);
     return status;
 }
 

@@ -31,6 +31,9 @@ void bq_set_draft(const char *path);
 const char *bq_draft(void);
 void bq_remove_draft(void);
 
+/* Whether the file could be written now, for asking before long work. It changes nothing. */
+bq_status bq_output_check(const char *path);
+
 /* A whole file at once. */
 bq_status bq_output_text(const char *path, const char *text);
 

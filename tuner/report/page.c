@@ -139,10 +139,10 @@ static void write_page(FILE *out, page *all)
 bq_status bq_report_save(bq_db *db, const char *path)
 {
     page all = { 0 };
-    bq_output output = { 0 };
-    bq_status status = gather(db, &all);
+    bq_output output;
+    bq_status status = bq_output_open(path, &output);
     if (status == BQ_OK)
-        status = bq_output_open(path, &output);
+        status = gather(db, &all);
     if (status == BQ_OK)
         write_page(output.file, &all);
     bq_axis_effects_free(&all.totals.axes);

@@ -56,8 +56,8 @@ static size_t warn_of_tasks(const bq_session *session, size_t *tuned)
         if (task->chosen && task->chosen->table.over_cap)
             bq_cli_warn("%s: no %d plans work at every count, so the table has more", label,
                         session->config->max_plans);
-        *tuned += task->chosen != NULL;
-        failed += !task->chosen && task->done;
+        *tuned += bq_task_is_tuned(task);
+        failed += !bq_task_is_tuned(task) && bq_task_is_finished(task);
     }
     return failed;
 }

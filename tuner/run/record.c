@@ -253,6 +253,17 @@ bool bq_record_task(bq_lane *lane, bq_task *task)
     return leave(lane, end_batch(run, status));
 }
 
+bool bq_record_visit(bq_lane *lane, bool finished)
+{
+    bq_task *task = lane->task;
+    if (lane->session->database_failed)
+        return false;
+    task->stored.visits++;
+    task->stored.finished_work = finished ? task->work : 0;
+    const bq_db_run *run = enter(lane);
+    return leave(lane, bq_from_db(bq_db_progress_store(run, task->problem_id, &task->stored)));
+}
+
 typedef struct hinting {
     bq_job *job;
     int64_t problem_id; /* of the rows being read */

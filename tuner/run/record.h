@@ -16,6 +16,9 @@ bool bq_record_replay(bq_lane *lane, bq_job *job);
 /* Stores the task's chosen table and the champions of its listed counts, or withdraws its table. */
 bool bq_record_task(bq_lane *lane, bq_task *task);
 
+/* Counts a visit to the lane's task, for the runs to come. */
+bool bq_record_visit(bq_lane *lane, bool finished);
+
 /* Gives the job's points the winners of the nearest other problems and devices. */
 bool bq_record_hints(bq_lane *lane, bq_job *job);
 

@@ -3,6 +3,10 @@
  * proportion to its weight. The rest of the budget goes where a second saves most: the gain that a
  * problem still promises, as a fraction of its own time, multiplied by its weight. What a visit
  * does not need returns to the others.
+ *
+ * A resumed run starts with what earlier ones did not reach. Problems that they answered are loaded
+ * only while the first round has time to spare, and otherwise when their visit comes. The least
+ * visited go first, and those that were finished last.
  */
 #include "tuner/run/schedule.h"
 
@@ -18,25 +22,49 @@
 #define SHORTEST_VISIT 0.25  /* of the budget's fair share for one problem */
 #define LOOK_AHEAD 32        /* problems whose defaults are compiled before their turn */
 
-static double claim_of(const bq_task *task)
+enum { ANSWERS, LONG_VISITS, FURTHER_VISITS, FINISHED_BEFORE };
+
+static bool was_reached(const bq_task *task)
 {
-    return task->workload->weight * (task->visits < 2 ? 1 : task->promise);
+    return task->stored.answered || bq_task_is_finished(task);
 }
 
 static int round_of(const bq_task *task)
 {
-    return task->visits < 2 ? task->visits : 2;
+    if (task->visits == 0)
+        return ANSWERS;
+    if (bq_task_is_finished(task))
+        return FINISHED_BEFORE;
+    return task->visits == 1 ? LONG_VISITS : FURTHER_VISITS;
 }
 
-/* Of the tasks in the earliest round, the one with the largest claim. */
-static bq_task *next_task(const bq_session *session)
+static double claim_of(const bq_task *task)
 {
+    return task->workload->weight * (round_of(task) == FURTHER_VISITS ? task->promise : 1);
+}
+
+static bool goes_before(const bq_task *a, const bq_task *b)
+{
+    if (round_of(a) != round_of(b))
+        return round_of(a) < round_of(b);
+    if (round_of(a) == ANSWERS && was_reached(a) != was_reached(b))
+        return was_reached(b);
+    if (round_of(a) == FURTHER_VISITS)
+        return claim_of(a) > claim_of(b);
+    return claim_of(a) * (double)(1 + b->stored.visits) >
+           claim_of(b) * (double)(1 + a->stored.visits);
+}
+
+static bq_task *next_task(bq_session *session)
+{
+    bool late = bq_now() > session->start + ANSWERS_SHARE * session->budget_s;
     bq_task *best = NULL;
     for (bq_task *task = session->tasks; task < session->tasks + session->task_count; task++) {
         if (task->busy || task->done)
             continue;
-        if (!best || round_of(task) < round_of(best) ||
-            (round_of(task) == round_of(best) && claim_of(task) > claim_of(best)))
+        if (late && task->visits == 0 && was_reached(task))
+            task->visits = 1;
+        if (!best || goes_before(task, best))
             best = task;
     }
     return best;
@@ -51,7 +79,7 @@ static double end_of_visit(const bq_session *session, const bq_task *task)
         if (!each->busy && !each->done && round_of(each) == round_of(task))
             claims += claim_of(each);
 
-    static const double round_ends[] = { ANSWERS_SHARE, FIRST_ROUND_END, 1 };
+    static const double round_ends[] = { ANSWERS_SHARE, FIRST_ROUND_END, 1, 1 };
     double now = bq_now();
     double lanes = (double)session->lanes_running;
     double end = session->start + round_ends[round_of(task)] * session->budget_s;
@@ -96,7 +124,8 @@ static void look_ahead(bq_lane *lane)
     size_t first = (size_t)(lane->task - session->tasks);
     for (size_t i = first; i < session->task_count && i < first + LOOK_AHEAD; i++) {
         bq_task *task = &session->tasks[i];
-        if (atomic_exchange(&task->foreseen, true) || !bq_lane_going(lane, INFINITY))
+        if (task->stored.answered || atomic_exchange(&task->foreseen, true) ||
+            !bq_lane_going(lane, INFINITY))
             continue;
         const bq_workload *workload = task->workload;
         bq_subject subject = { workload->problem, bq_layout_for(&session->caps, &workload->problem),

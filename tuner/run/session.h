@@ -34,7 +34,9 @@ typedef struct bq_task {
     bq_job *chosen;                 /* whose table is stored; NULL if none has one */
     char trouble[BQ_MESSAGE_BYTES]; /* why some or all of it could not be tuned */
     bool loaded;
-    atomic_bool foreseen; /* its first default has been queued for compiling */
+    bq_db_progress stored; /* by earlier runs, and then by this one */
+    int64_t work;          /* a digest of what the config asks of it */
+    atomic_bool foreseen;  /* its first default has been queued for compiling */
 
     /* Under the session's lock. */
     bool busy, done;
@@ -42,6 +44,17 @@ typedef struct bq_task {
     double promise;  /* the fraction of its time that another second should save */
     double progress; /* from 0 to 1, roughly */
 } bq_task;
+
+/* These go by earlier runs until the task is loaded, which a short run may never get to. */
+static inline bool bq_task_is_tuned(const bq_task *task)
+{
+    return task->loaded ? task->chosen != NULL : task->stored.answered;
+}
+
+static inline bool bq_task_is_finished(const bq_task *task)
+{
+    return task->done || task->stored.finished_work == task->work;
+}
 
 /* What is reported of a point's champion in the chosen layout. `default_us` may be NaN. */
 bq_result bq_task_result(const bq_task *task, size_t point);

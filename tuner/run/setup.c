@@ -178,15 +178,26 @@ static bq_status begin_run(bq_session *session, bq_db *db)
     return status;
 }
 
+static int64_t digest_work(uint64_t config, const bq_workload *workload)
+{
+    size_t bytes = workload->token_count * sizeof *workload->tokens;
+    return (int64_t)(bq_mix_bytes(config + workload->token_range, workload->tokens, bytes) | 1);
+}
+
 static bq_status add_tasks(bq_session *session)
 {
     bq_db *db = session->run.db;
     session->task_count = session->config->workload_count;
     session->tasks = BQ_NEW(bq_task, session->task_count);
-    bq_status status = BQ_OK;
+    const char *text = session->config->text;
+    uint64_t config = bq_mix_bytes(0, text, text ? strlen(text) : 0);
+    bq_status status = bq_from_db(bq_db_batch_begin(db));
+    if (status != BQ_OK)
+        return status;
     for (size_t i = 0; i < session->task_count && status == BQ_OK; i++) {
         bq_task *task = &session->tasks[i];
         task->workload = &session->config->workloads[i];
+        task->work = digest_work(config, task->workload);
         char json[BQ_JSON_BYTES];
         bq_db_problem described;
         status = bq_problem_for_db(&task->workload->problem, json, &described);
@@ -194,8 +205,14 @@ static bq_status add_tasks(bq_session *session)
             status = bq_workload_to_json(task->workload, json);
         if (status == BQ_OK)
             status = bq_from_db(bq_db_problem_id(db, &described, &task->problem_id));
+        if (status == BQ_OK)
+            status =
+                bq_from_db(bq_db_progress_read(&session->run, task->problem_id, &task->stored));
     }
-    return status == BQ_OK ? bq_record_layers(session) : status;
+    if (status == BQ_OK)
+        status = bq_record_layers(session);
+    bq_db_status ended = bq_db_batch_end(db, status == BQ_OK);
+    return status == BQ_OK ? bq_from_db(ended) : status;
 }
 
 bq_status bq_session_open_database(bq_session *session, const char *path, bq_db_mode mode)

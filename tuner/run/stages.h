@@ -65,6 +65,7 @@ typedef struct bq_outlook {
 
 /* Loads the lane's task, and gives it a usable answer. */
 bq_outlook bq_first_visit(bq_lane *lane, double until);
+/* Makes the first visit too, if the task has no answer in this run. */
 bq_outlook bq_visit(bq_lane *lane, double until);
 
 #endif

@@ -165,7 +165,8 @@ void bq_print_summary(const bq_session *session)
     bool finished = true;
     for (const bq_task *task = session->tasks; task < session->tasks + session->task_count;
          task++) {
-        finished = finished && task->done;
+        finished = finished && bq_task_is_finished(task);
+        tuned += bq_task_is_tuned(task);
         if (!task->chosen)
             continue;
         char label[BQ_LABEL_BYTES];
@@ -176,7 +177,6 @@ void bq_print_summary(const bq_session *session)
         print_ranges(task->chosen);
         print_checks(task->chosen);
         printf("\n");
-        tuned++;
     }
     bq_print_model_times(session);
     char elapsed[BQ_DURATION_BYTES];

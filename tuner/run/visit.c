@@ -17,6 +17,7 @@
 #include "tuner/run/stages.h"
 
 #define HEAD_START 0.03
+#define LEAST_SEARCH_S 0.25
 #define FIRST_CYCLE 0.6    /* of a visit */
 #define DEFAULTS_SHARE 0.5 /* at most, since timing a default makes nothing faster */
 #define SEARCH_SHARE_OF_RANGE 0.35
@@ -52,18 +53,23 @@ static void add_job(bq_lane *lane, const bq_layout *layout, bq_counts earlier)
         bq_job_destroy(job);
 }
 
-static void load_task(bq_lane *lane)
+/* All or nothing: a task that lacked its best layout would store a worse table than it had. */
+static bool load_task(bq_lane *lane)
 {
-    if (lane->task->loaded)
-        return;
-    const bq_layout *usual = bq_layout_for(&lane->session->caps, &lane->task->workload->problem);
+    bq_task *task = lane->task;
+    if (task->loaded)
+        return true;
+    const bq_layout *usual = bq_layout_for(&lane->session->caps, &task->workload->problem);
     bq_counts earlier = bq_record_decided(lane);
     add_job(lane, usual, earlier);
     for (size_t i = 0; bq_layout_at(i) && bq_lane_going(lane, INFINITY); i++)
         if (bq_layout_at(i) != usual)
             add_job(lane, bq_layout_at(i), earlier);
     free(earlier.items);
-    lane->task->loaded = lane->task->job_count > 0 || bq_lane_going(lane, INFINITY);
+    task->loaded = bq_lane_going(lane, INFINITY);
+    while (!task->loaded && task->job_count)
+        bq_job_destroy(task->jobs[--task->job_count]);
+    return task->loaded;
 }
 
 /* Whether a layout covers more of the listed counts than another, or the same ones faster. */
@@ -122,13 +128,15 @@ static bq_outlook hopeless(bq_lane *lane)
         (void)snprintf(task->trouble, sizeof task->trouble, "%s",
                        tried ? "every plan failed; the `failures` view says how"
                              : "no allowed family has a plan for it on this device");
+    bq_record_visit(lane, true);
     return (bq_outlook){ .done = true };
 }
 
 bq_outlook bq_first_visit(bq_lane *lane, double until)
 {
     bq_task *task = lane->task;
-    load_task(lane);
+    if (!load_task(lane))
+        return (bq_outlook){ .done = false };
     for (size_t i = 0; i < task->job_count; i++) {
         bq_request_defaults(lane, task->jobs[i]);
         bq_prefetch(lane, task->jobs[i], until);
@@ -137,6 +145,8 @@ bq_outlook bq_first_visit(bq_lane *lane, double until)
             break;
     }
     publish(lane);
+    if (task->chosen && !task->stored.answered)
+        task->stored.finished_work = 0; /* it was given up too soon */
     return task->chosen ? (bq_outlook){ .promise = 1 } : hopeless(lane);
 }
 
@@ -218,13 +228,34 @@ static bq_outlook run_cycles(bq_lane *lane, double until)
     return outlook;
 }
 
+/* However many share the budget, a visit lasts until it has timed something or seen the end. */
+static bq_outlook search(bq_lane *lane, double until)
+{
+    bq_task *task = lane->task;
+    double deadline = lane->session->deadline;
+    double search_s = fmax(until - bq_now(), LEAST_SEARCH_S);
+    size_t heats = heats_of(task);
+    bq_outlook outlook;
+    do {
+        outlook = run_cycles(lane, fmin(bq_now() + search_s, deadline));
+        search_s *= 2;
+    } while (!outlook.done && task->chosen && heats == heats_of(task) &&
+             bq_lane_going(lane, deadline));
+    outlook.done |= heats == heats_of(task) && bq_task_is_finished(task);
+    return outlook;
+}
+
 bq_outlook bq_visit(bq_lane *lane, double until)
 {
     bq_task *task = lane->task;
-    bq_outlook outlook = run_cycles(lane, until - bq_full_timings_s(task, until - bq_now()));
+    bq_outlook outlook = task->chosen ? (bq_outlook){ 0 } : bq_first_visit(lane, 0);
+    if (task->chosen)
+        outlook = search(lane, until - bq_full_timings_s(task, until - bq_now()));
     if (!task->chosen)
         return outlook;
+    until = fmin(fmax(until, bq_now() + outlook.done * LEAST_SEARCH_S), lane->session->deadline);
     outlook.done &= bq_time_in_full(lane, until);
     publish(lane);
-    return task->chosen ? outlook : (bq_outlook){ .promise = 1 };
+    bq_record_visit(lane, outlook.done);
+    return outlook;
 }
