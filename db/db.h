@@ -219,12 +219,12 @@ void bq_db_table_free(bq_db_table *table);
 
 typedef struct bq_db_merged {
     int64_t runs, measurements, problems; /* that it now holds; runs have ids from 1, by start */
-    int64_t narrowed; /* problems whose thresholds displaced some that were tuned more widely */
+    int64_t narrowed; /* problems that were tuned more widely in a layout that does not stand */
 } bq_db_merged;
 
 /*
- * Adds other databases to this one, all or nothing, as if every run had been made on it in the
- * order of their starts. Ids are given afresh, so it fails while another handle has the file open.
+ * Adds other databases to this one, all or nothing. Where several have tuned a problem, the best
+ * proven results stand. Ids are given afresh, so it fails while another handle has the file open.
  */
 bq_db_status bq_db_merge(bq_db *db, const char *const *paths, size_t count, bq_db_merged *merged);
 

@@ -15,8 +15,6 @@ typedef struct table {
     const char *identity;   /* columns by which a staged row finds its new id, if it needs one */
 } table;
 
-#define FIRST_OF(partition, order)                                                                 \
-    "row_number() OVER (PARTITION BY " partition " ORDER BY " order ") AS place"
 #define DEVICE "backend, name, units, target, memory_bytes, clock_mhz, bytes_per_us, flops_per_us"
 #define BUILD "device_id, timing, driver, compiler, family, strategy, code, library"
 #define RUN "started, environment_id, name, version, config"
@@ -27,18 +25,13 @@ typedef struct table {
     "run_id, problem_id, tokens, candidate_id, phase, status, median_us, spread, rel_error,"       \
     " clock_mhz, memory_clock_mhz, celsius, watts, throttled, power_capped, other_processes,"      \
     " dropped_samples, message, samples_us"
-#define DECISION                                                                                   \
-    "run_id, environment_id, problem_id, tokens, confirmed, candidate_id, median_us, spread,"      \
-    " rel_error, default_us"
-#define ENTRY "run_id, environment_id, problem_id, min_tuned, max_tuned"
-#define PROGRESS "(SELECT steps FROM in_stage WHERE source = x.source AND run = x.run_id)"
 
 /* Parents come first. */
 /* clang-format off */
 static const table tables[] = {
     { "device", { 0 },
       "INSERT INTO device (" DEVICE ") SELECT " DEVICE " FROM (SELECT *, "
-      FIRST_OF("backend, name, units",
+      BQ_SQL_FIRST_OF("backend, name, units",
                "(SELECT max(started) FROM in_run r JOIN in_environment e"
                " ON e.source = r.source AND e.id = r.environment_id"
                " WHERE r.source = x.source AND e.device_id = x.id) DESC, " DEVICE)
@@ -60,7 +53,7 @@ static const table tables[] = {
     { "run", { "environment" },
       "INSERT INTO run (" RUN ", finished, outcome, message)"
       " SELECT " RUN ", finished, outcome, message FROM (SELECT *, "
-      FIRST_OF(RUN, "finished DESC, outcome, message") " FROM in_run)"
+      BQ_SQL_FIRST_OF(RUN, "finished DESC, outcome, message") " FROM in_run)"
       " WHERE place = 1 ORDER BY " RUN ";"
       "CREATE INDEX run_by_start ON run (started)",
       RUN },
@@ -96,34 +89,12 @@ static const table tables[] = {
       "CREATE INDEX in_stage_by_run ON in_stage (source, run)",
       NULL },
 
-    { "decision", { "run", "environment", "problem", "candidate" },
-      "INSERT INTO decision (" DECISION ") SELECT " DECISION " FROM (SELECT *, "
-      FIRST_OF("problem_id, tokens, environment_id",
-               "run_id DESC, " PROGRESS " DESC, confirmed DESC, " DECISION)
-      " FROM in_decision x) WHERE place = 1 ORDER BY " DECISION,
-      NULL },
-
-    /* Only the entries that stand get a new id, and only their spans are taken. */
+    /* standing.c fills these three, once it can see them all. */
+    { "decision", { "run", "environment", "problem", "candidate" }, "", NULL },
     { "entry", { "run", "environment", "problem" },
-      "CREATE INDEX in_span_by_entry ON in_span (source, entry_id, max_tokens);"
-      "UPDATE in_entry SET merged = standing.number FROM ("
-      " SELECT staged, row_number() OVER (ORDER BY " ENTRY ") AS number FROM ("
-      " SELECT *, rowid AS staged, "
-      FIRST_OF("problem_id, environment_id",
-               "run_id DESC, " PROGRESS " DESC, " ENTRY ", (SELECT group_concat(max_tokens || ':'"
-               " || printf('%012d', c.merged)) FROM in_span s CROSS JOIN in_candidate c"
-               " ON c.source = s.source AND c.id = s.candidate_id"
-               " WHERE s.source = x.source AND s.entry_id = x.id)")
-      " FROM in_entry x) WHERE place = 1) standing WHERE in_entry.rowid = standing.staged;"
-      "INSERT INTO entry (id, " ENTRY ") SELECT merged, " ENTRY " FROM in_entry"
-      " WHERE merged NOTNULL ORDER BY merged;"
-      "CREATE INDEX in_entry_by_id ON in_entry (source, id)",
+      "UPDATE in_entry SET merged = rowid; CREATE INDEX in_entry_by_id ON in_entry (source, id)",
       NULL },
-
-    { "span", { "entry", "candidate" },
-      "INSERT INTO span SELECT entry_id, min_tokens, max_tokens, candidate_id FROM in_span"
-      " WHERE entry_id NOTNULL",
-      NULL },
+    { "span", { "entry", "candidate" }, "", NULL },
 
     { "progress", { "problem", "environment" },
       "INSERT INTO progress SELECT problem_id, environment_id, max(visits), max(finished_work)"
@@ -223,12 +194,6 @@ static void take_stock(bq_db *db, bq_db_merged *merged)
     merged->runs = bq_sql_run(db, "SELECT count(*) FROM run", NULL, 0);
     merged->measurements = bq_sql_run(db, "SELECT count(*) FROM measurement", NULL, 0);
     merged->problems = bq_sql_run(db, "SELECT count(*) FROM problem", NULL, 0);
-    merged->narrowed = bq_sql_run(
-        db,
-        "SELECT count(DISTINCT x.problem_id) FROM in_entry x CROSS JOIN entry e"
-        " ON e.problem_id = x.problem_id AND e.environment_id = x.environment_id"
-        " WHERE x.max_tuned > 0 AND (x.min_tuned < e.min_tuned OR x.max_tuned > e.max_tuned)",
-        NULL, 0);
 }
 
 static void clear_stage(bq_db *db)
@@ -264,6 +229,7 @@ bq_db_status bq_db_merge(bq_db *db, const char *const *paths, size_t count, bq_d
         stage_file(db, paths[i], i + 1);
     for (size_t i = 0; i < BQ_SQL_COUNT(tables); i++)
         rebuild(db, &tables[i]);
+    merged->narrowed = bq_sql_choose_standing(db);
     replay_staleness(db);
     take_stock(db, merged);
     clear_stage(db);

@@ -120,6 +120,14 @@ void bq_sql_enter_environment(bq_db *db, int64_t environment_id);
 /* Finds or adds a plan of one of the run's families. */
 int64_t bq_sql_plan_id(const bq_db_run *run, const bq_db_plan *plan);
 
+/* ---- standing.c ---- */
+
+#define BQ_SQL_FIRST_OF(partition, order)                                                          \
+    "row_number() OVER (PARTITION BY " partition " ORDER BY " order ") AS place"
+
+/* Fills in a merge's decisions and thresholds. Returns its `narrowed`. */
+int64_t bq_sql_choose_standing(bq_db *db);
+
 /* ---- select.c ---- */
 
 typedef struct bq_sql_scope {

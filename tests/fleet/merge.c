@@ -122,17 +122,77 @@ static void test_copy_of_a_live_run(void **state)
     assert_string_equal(ask("x.db", "SELECT outcome, measurements FROM runs"), "done|2");
 }
 
-static void test_narrower_thresholds_are_pointed_out(void **state)
+/* A run that decided each power of two up to `most`, and confirmed those up to `confirmed`. */
+typedef struct effort {
+    int tile, trials;
+    int64_t least, confirmed, most;
+    const char *layout;
+    int fails; /* a tile that it found wrong */
+    bool plugin;
+} effort;
+
+static void record_effort(const char *path, effort made)
+{
+    bq_db *db = database(path);
+    bq_db_run run = begin_run(db, (setting){ .plugin = made.plugin });
+    int64_t id = problem_with_n(db, 10);
+    for (int i = 0; i < made.trials; i++)
+        DB_OK(add_timing(&run, id, made.least, plan_of("vendor", i), 99));
+    if (made.fails)
+        DB_OK(bq_db_trial_add(&run, id,
+                              &(bq_db_trial){ .tokens = 1,
+                                              .plan = plan_of("fused", made.fails),
+                                              .status = "wrong" }));
+    bq_db_plan plan = plan_of("fused", made.tile);
+    plan.layout = made.layout ? made.layout : plan.layout;
+    for (int64_t tokens = made.least; tokens <= made.most; tokens *= 2)
+        DB_OK(bq_db_decide(&run, id,
+                           &(bq_db_decision){ tokens, plan, 5, .default_us = 5,
+                                              .confirmed = tokens <= made.confirmed }));
+    const bq_db_range range = { INT64_MAX, plan.family, plan.params };
+    DB_OK(bq_db_entry_store(&run, id,
+                            &(bq_db_entry){ .layout = plan.layout,
+                                            .min_tuned = made.least,
+                                            .max_tuned = made.most,
+                                            .ranges = &range,
+                                            .range_count = 1 }));
+    bq_db_close(db);
+}
+
+static void test_the_best_proven_results_stand(void **state)
 {
     (void)state;
-    bq_db *db = database("wide.db");
-    bq_db_run run = begin_run(db, (setting){ 0 });
-    const bq_db_range range = { INT64_MAX, "fused", "{}" };
-    DB_OK(bq_db_entry_store(&run, problem_with_n(db, 10),
-                            &(bq_db_entry){ NULL, "rows", 1, 512, &range, 1 }));
-    bq_db_close(db);
-    record("narrow.db", (setting){ 0 }, 10, 1, 5);
-    expect_text(BQTUNE("merge", "-o", "m.db", "wide.db", "narrow.db").err, "for 1 of the problems");
+    static const struct {
+        effort later;
+        const char *best, *starts; /* tiles by count; and where each range starts, with its tile */
+        bool warns;
+    } cases[] = {
+        { { 2, 1, 1, 0, 8, .fails = 0 }, "1;1;1;1", "1:1", false },
+        { { 2, 50, 1, 0, 8, .fails = 0 }, "1;1;1;1", "1:1", false },
+        { { 2, 3, 1, 2, 2, .plugin = true }, "1;1;1;1", "1:1", false },
+        { { 2, 3, 1, 8, 8, .fails = 0 }, "1;1;1;2", "1:1;5:2", false },
+        { { 2, 3, 32, 64, 64, .fails = 0 }, "1;1;1;1;2;2", "1:1;9:2", false },
+        { { 2, 50, 1, 1, 8, .fails = 0 }, "2;1;1;2", "1:2;2:1;5:2", false },
+        { { 2, 50, 2, 2, 2, .fails = 0 }, "1;2;1;1", "1:1;2:2;3:1", false },
+        { { 2, 1, 1, 0, 8, .fails = 1 }, "2;2;2;2", "1:2", false },
+        { { 2, 3, 1, 2, 16, .layout = "tiles" }, "1;1;1;1;2", "1:1", true },
+    };
+    for (size_t i = 0; i < BQ_COUNT(cases); i++) {
+        const char *later = text_format("later%zu.db", i), *merged = text_format("m%zu.db", i);
+        if (i == 0)
+            record_effort("earlier.db", (effort){ 1, 20, 1, 4, 8, .fails = 0 });
+        record_effort(later, cases[i].later);
+        for (int pass = 0; pass < 2; pass++) {
+            finished result = BQTUNE("merge", "-o", merged, later, "earlier.db");
+            expect_exit(result, 0);
+            assert_int_equal(strstr(result.err, "for 1 of the problems") != NULL, cases[i].warns);
+            assert_string_equal(ask(merged, "SELECT json_extract(params, '$.tile') FROM best"),
+                                cases[i].best);
+            assert_string_equal(ask(merged, "SELECT min_tokens || ':' || "
+                                            "json_extract(params, '$.tile') FROM thresholds"),
+                                cases[i].starts);
+        }
+    }
 }
 
 static void test_bad_files_change_nothing(void **state)
@@ -165,10 +225,8 @@ static void test_bad_files_change_nothing(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        FOLDER_TEST(test_equals_one_history),
-        FOLDER_TEST(test_devices_stay_apart),
-        FOLDER_TEST(test_copy_of_a_live_run),
-        FOLDER_TEST(test_narrower_thresholds_are_pointed_out),
+        FOLDER_TEST(test_equals_one_history),       FOLDER_TEST(test_devices_stay_apart),
+        FOLDER_TEST(test_copy_of_a_live_run),       FOLDER_TEST(test_the_best_proven_results_stand),
         FOLDER_TEST(test_bad_files_change_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

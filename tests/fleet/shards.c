@@ -22,6 +22,25 @@ static void test_shards_make_the_whole(void **state)
     assert_string_equal(file_read("t_table.h", NULL), table);
 }
 
+/* The later run confirms a poor plan, and never meets the earlier one's. */
+static void test_a_lesser_run_displaces_nothing(void **state)
+{
+    (void)state;
+    static const char plans[] = "SELECT tokens, params, confirmed FROM best";
+    configure("", "", ONE_SHAPE ", tokens: [1, 64]");
+    tune();
+    const char *table = expect_exit(BQTUNE("export", "--db", "t.db"), 0), *best = rows(plans);
+    configure("", "", ONE_SHAPE ", tokens: [1, 64], axes: {fake_inline: {split: 1}}");
+    expect_exit(BQTUNE("run", "t.yaml", "--db", "later.db", "--no-table"), 0);
+    expect_exit(BQTUNE("merge", "-o", "t.db", "later.db"), 0);
+    assert_string_equal(expect_exit(BQTUNE("export", "--db", "t.db"), 0), table);
+    expect_rows(plans, best);
+
+    configure("", "", ONE_SHAPE ", tokens: [1, 64]");
+    tune();
+    expect_rows(plans, best);
+}
+
 static void test_more_shards_than_problems(void **state)
 {
     (void)state;
@@ -129,6 +148,7 @@ static void test_plugin_option(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        FOLDER_TEST(test_a_lesser_run_displaces_nothing),
         FOLDER_TEST(test_shards_make_the_whole),
         FOLDER_TEST(test_more_shards_than_problems),
         FOLDER_TEST(test_unfinished_shard_fails),

@@ -50,8 +50,8 @@ bq_status bq_merge_files(const char *output, const char *const *inputs, size_t c
 {
     BQ_TRY(merge_into(output, inputs, count, merged));
     if (merged->narrowed)
-        bq_cli_warn("the latest run's thresholds stand, and for %lld of the problems an earlier "
-                    "run had tuned more token counts; `bqtune run CONFIG --db %s` joins them",
+        bq_cli_warn("for %lld of the problems, more token counts were tuned in another layout; "
+                    "`bqtune run CONFIG --db %s` joins them",
                     (long long)merged->narrowed, output);
     printf("Wrote %s. Runs: %lld. Problems: %lld. Measurements: %lld.\n", output,
            (long long)merged->runs, (long long)merged->problems, (long long)merged->measurements);
@@ -68,7 +68,7 @@ int bq_command_merge(int argc, char **argv)
     bq_usage usage = { .operands = "DB...",
                        .least = 1,
                        .most = INT_MAX,
-                       .summary = "Joins databases, as if all their runs had been made on one.",
+                       .summary = "Joins databases, and keeps the best proven of their results.",
                        .options = options,
                        .option_count = BQ_COUNT(options) };
     if (!bq_cli_parse(&usage, argc, argv))

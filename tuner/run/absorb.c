@@ -134,6 +134,15 @@ static void note_threats(bq_point *point, const bq_heat *heat)
             point->contested = true;
 }
 
+/* A final from a merged database may not have known of the champion, and is then held again. */
+static bool champion_took_part(const bq_point *point, const bq_heat *heat)
+{
+    bool found = !point->champion;
+    for (size_t i = 0; i < heat->field.count; i++)
+        found |= heat->field.entrants[i] == point->champion;
+    return found;
+}
+
 static void note_surprise(bq_job *job, const bq_heat *heat)
 {
     double expected_us = bq_contender_time(heat->field.entrants[0], heat->point);
@@ -188,8 +197,9 @@ void bq_job_absorb(bq_job *job, const bq_heat *heat)
         point->contested = true;
         break;
     case BQ_HEAT_FINAL:
-        point->contested = !led;
-        if (led)
+        point->contested = !led || !champion_took_part(point, heat);
+        if (!point->contested ||
+            (led && threatens(point, heat->point, heat->field.entrants[0], point->champion)))
             decide(point, heat);
         break;
     case BQ_HEAT_FULL:
