@@ -44,6 +44,8 @@ SAME_MEMBER(totalGlobalMem);
 SAME_MEMBER(sharedMemPerBlock);
 SAME_MEMBER(clockRate);
 SAME_MEMBER(multiProcessorCount);
+SAME_MEMBER(memoryClockRate);
+SAME_MEMBER(memoryBusWidth);
 SAME_MEMBER(l2CacheSize);
 SAME_MEMBER(gcnArchName);
 

@@ -1,5 +1,6 @@
 /* What needs no ROCm: a card's sensors, and libbq's declarations against AMD's headers. */
 #include <glob.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "hip/driver/driver.h"
@@ -35,6 +36,28 @@ static void test_vitals(void **state)
     assert_true(hidden.clock_mhz == 0 && !hidden.throttled && !hidden.power_capped);
 }
 
+/* The clocks and widths are those that HIP reports, and the bandwidths the data sheets'. */
+static void test_bandwidth(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *card, *target;
+        double clock_mhz, bus_bits, gb_per_s;
+    } cards[] = {
+        { "MI300X", "gfx942", 1300, 8192, 5325 },    { "MI325X", "gfx942", 1500, 8192, 6000 },
+        { "RX 7900 XT", "gfx1100", 1249, 320, 800 }, { "RX 9070 XT", "gfx1201", 1258, 256, 640 },
+        { "8060S", "gfx1151", 1000, 256, 256 },
+    };
+    for (size_t i = 0; i < BQ_COUNT(cards); i++) {
+        bq_caps caps = BQ_INIT(bq_caps);
+        snprintf(caps.target, sizeof caps.target, "%s", cards[i].target);
+        assert_true(bq_hip_complete_caps(&caps, cards[i].clock_mhz * cards[i].bus_bits / 8));
+        double share = caps.bytes_per_us / 1e3 / cards[i].gb_per_s;
+        if (!(share > 0.8 && share < 0.9))
+            fail_msg("%s has %.2f of its bandwidth", cards[i].card, share);
+    }
+}
+
 /* Triton, which `./dev python` installs, carries ROCm 7's headers. */
 static void test_declarations(void **state)
 {
@@ -58,6 +81,7 @@ static void test_declarations(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = { FOLDER_TEST(test_vitals), FOLDER_TEST(test_declarations) };
+    const struct CMUnitTest tests[] = { FOLDER_TEST(test_vitals), cmocka_unit_test(test_bandwidth),
+                                        FOLDER_TEST(test_declarations) };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -81,7 +81,8 @@ static void test_unusable_cards(void **state)
     (void)state;
     static const char *const cases[][2] = {
         { "", "HIP sees no GPU" },
-        { "gfx1030", "is gfx1030; CDNA 2 to 4 or RDNA 3 to 4 is needed" },
+        { "gfx1030", "(gfx1030) is not among the targets" },
+        { "gfx1152", "cannot compile for gfx1152" },
         { "gfx1200", "hipRTC 7.0.0 cannot compile for gfx1200" },
     };
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
@@ -110,6 +111,19 @@ static void test_rocblas_refuses_a_solution(void **state)
     expect_rows("SELECT json_extract(params, '$.solution'), count(DISTINCT tokens) FROM trials "
                 "WHERE family = 'hip_dequant' AND status = 'ok' GROUP BY 1 ORDER BY 1",
                 "-71,2\n0,2\n72,2");
+
+    /* Another version keeps the family, and chooses the solution itself. */
+    expect_exit(
+        RUN("sed", "-Ei",
+            "s/\"solution\": [-0-9]+, \"version\": [0-9]+/\"solution\": 72, \"version\": 1/",
+            "t_table.json"),
+        0);
+    const char *rows =
+        expect_exit(RUN("env", "EMULATED_NO_SOLUTIONS=1", BQ_PROGRAM, "bench", "t.yaml", "--table",
+                        "t_table.json", "--compare", "none", "--format", "json"),
+                    0);
+    expect_text(rows, "72");
+    expect_text(rows, "hip_dequant");
 }
 
 static void test_rocm_of_a_wheel(void **state)
@@ -128,6 +142,30 @@ static void test_rocm_of_a_wheel(void **state)
     }
 }
 
+static void test_rocm_of_other_ages(void **state)
+{
+    (void)state;
+    const char *lay_out =
+        "rm -rf rocm; mkdir -p rocm/core-7.9/lib rocm/$0; for name; do ln -s " BQ_BINARY_DIR
+        "/emulated_rocm/lib/libamdhip64.so.7 rocm/$0/$name; done; "
+        "cp -P rocm/$0/libamdhip64.so.? rocm/core-7.9/lib";
+    emulate("gfx1103");
+    setenv("ROCM_PATH", "rocm", 1);
+    expect_exit(RUN("sh", "-c", lay_out, "core-7.12/lib", "libamdhip64.so.7", "libhiprtc.so.7",
+                    "libamd_comgr.so.3"),
+                0);
+    expect_text(expect_exit(BQTUNE("devices", "--format", "csv"), 0), "hip:0,yes");
+
+    expect_exit(
+        RUN("sh", "-c", lay_out, "lib", "libamdhip64.so.6", "libhiprtc.so.6", "libamd_comgr.so.2"),
+        0);
+    write_config(
+        "format: mxfp4, shapes: [{n: 64, k: 256}], tokens: 2, families: hip_matrix, " FEW_PLANS
+        "split: 1}}");
+    expect_exit(RUN("env", "EMULATED_ROCM=60200000", BQ_PROGRAM, "run", "t.yaml"), 0);
+    expect_rows("SELECT DISTINCT status FROM trials", "ok");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -138,6 +176,7 @@ int main(void)
         FOLDER_TEST(test_rocblas_without_kernels_is_left_alone),
         FOLDER_TEST(test_rocblas_refuses_a_solution),
         FOLDER_TEST(test_rocm_of_a_wheel),
+        FOLDER_TEST(test_rocm_of_other_ages),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

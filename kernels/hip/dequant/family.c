@@ -29,19 +29,16 @@ static size_t decoded_bytes(const bq_problem *problem)
 
 static const char *why_not(const bq_site *site, const bq_params *params)
 {
+    (void)params;
     const bq_problem *problem = site->problem;
     if (problem->activation == BQ_DTYPE_F16 &&
         bq_hip_generation_of(&site->device->caps)->flushes_f16)
         return "rocBLAS takes F16's subnormals for zero on this GPU";
     if (padded(problem->n) * padded(problem->k) > INT32_MAX)
         return "the weights span more than 2^31 elements";
-    if (site->device->offline)
-        return NULL;
-    if (!bq_hip_gemm_knows(site->device))
-        return "needs a rocBLAS with kernels for this GPU";
-    return params->values[VERSION] == bq_hip_gemm_version()
+    return site->device->offline || bq_hip_gemm_knows(site->device)
                ? NULL
-               : "was chosen for another version of rocBLAS";
+               : "needs a rocBLAS with kernels for this GPU";
 }
 
 static double estimate_us(const bq_site *site, const bq_params *params, int64_t tokens)
@@ -160,8 +157,9 @@ static bq_status launch(const bq_instance *instance, const bq_call *call, bq_str
         .arguments = (void *[]){ &product.weights, &product.tail, &product.slabs, &gemm.w },
     };
     BQ_TRY(bq_cuda_launch(site->device, instance->kernels[0], &decoding, stream));
-    /* Solutions were found for calls without a bias, and each has one type of output. */
-    bool as_found = !call->bias || problem->activation != BQ_DTYPE_BF16;
+    /* A solution's number holds for one version of the library, and for one type of output. */
+    bool as_found = instance->params.values[VERSION] == bq_hip_gemm_version() &&
+                    (!call->bias || problem->activation != BQ_DTYPE_BF16);
     BQ_TRY(bq_hip_gemm_run(site->device, &gemm, as_found ? instance->params.values[SOLUTION] : 0,
                            call->workspace, stream));
     if (!leaves_sums(problem, call))

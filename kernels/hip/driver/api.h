@@ -19,8 +19,8 @@ typedef struct bq_hip_properties {
     int clockRate; /* kHz */
     char to_388[36];
     int multiProcessorCount;
-    char to_616[224];
-    int l2CacheSize;
+    char to_608[216];
+    int memoryClockRate, memoryBusWidth, l2CacheSize; /* kHz, bits and bytes */
     char to_1160[540];
     char gcnArchName[256], to_1472[56];
 } bq_hip_properties;

@@ -20,10 +20,11 @@
 // clang-format off
 static const char *const options[] = {
     "-std=c++17", "-fno-strict-aliasing",
-    "--hiprtc-no-builtin-header", "-nogpuinc", /* or Clang would bring in its own */
+    "-nogpuinc",                               /* or Clang would bring in its own header */
     "-fno-gpu-flush-denormals-to-zero",        /* decoding passes through subnormals */
     "-fno-slp-vectorize",                      /* paired FP32 arithmetic spills on CDNA */
     "-w",                                      /* warnings would push an error out of the message */
+    "--hiprtc-no-builtin-header",              /* last, as it came with ROCm 6.3 */
 };
 // clang-format on
 
@@ -33,7 +34,7 @@ static struct {
 static struct {
     COMGR_FUNCTIONS(BQ_FUNCTION_MEMBER)
 } comgr;
-static bool usable;
+static bool usable, too_old_to_omit_header;
 static char reason[BQ_REASON_BYTES], version[48], toolchain[320];
 
 static void start(void)
@@ -45,6 +46,7 @@ static void start(void)
         snprintf(reason, sizeof reason, "%s", bq_last_error());
         return;
     }
+    too_old_to_omit_header = rocm->major == 6 && rocm->minor < 3;
     int hiprtc_number = rocm->major > 6 ? 7 : 6;
     int comgr_number = rocm->major > 6 || rocm->minor > 3 ? 3 : 2;
     usable = bq_hip_open_library("libamd_comgr.so", comgr_number, comgr_names, &comgr, reason) &&
@@ -112,7 +114,8 @@ static bq_status compile_program(hiprtcProgram program, const char *target, bq_b
     snprintf(architecture, sizeof architecture, "--offload-arch=%s", target);
     const char *all[1 + BQ_COUNT(options)] = { architecture };
     memcpy(all + 1, options, sizeof options);
-    hiprtcResult result = hiprtc.hiprtcCompileProgram(program, BQ_COUNT(all), all);
+    hiprtcResult result =
+        hiprtc.hiprtcCompileProgram(program, BQ_COUNT(all) - too_old_to_omit_header, all);
     if (result)
         return fail_with_log(program, result, target);
     hiprtc.hiprtcGetCodeSize(program, &binary->count);
@@ -128,9 +131,16 @@ bq_status bq_hip_compile(const bq_caps *caps, const bq_source_text *source, bq_b
     char *text;
     if (asprintf(&text, "#include \"driver/builtins.cuh\"\n%s", source->text) < 0)
         return bq_fail(BQ_ERR_MEMORY, "out of memory");
+    /* Where it cannot be omitted, hipRTC's header is overwritten by a blank one of that name. */
+    const char *names[BQ_COUNT(embedded_names) + 1] = { [BQ_COUNT(embedded_names)] =
+                                                            "hiprtc_runtime.h" };
+    const char *texts[BQ_COUNT(names)] = { [BQ_COUNT(embedded_names)] = "\n" };
+    memcpy(names, embedded_names, sizeof embedded_names);
+    memcpy(texts, embedded_texts, sizeof embedded_texts);
     hiprtcProgram program;
-    hiprtcResult result = hiprtc.hiprtcCreateProgram(
-        &program, text, source->entry, BQ_COUNT(embedded_names), embedded_texts, embedded_names);
+    hiprtcResult result =
+        hiprtc.hiprtcCreateProgram(&program, text, source->entry,
+                                   BQ_COUNT(embedded_names) + too_old_to_omit_header, texts, names);
     free(text);
     if (result)
         return bq_fail(BQ_ERR_COMPILE, "%s", hiprtc.hiprtcGetErrorString(result));

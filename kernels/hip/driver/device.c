@@ -41,9 +41,11 @@ static bq_status read_caps(int index, bq_caps *caps)
              rocm->patch);
     snprintf(caps->compiler, sizeof caps->compiler, "%s", bq_hip_compiler_name());
     bq_hip.hipDeviceGetPCIBusId(caps->bus, sizeof caps->bus, index);
-    if (!bq_hip_complete_caps(caps))
-        return bq_fail(BQ_ERR_NO_DEVICE, "%s is %s; CDNA 2 to 4 or RDNA 3 to 4 is needed",
-                       caps->name, caps->target);
+    if (!bq_hip_complete_caps(caps, card.memoryClockRate / 1e3 * card.memoryBusWidth / 8))
+        return bq_fail(
+            BQ_ERR_NO_DEVICE,
+            "%s is not among the targets of CDNA 2 to 4 and RDNA 3 to 4 that libbq knows",
+            caps->name);
     return BQ_OK;
 }
 

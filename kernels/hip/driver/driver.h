@@ -64,8 +64,11 @@ typedef struct bq_hip_generation {
 } bq_hip_generation;
 
 bq_status bq_hip_describe(const char *target, bq_caps *caps);
-/* Fills in what the runtime does not report. False for a target that has no kernels here. */
-bool bq_hip_complete_caps(bq_caps *caps);
+/*
+ * Fills in what the runtime does not report, given the memory's clock times its width, or 0. False
+ * for a target that has no kernels here.
+ */
+bool bq_hip_complete_caps(bq_caps *caps, double bus_bytes_per_us);
 const bq_hip_generation *bq_hip_generation_of(const bq_caps *caps);
 
 /* vitals.c. `folder` is a PCI device's, in sysfs. */

@@ -1,10 +1,12 @@
 /*
  * Finding ROCm. A runtime that the program has already loaded comes first, as PyTorch brings its
  * own and two cannot share streams. Then come $ROCM_PATH, the loader's path and /opt/rocm.
+ * Newer installations lie side by side in core-VERSION below those, and the latest is taken.
  *
  * The other libraries are those beside the runtime. PyTorch's wheels drop the numbers from their
  * names, and AMD's put rocBLAS in another folder, from which the program has loaded it.
  */
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,6 +26,36 @@ static bool open_runtime(const char *folder, const char *file)
     return bq_open_library(folder, file, runtime_names, &bq_hip, absence);
 }
 
+static bool open_in_folder(const char *folder)
+{
+    for (size_t i = 0; i < BQ_COUNT(runtimes); i++)
+        if (open_runtime(folder, runtimes[i]))
+            return true;
+    return false;
+}
+
+static int latest_first(const void *left, const void *right)
+{
+    return strverscmp(*(char *const *)right, *(char *const *)left);
+}
+
+static bool open_below(const char *root)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/lib", root);
+    if (open_in_folder(path))
+        return true;
+    glob_t cores;
+    bool opened = false;
+    snprintf(path, sizeof path, "%s/core-*/lib", root);
+    if (glob(path, GLOB_NOSORT, NULL, &cores) == 0)
+        qsort(cores.gl_pathv, cores.gl_pathc, sizeof *cores.gl_pathv, latest_first);
+    for (size_t i = 0; !opened && i < cores.gl_pathc; i++)
+        opened = open_in_folder(cores.gl_pathv[i]);
+    globfree(&cores);
+    return opened;
+}
+
 static bool find_runtime(void)
 {
     for (size_t i = 0; i < BQ_COUNT(runtimes); i++)
@@ -31,14 +63,8 @@ static bool find_runtime(void)
             return open_runtime("", runtimes[i]);
     if (bq_library_is_loaded("libamdhip64.so"))
         return open_runtime("", "libamdhip64.so");
-    char chosen[PATH_MAX];
     const char *root = secure_getenv("ROCM_PATH");
-    snprintf(chosen, sizeof chosen, "%s/lib", root ? root : "");
-    const char *const folders[] = { root && *root ? chosen : "", "", "/opt/rocm/lib" };
-    for (size_t i = 0; i < BQ_COUNT(folders) * BQ_COUNT(runtimes); i++)
-        if (open_runtime(folders[i / BQ_COUNT(runtimes)], runtimes[i % BQ_COUNT(runtimes)]))
-            return true;
-    return false;
+    return (root && *root && open_below(root)) || open_in_folder("") || open_below("/opt/rocm");
 }
 
 static void start(void)

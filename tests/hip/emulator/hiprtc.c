@@ -20,12 +20,17 @@
 enum { FAILED = 6 };
 
 static const char *const targets[] = { TRIPLE "gfx90a",  TRIPLE "gfx942",  TRIPLE "gfx950",
-                                       TRIPLE "gfx1100", TRIPLE "gfx1150", TRIPLE "gfx1151",
-                                       TRIPLE "gfx1201" };
+                                       TRIPLE "gfx1100", TRIPLE "gfx1103", TRIPLE "gfx1150",
+                                       TRIPLE "gfx1151", TRIPLE "gfx1201" };
 
 struct _hiprtcProgram {
     char source[PATH_MAX], library[PATH_MAX + 4];
 };
+
+static bool is_old(void)
+{
+    return emulator_setting("EMULATED_ROCM", 70000000) < 60300000;
+}
 
 amd_comgr_status_t amd_comgr_get_isa_count(size_t *count)
 {
@@ -47,6 +52,8 @@ const char *hiprtcGetErrorString(hiprtcResult result)
 hiprtcResult hiprtcCreateProgram(hiprtcProgram *program, const char *text, const char *name,
                                  int header_count, bq_hip_texts headers, bq_hip_texts names)
 {
+    bool overwritten = strcmp(names[header_count - 1], "hiprtc_runtime.h") == 0;
+    emulator_require(overwritten == is_old(), "only an old hipRTC has its header overwritten");
     hiprtcProgram made = *program = malloc(sizeof *made);
     if (!made)
         return FAILED;
@@ -65,6 +72,8 @@ hiprtcResult hiprtcDestroyProgram(hiprtcProgram *program)
 
 hiprtcResult hiprtcCompileProgram(hiprtcProgram program, int count, bq_hip_texts options)
 {
+    bool omitted = strcmp(options[count - 1], "--hiprtc-no-builtin-header") == 0;
+    emulator_require(omitted != is_old(), "only a new hipRTC is told to omit its header");
     char *command[] = { COMPILER,        (char *)options[0] + strlen("--offload-arch="),
                         program->source, program->library,
                         RUNTIME_FILE,    NULL };

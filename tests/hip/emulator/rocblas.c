@@ -134,6 +134,8 @@ rocblas_status rocblas_gemm_ex(ROCBLAS_GEMM_PARAMETERS, int32_t solution, uint32
         return NOT_IMPLEMENTED;
     if (a_stride < k || b_stride < k || d_stride < m || c_stride != d_stride || c_type != d_type)
         return INVALID_SIZE;
+    emulator_require(algorithm != ROCBLAS_BY_SOLUTION || !getenv("EMULATED_NO_SOLUTIONS"),
+                     "no solution of another version is asked for");
     if (algorithm == ROCBLAS_BY_SOLUTION && refusal(solution, n))
         return refusal(solution, n);
     job work = { *handle,  dtype_of(a_type), dtype_of(d_type), m, n, k,

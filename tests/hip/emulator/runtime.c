@@ -40,7 +40,7 @@ hipError_t hipInit(unsigned flags)
 
 hipError_t hipRuntimeGetVersion(int *version)
 {
-    *version = 70000000;
+    *version = emulator_setting("EMULATED_ROCM", 70000000);
     return 0;
 }
 
