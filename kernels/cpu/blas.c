@@ -8,6 +8,8 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "runtime/processors.h"
+
 enum { ROW_MAJOR = 101, PLAIN = 111, TRANSPOSED = 112 };
 
 static struct {
@@ -40,9 +42,12 @@ static void open_first_library(void)
 {
     static const char *const names[] = { "libopenblas.so.0", "libblis.so.4", "libcblas.so.3",
                                          "libblas.so.3" };
+    cpu_set_t before;
+    bq_unpin(&before);
     for (size_t i = 0; i < BQ_COUNT(names); i++)
         if (open_library(names[i]))
-            return;
+            break;
+    bq_repin(&before);
 }
 
 const char *bq_blas_library(void)

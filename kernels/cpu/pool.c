@@ -17,6 +17,7 @@
 #include <string.h>
 
 #include "bq_driver.h"
+#include "runtime/processors.h"
 
 enum {
     MAX_HELPERS = 255,
@@ -198,8 +199,11 @@ bq_status bq_pool_create(bq_pool **pool)
     bq_pool *made = calloc(1, sizeof *made);
     if (!made)
         return bq_fail(BQ_ERR_MEMORY, "no memory for a thread pool");
+    cpu_set_t before;
+    bq_unpin(&before);
     if (sched_getaffinity(0, sizeof made->allowed, &made->allowed) != 0)
         memset(&made->allowed, 0xff, sizeof made->allowed); /* more processors than a set holds */
+    bq_repin(&before);
     pthread_mutex_init(&made->owner, NULL);
     pthread_mutex_init(&made->sleep_lock, NULL);
     pthread_cond_init(&made->wake, NULL);

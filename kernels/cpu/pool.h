@@ -14,7 +14,7 @@ typedef void bq_task(const void *job, int64_t index, int seat);
 bq_status bq_pool_create(bq_pool **pool);
 void bq_pool_destroy(bq_pool *pool);
 
-/* How many processors the creating thread was allowed. */
+/* How many processors the creating thread was allowed, but for OpenMP's pinning. */
 int bq_pool_processors(const bq_pool *pool);
 
 /* Gives each helper one processor. The first is left for the caller, whose thread is not moved. */

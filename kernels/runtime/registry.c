@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "runtime/processors.h"
 #include "runtime/runtime.h"
 
 extern const bq_plugin bq_cuda_backend;
@@ -147,7 +148,10 @@ bq_status bq_plugin_add(const bq_plugin *plugin)
 bq_status bq_plugin_load(const char *path)
 {
     BQ_REQUIRE(path);
+    cpu_set_t before;
+    bq_unpin(&before);
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    bq_repin(&before);
     if (!library)
         return bq_fail(BQ_ERR_INPUT, "loading plug-in %s: %s", path, dlerror());
     const bq_plugin *plugin = dlsym(library, "bq_plugin_entry");

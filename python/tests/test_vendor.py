@@ -1,4 +1,4 @@
-"""The command and PyTorch, each with its own copy of NVIDIA's libraries."""
+"""The command and PyTorch, which brings its own CUDA libraries and OpenMP runtime."""
 
 import json
 import os
@@ -76,3 +76,24 @@ def test_cuda_keeps_the_commands_vendor_plans(tuned, versions_apart, tmp_path):
         x = torch.randn(tokens, 1280).bfloat16()
         exact = x.double() @ weights.dequantize().double().T
         assert (linear(x.cuda()).cpu() - exact).norm() < 2**-7 * exact.norm()
+
+
+BOUND = """
+import os, sys, torch, bqtune
+bqtune.add_table(sys.argv[1])
+choice = bqtune.Linear(bqtune.quantize(torch.ones(64, 128), "mxfp8")).explain(1)
+print(len(os.sched_getaffinity(0)), choice.source)
+"""
+
+
+def test_openmps_pinning_leaves_the_cpu_its_table(tmp_path):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("this needs two processors")
+    workload = {"format": "mxfp8", "shapes": [{"n": 64, "k": 128}], "tokens": 1}
+    workloads = [{**workload, "families": ["cpu_portable"]}]
+    config = {"device": "cpu", "timing": {"cache": "warm"}, "workloads": workloads}
+    (tmp_path / "cpu.yaml").write_text(json.dumps(config))
+    subprocess.run([PROGRAM, "run", "cpu.yaml"], cwd=tmp_path, check=True)
+    settings = {"OMP_PROC_BIND": "true", "OMP_PLACES": "threads", "PYTHONPATH": ":".join(sys.path)}
+    command = [sys.executable, "-c", BOUND, tmp_path / "cpu_table.json"]
+    assert subprocess.check_output(command, env=os.environ | settings, text=True) == "1 table\n"

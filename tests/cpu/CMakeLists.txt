@@ -8,6 +8,11 @@ bq_add_test(cpu_placement SOURCES placement.c LIBRARIES bq_tuner bq_test_support
 target_link_options(test_cpu_placement PRIVATE
     LINKER:--wrap=hwloc_get_cpubind,--wrap=hwloc_set_cpubind)
 
+add_library(planted_openmp MODULE planted_openmp.c)
+target_link_libraries(planted_openmp PRIVATE bq -Wl,--no-as-needed -l:libgomp.so.1)
+bq_add_test(cpu_openmp SOURCES openmp.c LIBRARIES bq bq_test_support ${CMAKE_DL_LIBS})
+add_dependencies(test_cpu_openmp planted_openmp)
+
 # With llama.cpp's prefix in BQ_LLAMA_DIR, the benchmark times that too.
 set(BQ_LLAMA_DIR "" CACHE PATH "Where llama.cpp is installed, as a peer for bench_cpu")
 add_executable(bench_cpu bench.c)
