@@ -9,6 +9,15 @@ foreach(target test_cuda_compile bench_launch)
     target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/kernels)
 endforeach()
 
+function(bq_add_oldest_nvrtc_test version)
+    add_test(NAME cuda_compile_${version} COMMAND test_cuda_compile
+        ${PROJECT_BINARY_DIR}/nvrtc/${version}/nvidia/cuda_nvrtc/lib ${ARGN})
+    set_tests_properties(cuda_compile_${version} PROPERTIES LABELS compile SKIP_RETURN_CODE 77)
+endfunction()
+bq_add_oldest_nvrtc_test(12.0 sm_80)
+bq_add_oldest_nvrtc_test(12.1 sm_89 sm_90)
+bq_add_oldest_nvrtc_test(12.8 sm_100 sm_120)
+
 add_test(NAME cuda_abi COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/abi.sh ${PROJECT_SOURCE_DIR} ${BQ_CUDA_INCLUDE_DIR})
 set_tests_properties(cuda_abi PROPERTIES SKIP_RETURN_CODE 77)
 

@@ -1,11 +1,15 @@
 /*
  * Compiles every CUDA family for each of its targets, with no GPU. A kernel fails if the compiler
  * has anything to say: ptxas reports spills, and wgmma that it had to serialise, only in its log.
+ *
+ * test_cuda_compile FOLDER TARGET... is for the oldest NVRTC that those targets allow. It takes one
+ * kernel of each entry point, and minds only what ptxas says.
  */
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "bq_tuning.h"
 #include "cuda/driver/driver.h"
@@ -74,12 +78,15 @@ static struct job {
     bq_source_text source;
 } jobs[MOST_JOBS];
 static size_t job_count;
+static bool oldest;
 static atomic_size_t next_job, failures;
 
 static void add_job(const bq_caps *caps, bq_source_text source)
 {
     for (size_t i = 0; i < job_count; i++)
-        if (jobs[i].caps.arch == caps->arch && strcmp(jobs[i].source.text, source.text) == 0) {
+        if (jobs[i].caps.arch == caps->arch &&
+            (oldest ? strcmp(jobs[i].source.entry, source.entry) == 0
+                    : strcmp(jobs[i].source.text, source.text) == 0)) {
             free(source.text);
             return;
         }
@@ -195,7 +202,8 @@ static void *compile_jobs(void *unused)
         bq_binary binary = { 0 };
         char *log;
         bq_status status = bq_cuda_compile_with_log(&jobs[i].caps, &jobs[i].source, &binary, &log);
-        if (status != BQ_OK || binary.count == 0 || !log || log[0]) {
+        if (status != BQ_OK || binary.count == 0 || !log ||
+            (oldest ? strstr(log, "ptxas") != NULL : log[0])) {
             printf("%s for %s:\n%.400s\n%s\n", jobs[i].source.entry, jobs[i].caps.target,
                    jobs[i].source.text, log ? log : bq_last_error());
             failures++;
@@ -206,9 +214,19 @@ static void *compile_jobs(void *unused)
     return unused;
 }
 
-int main(void)
+int main(int count, char **arguments)
 {
+    oldest = count > 1;
+    if (oldest && access(arguments[1], F_OK) != 0)
+        return puts("skipped: ./dev nvrtc installs old versions of NVRTC"), 77;
+    if (oldest)
+        setenv("BQ_CUDA_PATH", arguments[1], 1);
     for (size_t target = 0; target < BQ_COUNT(targets); target++) {
+        bool wanted = !oldest;
+        for (int i = 2; i < count; i++)
+            wanted |= strcmp(arguments[i], targets[target]) == 0;
+        if (!wanted)
+            continue;
         bq_caps caps = BQ_INIT(bq_caps);
         bq_context *context;
         if (bq_caps_of_target(targets[target], &caps) != BQ_OK ||
@@ -234,6 +252,6 @@ int main(void)
         pthread_create(&threads[i], NULL, compile_jobs, NULL);
     for (size_t i = 0; i < THREADS; i++)
         pthread_join(threads[i], NULL);
-    printf("%zu kernels, %zu failures\n", job_count, (size_t)failures);
-    return failures > 0;
+    printf("%.10s: %zu kernels, %zu failures\n", bq_cuda_toolchain(), job_count, (size_t)failures);
+    return failures > 0 || (oldest && !strstr(bq_cuda_toolchain(), "NVRTC 12."));
 }

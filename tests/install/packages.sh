@@ -28,12 +28,22 @@ check_deb() {
         /checks/packages.sh --inside "$version"
 }
 
+# The command compiles CUDA kernels, and with the NVRTC of PyTorch's wheels.
+check_cuda() {
+    echo '{expect: sm_90, workloads: [{format: mxfp8, shapes: [{n: 64, k: 64}], tokens: 1,
+           families: cuda_plain}]}' >cuda.yaml
+    BQ_CACHE_DIR=$PWD/kernels bqtune run cuda.yaml --compile-only >/dev/null
+    expect "$(grep -ahom1 '^[0-9]* NVRTC [0-9.]*' kernels/* | cut -d ' ' -f 3 | sort -u)" \
+        "$(python -c 'import torch; print(torch.version.cuda)')"
+}
+
 # check_pip REQUIREMENT
 check_pip() (
     cd "$(mktemp -d -p .)"
     pip install --quiet "$1"
     check_quick_start "$(python -c 'import bqtune_native; print(bqtune_native.PREFIX)')"
     python "$here/use_package.py" quickstart_table.json
+    check_cuda
     pip uninstall --quiet --yes bqtune
     test ! -e "$VIRTUAL_ENV/bin/bqtune"
 )
