@@ -10,7 +10,7 @@
 #include "bq_family.h"
 #include "tests/support/support.h"
 
-#define SELF BQ_BINARY_DIR "/test_cpu_openmp"
+static const char self[] = BQ_BINARY_DIR "/test_cpu_openmp";
 
 static int processors[2];
 
@@ -64,7 +64,7 @@ static void test_only_a_real_restriction_counts(void **state)
     };
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
         const char **row = cases[i];
-        finished run = RUN("taskset", "-c", row[0], "env", row[1], SELF, row[2]);
+        finished run = RUN("taskset", "-c", row[0], "env", row[1], self, row[2]);
         if (run.status || strcmp(run.out, row[3]) != 0)
             fail_msg("on %s with %s and %s: got \"%s\", want \"%s\"", row[0], row[1], row[2],
                      run.out, row[3]);
