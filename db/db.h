@@ -202,13 +202,21 @@ typedef struct bq_db_selection {
     const char *environment;   /* as in the `runs` view: what held there, though stale now */
 } bq_db_selection;
 
-/* It owns all that it points to. Entries are in the order of their problems' JSON. */
+/* A plan that failed for a problem on the device, under any timing method. */
+typedef struct bq_db_failure {
+    const char *problem; /* canonical JSON */
+    bq_db_plan plan;
+} bq_db_failure;
+
+/* It owns all that it points to. Both lists are in the order of their problems' JSON. */
 typedef struct bq_db_table {
     char *name; /* of the latest run */
     char *backend, *device, *timing;
     int units;
     bq_db_entry *entries;
     size_t entry_count;
+    bq_db_failure *failures;
+    size_t failure_count;
     size_t stale_count; /* problems left out, since all their ranges are stale */
 } bq_db_table;
 

@@ -130,6 +130,32 @@ static void read_entries(bq_db *db, const bq_sql_scope *scope, bq_db_table *tabl
     }
 }
 
+/* A build of another timing method holds in an environment if its twin of that method does. */
+static void read_failures(bq_db *db, const bq_sql_scope *scope, bq_db_table *table)
+{
+    sqlite3_stmt *row = bq_sql_start(
+        db,
+        "SELECT *, count(*) OVER () FROM (SELECT DISTINCT p.json, b.family, c.layout, c.params"
+        " FROM measurement x CROSS JOIN candidate c ON c.id = x.candidate_id"
+        " CROSS JOIN build b ON b.id = c.build_id CROSS JOIN problem p ON p.id = x.problem_id"
+        " WHERE x.status <> 'ok' AND b.device_id = ?1 AND CASE ?2 WHEN 0 THEN NOT b.stale ELSE"
+        "   (b.driver, b.compiler, b.family, b.code, b.library) IN ("
+        "     SELECT o.driver, o.compiler, o.family, o.code, o.library FROM member m"
+        "     JOIN build o ON o.id = m.build_id WHERE m.environment_id = ?2) END)"
+        " ORDER BY 1, 2, 3, 4",
+        BQ_VALUES(BQ_INTEGER(scope->device_id), BQ_INTEGER(scope->environment_id)));
+    while (bq_sql_row(db, row)) {
+        if (!table->failures)
+            table->failures = calloc((size_t)sqlite3_column_int64(row, 4), sizeof *table->failures);
+        if (!bq_sql_allocated(db, table->failures))
+            return;
+        table->failures[table->failure_count++] = (bq_db_failure){
+            copy_text(db, row, 0),
+            { copy_text(db, row, 1), copy_text(db, row, 2), copy_text(db, row, 3) },
+        };
+    }
+}
+
 bq_db_status bq_db_table_read(bq_db *db, const bq_db_selection *selection, bq_db_table *table)
 {
     *table = (bq_db_table){ 0 };
@@ -138,6 +164,7 @@ bq_db_status bq_db_table_read(bq_db *db, const bq_db_selection *selection, bq_db
     bq_sql_select(db, selection, &scope);
     read_heading(db, &scope, table);
     read_entries(db, &scope, table);
+    read_failures(db, &scope, table);
     bq_db_status status = bq_sql_end(db);
     if (status != BQ_DB_OK)
         bq_db_table_free(table);
@@ -156,6 +183,14 @@ void bq_db_table_free(bq_db_table *table)
         free((void *)entry->layout);
         free((void *)entry->problem);
     }
+    for (size_t i = 0; i < table->failure_count; i++) {
+        const bq_db_failure *failure = &table->failures[i];
+        free((void *)failure->problem);
+        free((void *)failure->plan.family);
+        free((void *)failure->plan.layout);
+        free((void *)failure->plan.params);
+    }
+    free(table->failures);
     free(table->entries);
     free(table->timing);
     free(table->device);

@@ -113,8 +113,8 @@ int main(int argc, char **argv)
 {
     static const int64_t token_counts[] = { 1, 3, 16, 48, 96, 333, 1024, 4096 };
     const bq_table *table = &BQ_TABLE_SYMBOL;
-    if (table->entry_count == 0) {
-        fputs("dense: the table is empty\n", stderr);
+    if (table->entry_count == 0 || table->entries[0].max_tuned == BQ_FAILED) {
+        fputs("dense: the table has no tuned problem\n", stderr);
         return 1;
     }
     const bq_table_entry *entry = &table->entries[0];
@@ -128,6 +128,8 @@ int main(int argc, char **argv)
     bq_tensor weights = random_weights(&problem);
     must(bq_context_create(argc > 1 ? argv[1] : table->backend, &context));
     must(bq_context_add_table(context, table));
+    if (bq_context_ignored_table(context, 0))
+        fprintf(stderr, "dense: %s\n", bq_context_ignored_table(context, 0));
     must(bq_op_create(context, &problem, &weights, &op));
 
     bq_tally tally = { 0 };

@@ -35,6 +35,8 @@ BQ_API void bq_context_destroy(bq_context *context);
 /* Copies the table. Later tables win, for later bindings. Another device's table is not used. */
 BQ_API bq_status bq_context_add_table(bq_context *context, const bq_table *table);
 BQ_API bq_status bq_context_load_table(bq_context *context, const char *json_path);
+/* Why a table is not used, for each that is another device's, latest first; NULL past the last. */
+BQ_API const char *bq_context_ignored_table(bq_context *context, size_t index);
 
 /* Keeps the CPU back end's threads on these logical processors, one each. Call before binding. */
 BQ_API bq_status bq_context_pin_threads(bq_context *context, const int *processors, size_t count);
@@ -85,7 +87,10 @@ typedef struct bq_op_options {
     bool ignore_tables; /* take the cost model's plans, and log no miss */
 } bq_op_options;
 
-/* Picks a plan for every token count, and compiles and loads them all. `options` may be NULL. */
+/*
+ * Picks a plan for every token count, and compiles and loads them all. On an untried device it also
+ * checks those that no table measured, once, on weights of its own. `options` may be NULL.
+ */
 BQ_API bq_status bq_op_bind(bq_weight *weight, const bq_problem *problem,
                             const bq_op_options *options, bq_op **op);
 

@@ -43,8 +43,8 @@ typedef struct bq_caps {
     double bytes_per_us, flops_per_us; /* the roofline: memory, and 16-bit matrix arithmetic */
     bool host_memory;                  /* device pointers are host pointers */
     bool dependent_launch;
-    /* A bit for each bq_format that only the vendor's library could multiply natively, and cannot.
-     */
+    bool untried; /* its target has never run our kernels, so binding checks plans */
+    /* A bit for each bq_format whose only native kernel is in a library that cannot run it. */
     uint64_t lacking_formats;
     uint64_t reserved[7];
 } bq_caps;

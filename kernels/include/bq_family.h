@@ -178,7 +178,9 @@ typedef struct bq_family {
     /* NULL if it can take this call, otherwise the reason, as a literal. Reads no device memory. */
     const char *(*declines)(const bq_instance *instance, const bq_call *call);
     unsigned runs; /* the kinds of problem that it is offered; 0 for BQ_RUNS_PLAIN */
-    uint64_t reserved[8];
+    /* {"axis":value,...}: what a stored plan gets for an axis that came after it. */
+    const char *defaults;
+    uint64_t reserved[7];
 } bq_family;
 
 /*

@@ -9,8 +9,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define BQ_TABLE_VERSION 1
+#define BQ_TABLE_VERSION 2 /* the latest; a table needs it only if it lists failures */
 #define BQ_ANY_TOKENS INT64_MAX
+#define BQ_FAILED (-1)
 
 /* Runs from one past the previous range's end, or from 1. The last ends at BQ_ANY_TOKENS. */
 typedef struct bq_table_range {
@@ -22,6 +23,9 @@ typedef struct bq_table_range {
 /*
  * Below half of min_tuned and above twice max_tuned nothing was measured. There, unless binding is
  * strict, the cost model replaces the table's plan where it expects to be a quarter faster.
+ *
+ * An entry whose min_tuned and max_tuned are BQ_FAILED is a failure: its one range names a plan
+ * that was wrong, crashed, hung or did not compile for that problem. Failures come last.
  */
 typedef struct bq_table_entry {
     const char *problem; /* canonical JSON */

@@ -40,7 +40,7 @@ typedef struct bq_plan {
     bq_params params;
 } bq_plan;
 
-/* {"axis":value,...} on one line, in the family's order. Reading needs every axis and no other. */
+/* {"axis":value,...} on one line, in the family's order. An absent axis must have a default. */
 BQ_API bq_status bq_plan_to_json(const bq_plan *plan, char params[BQ_JSON_BYTES]);
 BQ_API bq_status bq_plan_from_json(const char *family, const char *params, bq_plan *plan);
 

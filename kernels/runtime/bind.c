@@ -4,6 +4,9 @@
  * A table may be older than the compiler or the vendor library, so a plan of its that will not load
  * is struck out and the schedule made again. A plan of the cost model's that will not load is a
  * fault of its family, and fails the binding: running slowly instead would hide it.
+ *
+ * Where the device is untried, or a table lists a failure on it, each plan that no table measured
+ * must pass a check, and is struck out in the same way if it does not.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -65,19 +68,23 @@ static size_t route_spans(bq_op *op, bq_plan *plans)
     return count;
 }
 
-static size_t add_last_resort(bq_op *op, const bq_site *site, bq_plan *plans, size_t count)
+static size_t add_last_resort(bq_op *op, const bq_site *site, const bq_bars *bars, bq_plan *plans,
+                              size_t count)
 {
     size_t place = 0;
     while (place < count && !plans[place].family->last_resort)
         place++;
-    if (place == count && bq_model_last_resort(site, &plans[count]))
+    if (place == count && bq_model_last_resort(site, bars, &plans[count]))
         count++;
     op->last_resort = place < count ? &op->loaded[place] : NULL;
     return count;
 }
 
-/* On failure, `culprit` is the plan that would not load, if that was the cause. */
-static bq_status load_schedule(bq_op *op, const bq_site *site, bool with_last_resort,
+/*
+ * With no `bars`, no last resort is added. On failure, `culprit` is the plan that would not load,
+ * if that was the cause.
+ */
+static bq_status load_schedule(bq_op *op, const bq_site *site, const bq_bars *bars,
                                bq_plan *culprit)
 {
     size_t most = op->schedule.count + 1;
@@ -89,8 +96,8 @@ static bq_status load_schedule(bq_op *op, const bq_site *site, bool with_last_re
         return bq_no_memory();
     }
     size_t count = route_spans(op, plans);
-    if (with_last_resort)
-        count = add_last_resort(op, site, plans, count);
+    if (bars)
+        count = add_last_resort(op, site, bars, plans, count);
     bq_plans_preload(site, plans, count);
 
     bq_status status = BQ_OK;
@@ -113,18 +120,47 @@ static bool is_from_table(const bq_schedule *schedule, const bq_plan *plan)
     return false;
 }
 
-static bq_status bind_all(bq_op *op, const bq_site *site, const bq_op_options *options,
-                          bq_schedule *failed)
+/* The most tokens that a plan is scheduled for, or a few tiles' worth if it is for none. */
+static int64_t most_tokens(const bq_op *op, const bq_loaded *loaded, const bq_op_options *options)
 {
+    int64_t most = 100;
+    for (size_t i = 0; i < op->schedule.count; i++)
+        if (op->routes[i].loaded == loaded)
+            most = op->routes[i].max_tokens;
+    return options->max_tokens ? bq_lesser(most, options->max_tokens) : most;
+}
+
+static bq_status vet_unmeasured(const bq_op *op, const bq_site *site, const bq_op_options *options,
+                                bq_trial **trial, bq_bars *bars)
+{
+    if (!bq_checks_are_due(site->device, bars))
+        return BQ_OK;
+    for (const bq_loaded *each = op->loaded; each < op->loaded + op->loaded_count; each++) {
+        bq_plan plan = { each->family, each->instance.params };
+        if (!is_from_table(&op->schedule, &plan) && !bq_barred(bars, &plan, BQ_SOURCE_MODEL))
+            BQ_TRY(bq_plan_vet(site, &plan, most_tokens(op, each, options), trial, bars));
+    }
+    return BQ_OK;
+}
+
+static bq_status bind_all(bq_op *op, const bq_site *site, const bq_op_options *options,
+                          bq_trial **trial, bq_bars *bars)
+{
+    BQ_TRY(bq_tables_bar_failures(op->weight->context, site, bars));
     for (;;) {
-        BQ_TRY(bq_schedule_make(op->weight->context, site, options, failed, &op->schedule));
-        bq_span culprit = { 0 };
-        bq_status status = load_schedule(op, site, true, &culprit.plan);
+        size_t barred = bars->count;
+        BQ_TRY(bq_schedule_make(op->weight->context, site, options, bars, &op->schedule));
+        bq_bar culprit = { 0 };
+        bq_status status = load_schedule(op, site, bars, &culprit.plan);
         bool of_the_plan = status == BQ_ERR_COMPILE || status == BQ_ERR_UNSUPPORTED;
-        if (!of_the_plan || !is_from_table(&op->schedule, &culprit.plan))
+        if (status == BQ_OK) {
+            status = vet_unmeasured(op, site, options, trial, bars);
+        } else if (of_the_plan && is_from_table(&op->schedule, &culprit.plan)) {
+            snprintf(culprit.reason, sizeof culprit.reason, "%s", bq_last_error());
+            status = bq_bars_add(bars, &culprit);
+        }
+        if (status != BQ_OK || bars->count == barred)
             return status;
-        snprintf(culprit.reason, sizeof culprit.reason, "%s", bq_last_error());
-        BQ_TRY(bq_schedule_append(failed, &culprit));
         unload_all(op);
     }
 }
@@ -138,7 +174,7 @@ static bq_status bind_one(bq_op *op, const bq_site *site, const bq_plan *plan)
         return bq_fail(BQ_ERR_UNSUPPORTED, "%s: %s", plan->family->name, reason);
     bq_span span = { BQ_ANY_TOKENS, *plan, BQ_SOURCE_CALLER, "the caller chose this plan" };
     BQ_TRY(bq_schedule_append(&op->schedule, &span));
-    return load_schedule(op, site, false, &span.plan);
+    return load_schedule(op, site, NULL, &span.plan);
 }
 
 static bq_status fill(bq_op *op, const bq_problem *problem, const bq_plan *plan,
@@ -166,9 +202,11 @@ static bq_status fill(bq_op *op, const bq_problem *problem, const bq_plan *plan,
                          options.dependent_launch && device->caps.dependent_launch };
     if (plan)
         return bind_one(op, &site, plan);
-    bq_schedule failed = { 0 };
-    bq_status status = bind_all(op, &site, &options, &failed);
-    free(failed.spans);
+    bq_bars bars = { 0 };
+    bq_trial *trial = NULL;
+    bq_status status = bind_all(op, &site, &options, &trial, &bars);
+    bq_trial_destroy(trial);
+    free(bars.items);
     bq_problem first = bq_problem_part(&op->problem, 0);
     return bq_wrap(status, "binding %s, n %" PRId64 ", k %" PRId64,
                    bq_format_name((int)op->problem.format),

@@ -59,6 +59,7 @@ static void free_context(bq_context *context, bool opened)
         context->device.driver->close(&context->device);
     bq_tables_free(context);
     bq_models_free(context);
+    bq_verdicts_free(context);
     pthread_mutex_destroy(&context->lock);
     free(context);
 }

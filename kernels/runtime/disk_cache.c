@@ -1,10 +1,10 @@
 /*
- * Compiled kernels on disk, shared by every process of a user.
+ * Compiled kernels, and verdicts on plans, on disk: shared by every process of a user.
  *
- * A file is named by the hash of its key (back end, toolchain, target, entry and source) and holds
- * the whole key, so two kernels are never confused, whatever the hash does. It is published by
- * rename and carries a checksum, so readers need no lock, and damage only costs a compile. Nothing
- * that goes wrong with the cache is an error, except to a caller that asks bq_cache_check.
+ * A file is named by the hash of its key, which is all that decides its contents, and holds the
+ * whole key, so two are never confused, whatever the hash does. It is published by rename and
+ * carries a checksum, so readers need no lock, and damage only costs making it again. Nothing that
+ * goes wrong with the cache is an error, except to a caller that asks bq_cache_check.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -30,7 +30,7 @@ uint64_t bq_hash(uint64_t hash, const void *bytes, size_t count)
     return hash;
 }
 
-static bool path_of(const char *key, char path[PATH_MAX])
+static bool path_of(const char *kind, const char *key, char path[PATH_MAX])
 {
     static const struct {
         const char *variable, *below;
@@ -41,8 +41,8 @@ static bool path_of(const char *key, char path[PATH_MAX])
     for (size_t i = 0; i < BQ_COUNT(homes); i++) {
         const char *home = secure_getenv(homes[i].variable);
         if (home && *home)
-            return snprintf(path, PATH_MAX, "%s%s/%016" PRIx64 ".kernel", home, homes[i].below,
-                            bq_hash(BQ_HASH_START, key, strlen(key))) < PATH_MAX;
+            return snprintf(path, PATH_MAX, "%s%s/%016" PRIx64 ".%s", home, homes[i].below,
+                            bq_hash(BQ_HASH_START, key, strlen(key)), kind) < PATH_MAX;
     }
     return false;
 }
@@ -73,12 +73,13 @@ static bool read_binary(FILE *file, const char *key, bq_binary *binary)
     return false;
 }
 
-static bool fetch(const char *path, const char *key, bq_binary *binary)
+bool bq_cache_fetch(const char *kind, const char *key, bq_binary *contents)
 {
-    FILE *file = fopen(path, "rbe");
+    char path[PATH_MAX];
+    FILE *file = path_of(kind, key, path) ? fopen(path, "rbe") : NULL;
     if (!file)
         return false;
-    bool found = read_binary(file, key, binary);
+    bool found = read_binary(file, key, contents);
     fclose(file);
     return found;
 }
@@ -110,7 +111,7 @@ bq_status bq_cache_check(void)
 {
     char path[PATH_MAX];
     char draft[DRAFT_BYTES];
-    if (!path_of("", path))
+    if (!path_of("kernel", "", path))
         return bq_fail(BQ_ERR_IO, "the kernel cache has no folder; set BQ_CACHE_DIR");
     int file = open_draft(path, draft);
     if (file < 0)
@@ -122,16 +123,17 @@ bq_status bq_cache_check(void)
     return BQ_OK;
 }
 
-static void publish(const char *path, const char *key, const bq_binary *binary)
+void bq_cache_publish(const char *kind, const char *key, const bq_binary *contents)
 {
+    char path[PATH_MAX];
     char draft[DRAFT_BYTES];
-    int file = open_draft(path, draft);
+    int file = path_of(kind, key, path) ? open_draft(path, draft) : -1;
     if (file < 0)
         return;
     fchmod(file, 0644); /* the folder decides who shares it */
-    header head = { binary->count, bq_hash(BQ_HASH_START, binary->bytes, binary->count) };
+    header head = { contents->count, bq_hash(BQ_HASH_START, contents->bytes, contents->count) };
     bool written = write_all(file, key, strlen(key) + 1) && write_all(file, &head, sizeof head) &&
-                   write_all(file, binary->bytes, binary->count);
+                   write_all(file, contents->bytes, contents->count);
     if (close(file) != 0 || !written || rename(draft, path) != 0)
         unlink(draft);
 }
@@ -151,13 +153,11 @@ bq_status bq_cached_compile(const bq_device *device, const bq_source_text *sourc
     if (asprintf(&key, "libbq kernel 1\n%s\n%zu %s\n%s\n%s\n%s", driver->name, strlen(toolchain),
                  toolchain, device->caps.target, source->entry, source->text) < 0)
         return bq_no_memory();
-    char path[PATH_MAX];
-    bool has_path = path_of(key, path);
     bq_status status = BQ_OK;
-    if (!has_path || !fetch(path, key, binary)) {
+    if (!bq_cache_fetch("kernel", key, binary)) {
         status = driver->compile(&device->caps, source, binary);
-        if (status == BQ_OK && has_path)
-            publish(path, key, binary);
+        if (status == BQ_OK)
+            bq_cache_publish("kernel", key, binary);
     }
     free(key);
     return status;

@@ -5,15 +5,10 @@
  * marks it busy: threads that want the same one wait, and the others carry on. A failure is not
  * remembered, since memory or a compiler may turn up later.
  */
-#include <sched.h>
-#include <signal.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "runtime/runtime.h"
-
-enum { MOST_THREADS = 16 };
 
 typedef struct bq_stored_kernel {
     struct bq_stored_kernel *next;
@@ -202,16 +197,13 @@ typedef struct queue {
     const bq_site *site;
     job *jobs;
     size_t count;
-    atomic_size_t next;
 } queue;
 
-static void *drain(void *argument)
+static void load_job(void *argument, size_t index)
 {
-    queue *work = argument;
+    const queue *work = argument;
     void *kernels[BQ_MAX_KERNELS];
-    for (size_t i = work->next++; i < work->count; i = work->next++)
-        bq_plan_load_kernels(work->site, work->jobs[i].plan, kernels);
-    return NULL;
+    bq_plan_load_kernels(work->site, work->jobs[index].plan, kernels);
 }
 
 /* Plans that share their kernels make one job, so that no thread just waits for another. */
@@ -226,38 +218,12 @@ static void enqueue(queue *work, const bq_plan *plan)
     work->jobs[work->count++] = (job){ plan, key };
 }
 
-static size_t usable_threads(void)
-{
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
-        return MOST_THREADS; /* more processors than the set can hold */
-    return (size_t)bq_lesser(CPU_COUNT(&allowed), MOST_THREADS);
-}
-
-static void drain_in_parallel(queue *work)
-{
-    pthread_t helpers[MOST_THREADS];
-    size_t limit = usable_threads();
-    size_t started = 0;
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before); /* the program's signals stay with its threads */
-    while (started + 1 < limit && started + 1 < work->count &&
-           pthread_create(&helpers[started], NULL, drain, work) == 0)
-        started++;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    drain(work);
-    while (started)
-        pthread_join(helpers[--started], NULL);
-}
-
 void bq_plans_preload(const bq_site *site, const bq_plan *plans, size_t count)
 {
     queue work = { .site = site, .jobs = count > 1 ? calloc(count, sizeof(job)) : NULL };
     for (size_t i = 0; work.jobs && i < count; i++)
         enqueue(&work, &plans[i]);
     if (work.count > 1)
-        drain_in_parallel(&work);
+        bq_fan_out(work.count, load_job, &work);
     free(work.jobs);
 }

@@ -74,6 +74,7 @@ int64_t bq_model_cell_end(size_t cell)
 typedef struct shortlist {
     bq_candidate best[KEPT_PER_SIFTING];
     size_t count;
+    const bq_bars *bars;
 } shortlist;
 
 static void keep(bq_sieve *sieve, const bq_candidate *candidate)
@@ -84,7 +85,8 @@ static void keep(bq_sieve *sieve, const bq_candidate *candidate)
         if (list->best[place].estimate_us == candidate->estimate_us)
             return;
     /* Opening a vendor's library is slow, so that waits until its family could win. */
-    if (place == KEPT_PER_SIFTING || !bq_family_has_library(sieve->family))
+    if (place == KEPT_PER_SIFTING || bq_barred(list->bars, &candidate->plan, BQ_SOURCE_MODEL) ||
+        !bq_family_has_library(sieve->family))
         return;
     if (list->count < KEPT_PER_SIFTING)
         list->count++;
@@ -120,9 +122,10 @@ static void list_families(const bq_site *site, const roster *excluded, bool last
     }
 }
 
-static shortlist sift_families(const bq_site *site, const roster *families, int64_t tokens)
+static shortlist sift_families(const bq_site *site, const bq_bars *bars, const roster *families,
+                               int64_t tokens)
 {
-    shortlist list = { .count = 0 };
+    shortlist list = { .bars = bars };
     bq_sieve sieve = { { tokens, INFINITY, NULL }, site, NULL, keep, &list };
     for (size_t i = 0; i < families->count; i++) {
         sieve.family = families->families[i];
@@ -131,11 +134,11 @@ static shortlist sift_families(const bq_site *site, const roster *families, int6
     return list;
 }
 
-bool bq_model_last_resort(const bq_site *site, bq_plan *plan)
+bool bq_model_last_resort(const bq_site *site, const bq_bars *bars, bq_plan *plan)
 {
     roster families;
     list_families(site, NULL, true, &families);
-    shortlist list = sift_families(site, &families, LAST_RESORT_TOKENS);
+    shortlist list = sift_families(site, bars, &families, LAST_RESORT_TOKENS);
     *plan = list.best[0].plan;
     return list.count > 0;
 }
@@ -183,17 +186,18 @@ static bq_status admit(const bq_site *site, const bq_plan *plan, size_t sifting,
     return BQ_OK;
 }
 
-static bq_status fill_pool(const bq_site *site, const roster *excluded, pool *all)
+static bq_status fill_pool(const bq_site *site, const bq_bars *bars, const roster *excluded,
+                           pool *all)
 {
     roster families;
     list_families(site, excluded, false, &families);
     for (size_t sifting = 0; sifting < SIFTINGS; sifting++) {
-        shortlist list = sift_families(site, &families, siftings[sifting]);
+        shortlist list = sift_families(site, bars, &families, siftings[sifting]);
         for (size_t i = 0; i < list.count; i++)
             BQ_TRY(admit(site, &list.best[i].plan, sifting, all));
     }
     bq_plan last_resort;
-    if (!all->count && bq_model_last_resort(site, &last_resort))
+    if (!all->count && bq_model_last_resort(site, bars, &last_resort))
         return admit(site, &last_resort, 0, all);
     return BQ_OK;
 }
@@ -278,9 +282,14 @@ static void pick_plans(const pool *all, bq_model *model)
     }
 }
 
-static bq_status choose(const bq_site *site, const roster *excluded, pool *all, bq_model *model)
+static bq_status choose(const bq_site *site, const bq_bars *bars, const roster *excluded, pool *all,
+                        bq_model *model)
 {
-    BQ_TRY(fill_pool(site, excluded, all));
+    BQ_TRY(fill_pool(site, bars, excluded, all));
+    const bq_bar *last = bars->count ? &bars->items[bars->count - 1] : NULL;
+    if (!all->count && last)
+        return bq_fail(BQ_ERR_UNSUPPORTED, "no plan is left that works on %s; of %s, %s",
+                       site->device->caps.name, last->plan.family->name, last->reason);
     if (!all->count)
         return bq_fail(BQ_ERR_UNSUPPORTED, "no family runs %s weights with %s activations on %s",
                        bq_format_name((int)site->problem->format),
@@ -299,6 +308,7 @@ typedef struct bq_cached_model {
     const bq_layout *layout;
     bool dependent_launch;
     size_t family_count, excluded_count;
+    uint64_t bars_hash;
     bq_model model;
 } cached_model;
 
@@ -308,11 +318,12 @@ static bool recall(bq_context *context, cached_model *wanted, roster *excluded)
     wanted->excluded_count = excluded->count = context->excluded_count;
     memcpy(excluded->families, context->excluded, sizeof excluded->families);
     const cached_model *known = context->models;
-    while (known && !(known->layout == wanted->layout &&
-                      known->dependent_launch == wanted->dependent_launch &&
-                      known->family_count == wanted->family_count &&
-                      known->excluded_count == wanted->excluded_count &&
-                      bq_problem_equal(&known->problem, &wanted->problem)))
+    while (known &&
+           !(known->layout == wanted->layout &&
+             known->dependent_launch == wanted->dependent_launch &&
+             known->bars_hash == wanted->bars_hash && known->family_count == wanted->family_count &&
+             known->excluded_count == wanted->excluded_count &&
+             bq_problem_equal(&known->problem, &wanted->problem)))
         known = known->next;
     if (known)
         wanted->model = known->model;
@@ -332,17 +343,18 @@ static void remember(bq_context *context, const cached_model *made)
     pthread_mutex_unlock(&context->lock);
 }
 
-bq_status bq_model_get(const bq_site *site, bq_model *model)
+bq_status bq_model_get(const bq_site *site, const bq_bars *bars, bq_model *model)
 {
     bq_context *context = bq_context_of(site->device);
     cached_model wanted = { .problem = *site->problem,
                             .layout = site->layout,
                             .dependent_launch = site->dependent_launch,
-                            .family_count = bq_family_count() };
+                            .family_count = bq_family_count(),
+                            .bars_hash = bars->hash };
     roster excluded = { .count = 0 };
     if (!context || !recall(context, &wanted, &excluded)) {
         pool *all = calloc(1, sizeof *all);
-        bq_status status = all ? choose(site, &excluded, all, &wanted.model) : bq_no_memory();
+        bq_status status = all ? choose(site, bars, &excluded, all, &wanted.model) : bq_no_memory();
         free(all);
         BQ_TRY(status);
         if (context)
@@ -370,7 +382,7 @@ bq_status bq_plan_default(const bq_site *site, int64_t tokens, bq_plan *plan)
     BQ_TRY(bq_site_read(site, &ours, &problem));
     BQ_TRY(bq_require_family(ours.device, &problem));
     bq_model model;
-    BQ_TRY(bq_model_get(&ours, &model));
+    BQ_TRY(bq_model_get(&ours, &(bq_bars){ 0 }, &model));
     *plan = model.plans[bq_model_cell(tokens)];
     return BQ_OK;
 }

@@ -99,7 +99,7 @@ bq_status bq_plan_to_json(const bq_plan *plan, char params[BQ_JSON_BYTES])
 }
 
 /* Takes each axis out of the object, so that what is left is unknown. */
-static bq_status parse_params(json_t *object, bq_plan *plan)
+static bq_status parse_params(json_t *object, const json_t *defaults, bq_plan *plan)
 {
     const bq_family *family = plan->family;
     if (!json_is_object(object))
@@ -107,6 +107,7 @@ static bq_status parse_params(json_t *object, bq_plan *plan)
     for (size_t i = 0; i < family->axis_count; i++) {
         const char *axis = family->axes[i].name;
         const json_t *value = json_object_get(object, axis);
+        value = value ? value : json_object_get(defaults, axis);
         json_int_t number = json_integer_value(value);
         if (!json_is_integer(value) || number < INT32_MIN || number > INT32_MAX)
             return bq_fail(BQ_ERR_INPUT, "%s needs a 32-bit integer for %s", family->name, axis);
@@ -117,6 +118,15 @@ static bq_status parse_params(json_t *object, bq_plan *plan)
         return bq_fail(BQ_ERR_INPUT, "%s has no axis %s", family->name,
                        json_object_iter_key(json_object_iter(object)));
     return BQ_OK;
+}
+
+bq_status bq_family_defaults(const bq_family *family, json_t **defaults)
+{
+    const char *text = family->defaults ? family->defaults : "{}";
+    json_error_t error;
+    BQ_TRY(bq_json_parse(text, strlen(text), JSON_REJECT_DUPLICATES, defaults, &error));
+    return json_is_object(*defaults) ? BQ_OK
+                                     : bq_fail(BQ_ERR_INPUT, "defaults is not a JSON object");
 }
 
 bq_status bq_plan_from_json(const char *family, const char *params, bq_plan *plan)
@@ -132,7 +142,11 @@ bq_status bq_plan_from_json(const char *family, const char *params, bq_plan *pla
     BQ_TRY(bq_json_parse(params, strlen(params), JSON_REJECT_DUPLICATES, &object, &error));
     if (!object)
         return bq_fail(BQ_ERR_INPUT, "the parameters of %s are not JSON: %s", family, error.text);
-    bq_status status = parse_params(object, &parsed);
+    json_t *defaults = NULL;
+    bq_status status = bq_family_defaults(parsed.family, &defaults);
+    if (status == BQ_OK)
+        status = parse_params(object, defaults, &parsed);
+    json_decref(defaults);
     json_decref(object);
     if (status == BQ_OK)
         *plan = parsed;
@@ -148,7 +162,7 @@ static const char *why_not_family(const bq_site *site, const bq_family *family)
     return bq_family_reads(family, site->layout) ? NULL : "the family does not read this layout";
 }
 
-static bool axis_takes(const bq_axis *axis, int32_t value)
+bool bq_axis_takes(const bq_axis *axis, int32_t value)
 {
     for (size_t i = 0; i < axis->count; i++)
         if (axis->values[i] == value)
@@ -160,7 +174,7 @@ static const char *why_not_params(const bq_site *site, const bq_family *family,
                                   const bq_params *params)
 {
     for (size_t i = 0; i < family->axis_count; i++)
-        if (!axis_takes(&family->axes[i], params->values[i]))
+        if (!bq_axis_takes(&family->axes[i], params->values[i]))
             return "a parameter is not among its axis's values";
     for (size_t i = family->axis_count; i < BQ_MAX_AXES; i++)
         if (params->values[i])

@@ -2,6 +2,7 @@
  * What a plug-in must have before the rest of libbq may call it unchecked. Names go into JSON, C
  * headers and device strings, so they are kept to characters that need no quoting.
  */
+#include <jansson.h>
 #include <string.h>
 
 #include "runtime/runtime.h"
@@ -95,6 +96,21 @@ static bq_status check_axis(const bq_family *family, size_t index)
     return BQ_OK;
 }
 
+static bq_status check_defaults(const bq_family *family)
+{
+    json_t *defaults = NULL;
+    bq_status status = bq_family_defaults(family, &defaults);
+    size_t legal = 0;
+    for (const bq_axis *axis = family->axes; axis < family->axes + family->axis_count; axis++) {
+        const json_t *value = json_object_get(defaults, axis->name);
+        legal += json_is_integer(value) && bq_axis_takes(axis, (int32_t)json_integer_value(value));
+    }
+    if (status == BQ_OK && legal < json_object_size(defaults))
+        status = bq_fail(BQ_ERR_INPUT, "defaults must give axes one of their values");
+    json_decref(defaults);
+    return status;
+}
+
 static bq_status check_family(const bq_family *family)
 {
     const member required[] = { MEMBER(family, backend), MEMBER(family, code),
@@ -114,7 +130,7 @@ static bq_status check_family(const bq_family *family)
         return bq_fail(BQ_ERR_INPUT, "a last resort cannot have declines");
     for (size_t i = 0; i < family->axis_count; i++)
         BQ_TRY(check_axis(family, i));
-    return BQ_OK;
+    return family->defaults ? check_defaults(family) : BQ_OK;
 }
 
 bq_status bq_plugin_check(const bq_plugin *plugin)

@@ -1,8 +1,8 @@
 /*
  * What the runtime's files share. A binding passes through them in this order:
  *
- *     table.c, model.c -> schedule.c -> bind.c -> kernels.c, disk_cache.c -> run.c
- *     plans by token range   merged      loaded       compiled                dispatched
+ *     table.c, model.c -> schedule.c -> bind.c -> kernels.c -> verdicts.c -> run.c
+ *     plans by token range   merged      loaded     compiled     checked    dispatched
  */
 #ifndef BQ_RUNTIME_H
 #define BQ_RUNTIME_H
@@ -77,6 +77,10 @@ bq_status bq_require_family(const bq_device *device, const bq_problem *problem);
 bool bq_plan_equal(const bq_plan *a, const bq_plan *b);
 bool bq_family_reads(const bq_family *family, const bq_layout *layout);
 bool bq_family_has_library(const bq_family *family);
+bool bq_axis_takes(const bq_axis *axis, int32_t value);
+/* For json_decref(), whatever the result. */
+struct json_t;
+bq_status bq_family_defaults(const bq_family *family, struct json_t **defaults);
 
 /* A checked copy of a caller's site, which points at `problem`. */
 bq_status bq_site_read(const bq_site *theirs, bq_site *site, bq_problem *problem);
@@ -92,9 +96,33 @@ typedef struct bq_sieve {
 
 void bq_sieve_run(bq_sieve *sieve);
 
-/* disk_cache.c */
+/* bars.c: the plans that one binding must not launch. */
+typedef struct bq_bar {
+    bq_plan plan;
+    bool faulty;    /* it failed for this problem, which counts against its family */
+    bool elsewhere; /* it failed for another problem, so a table's range for this one stands */
+    char reason[BQ_REASON_BYTES];
+} bq_bar;
+
+typedef struct bq_bars {
+    bq_bar *items; /* for free() */
+    size_t count;
+    uint64_t hash;
+    bool doubted; /* some plan failed on this device, so those that no table measured are checked */
+} bq_bars;
+
+bq_status bq_bars_add(bq_bars *bars, const bq_bar *bar);
+/* Why the plan is barred, or NULL. */
+const char *bq_barred(const bq_bars *bars, const bq_plan *plan, bq_source source);
+
+/* fan_out.c: calls `work` for each index below `count`, on several threads. */
+void bq_fan_out(size_t count, void (*work)(void *context, size_t index), void *context);
+
+/* disk_cache.c. The kind is the file's extension. What is fetched is for free(). */
 #define BQ_HASH_START UINT64_C(0xcbf29ce484222325)
 uint64_t bq_hash(uint64_t hash, const void *bytes, size_t count);
+bool bq_cache_fetch(const char *kind, const char *key, bq_binary *contents);
+void bq_cache_publish(const char *kind, const char *key, const bq_binary *contents);
 bq_status bq_cached_compile(const bq_device *device, const bq_source_text *source,
                             bq_binary *binary);
 
@@ -126,6 +154,7 @@ typedef struct bq_entry {
 const bq_entry *bq_entry_find(bq_context *context, const bq_problem *problem,
                               const bq_layout *layout, bool dependent_launch,
                               char why[BQ_REASON_BYTES]);
+bq_status bq_tables_bar_failures(bq_context *context, const bq_site *site, bq_bars *bars);
 void bq_tables_free(bq_context *context);
 
 /* table_sources.c: the table compiled into libbq, then the one that BQ_TABLE names. */
@@ -143,8 +172,8 @@ typedef struct bq_model {
 
 size_t bq_model_cell(int64_t tokens);
 int64_t bq_model_cell_end(size_t cell); /* BQ_ANY_TOKENS for the last */
-bq_status bq_model_get(const bq_site *site, bq_model *model);
-bool bq_model_last_resort(const bq_site *site, bq_plan *plan);
+bq_status bq_model_get(const bq_site *site, const bq_bars *bars, bq_model *model);
+bool bq_model_last_resort(const bq_site *site, const bq_bars *bars, bq_plan *plan);
 void bq_models_free(bq_context *context);
 
 /* context.c */
@@ -154,6 +183,7 @@ struct bq_context {
     pthread_mutex_t lock;           /* over the members below */
     struct bq_held_table *tables;   /* latest first */
     struct bq_cached_model *models; /* latest first */
+    struct bq_verdict *verdicts;
     const bq_family *excluded[BQ_MAX_REGISTERED];
     size_t excluded_count;
     bq_context *next; /* among the live contexts, under their own lock */
@@ -201,10 +231,25 @@ typedef struct bq_schedule {
     size_t count;
 } bq_schedule;
 
-/* `failed` lists plans of the table that would not load, each with its reason. */
 bq_status bq_schedule_make(bq_context *context, const bq_site *site, const bq_op_options *options,
-                           const bq_schedule *failed, bq_schedule *schedule);
+                           const bq_bars *bars, bq_schedule *schedule);
 bq_status bq_schedule_append(bq_schedule *schedule, const bq_span *span);
+
+/* trial.c: random inputs for a problem, and running a plan on them against the reference. */
+typedef struct bq_trial bq_trial;
+
+bq_status bq_trial_create(const bq_site *site, bq_trial **trial);
+void bq_trial_destroy(bq_trial *trial);
+/* Leaves `fault` empty if the plan is right. A failing status says nothing of the plan. */
+bq_status bq_trial_run(bq_trial *trial, const bq_plan *plan, int64_t tokens,
+                       char fault[BQ_REASON_BYTES]);
+
+/* verdicts.c */
+bool bq_checks_are_due(const bq_device *device, const bq_bars *bars);
+/* Bars the plan unless it is right. `trial` is made if no earlier verdict is known. */
+bq_status bq_plan_vet(const bq_site *site, const bq_plan *plan, int64_t tokens, bq_trial **trial,
+                      bq_bars *bars);
+void bq_verdicts_free(bq_context *context);
 
 /* bind.c, run.c. An operation does not change once it is bound, so calls need no lock. */
 typedef struct bq_loaded {

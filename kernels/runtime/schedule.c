@@ -16,7 +16,7 @@ static const double MODEL_ADVANTAGE = 1.25;
 typedef struct scheduler {
     const bq_site *site;
     const bq_op_options *options;
-    const bq_schedule *failed;
+    const bq_bars *bars;
     const bq_entry *entry;          /* or NULL */
     char no_entry[BQ_REASON_BYTES]; /* why not */
     bool has_model, logged;
@@ -53,10 +53,9 @@ static const char *why_unusable(const scheduler *state, const bq_plan *plan)
 {
     if (plan->family->strategy == BQ_STRATEGY_RESIDENT)
         return "it is only a yardstick";
-    for (size_t i = 0; i < state->failed->count; i++)
-        if (bq_plan_equal(&state->failed->spans[i].plan, plan))
-            return state->failed->spans[i].reason;
-    const char *reason = bq_plan_why_not(state->site, plan);
+    const char *reason = bq_barred(state->bars, plan, BQ_SOURCE_TABLE);
+    if (!reason)
+        reason = bq_plan_why_not(state->site, plan);
     return reason || bq_family_has_library(plan->family) ? reason : "its library is missing";
 }
 
@@ -64,7 +63,7 @@ static const char *why_unusable(const scheduler *state, const bq_plan *plan)
 static bq_status ask_model(scheduler *state, int64_t first, bq_span *span)
 {
     if (!state->has_model)
-        BQ_TRY(bq_model_get(state->site, &state->model));
+        BQ_TRY(bq_model_get(state->site, state->bars, &state->model));
     state->has_model = true;
     size_t cell = bq_model_cell(first);
     span->max_tokens = bq_lesser(span->max_tokens, bq_model_cell_end(cell));
@@ -143,9 +142,9 @@ static bq_status from_table(scheduler *state, int64_t first, bq_span *span)
 }
 
 bq_status bq_schedule_make(bq_context *context, const bq_site *site, const bq_op_options *options,
-                           const bq_schedule *failed, bq_schedule *schedule)
+                           const bq_bars *bars, bq_schedule *schedule)
 {
-    scheduler state = { site, options, failed, .no_entry = "tables are ignored" };
+    scheduler state = { site, options, bars, .no_entry = "tables are ignored" };
     if (!options->ignore_tables)
         state.entry = bq_entry_find(context, site->problem, site->layout, site->dependent_launch,
                                     state.no_entry);
@@ -158,6 +157,10 @@ bq_status bq_schedule_make(bq_context *context, const bq_site *site, const bq_op
         if (!state.entry)
             add_reason(&span, "%s", state.no_entry);
         BQ_TRY(state.entry ? from_table(&state, first, &span) : miss(&state, first, &span));
+        if (span.source == BQ_SOURCE_MODEL && bars->count)
+            add_reason(&span, "; it passes over %zu plan%s, first of %s: %s", bars->count,
+                       bars->count == 1 ? "" : "s", bars->items->plan.family->name,
+                       bars->items->reason);
         BQ_TRY(bq_schedule_append(schedule, &span));
     }
     if (span.max_tokens == BQ_ANY_TOKENS)

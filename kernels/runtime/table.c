@@ -13,9 +13,8 @@
 
 typedef struct bq_held_table {
     struct bq_held_table *next;
-    char *name, *device;
-    int units;
-    bool fits; /* it is for this context's device; otherwise it is kept to explain a miss */
+    char *name;
+    char misfit[BQ_REASON_BYTES]; /* empty if it is for this context's device */
     bool dependent_launch;
     size_t entry_count;
     bq_entry entries[];
@@ -36,7 +35,6 @@ static void free_table(held_table *table)
     for (size_t i = 0; i < table->entry_count; i++)
         free_entry(&table->entries[i]);
     free(table->name);
-    free(table->device);
     free(table);
 }
 
@@ -53,7 +51,8 @@ static bq_status check_entry(const bq_table_entry *entry)
 {
     if (!entry->problem || !entry->layout || !entry->ranges || !entry->range_count)
         return bq_fail(BQ_ERR_INPUT, "it needs a problem, a layout and at least one range");
-    if (entry->min_tuned < 0 || entry->max_tuned < entry->min_tuned)
+    bool failure = entry->min_tuned == BQ_FAILED && entry->max_tuned == BQ_FAILED;
+    if (!failure && (entry->min_tuned < 0 || entry->max_tuned < entry->min_tuned))
         return bq_fail(BQ_ERR_INPUT, "min_tuned is %" PRId64 " and max_tuned is %" PRId64,
                        entry->min_tuned, entry->max_tuned);
     int64_t end = 0;
@@ -101,12 +100,13 @@ static bq_status copy_entry(const bq_table_entry *from, held_table *table)
 static bq_status copy_table(const bq_table *from, const bq_caps *caps, held_table *table)
 {
     table->name = strdup(from->name);
-    table->device = strdup(from->device);
-    table->units = from->units;
-    table->fits = strcmp(from->backend, caps->backend) == 0 &&
-                  strcmp(from->device, caps->name) == 0 && from->units == caps->units;
+    if (strcmp(from->backend, caps->backend) != 0 || strcmp(from->device, caps->name) != 0 ||
+        from->units != caps->units)
+        snprintf(table->misfit, sizeof table->misfit,
+                 "table %s is for %s with %d units, not %s with %d", from->name, from->device,
+                 from->units, caps->name, caps->units);
     table->dependent_launch = from->timing && strstr(from->timing, "pdl");
-    if (!table->name || !table->device)
+    if (!table->name)
         return bq_no_memory();
     for (size_t i = 0; i < from->entry_count; i++)
         BQ_TRY(bq_wrap(copy_entry(&from->entries[i], table), "entry %zu", i + 1));
@@ -117,8 +117,8 @@ bq_status bq_context_add_table(bq_context *context, const bq_table *table)
 {
     BQ_REQUIRE(context);
     BQ_REQUIRE(table);
-    if (table->version != BQ_TABLE_VERSION)
-        return bq_fail(BQ_ERR_INPUT, "the table's version is %d; libbq %s reads version %d",
+    if (table->version < 1 || table->version > BQ_TABLE_VERSION)
+        return bq_fail(BQ_ERR_INPUT, "the table's version is %d; libbq %s reads 1 to %d",
                        table->version, BQ_VERSION, BQ_TABLE_VERSION);
     if (!table->name || !table->backend || !table->device ||
         (table->entry_count && !table->entries) || table->entry_count > INT32_MAX)
@@ -139,6 +139,22 @@ bq_status bq_context_add_table(bq_context *context, const bq_table *table)
     return BQ_OK;
 }
 
+static const held_table *latest_table(bq_context *context)
+{
+    pthread_mutex_lock(&context->lock);
+    const held_table *tables = context->tables; /* what follows the head never changes */
+    pthread_mutex_unlock(&context->lock);
+    return tables;
+}
+
+const char *bq_context_ignored_table(bq_context *context, size_t index)
+{
+    for (const held_table *each = context ? latest_table(context) : NULL; each; each = each->next)
+        if (*each->misfit && index-- == 0)
+            return each->misfit;
+    return NULL;
+}
+
 static bool has_layout(const bq_entry *entry, const bq_layout *layout, const bq_caps *caps)
 {
     const bq_layout *named = bq_layout_find(entry->layout);
@@ -151,16 +167,15 @@ static const bq_entry *find_in(const held_table *table, const bq_problem *proble
 {
     for (size_t i = table->entry_count; i-- > 0;) {
         const bq_entry *entry = &table->entries[i];
-        if (!bq_problem_equal(&entry->problem, problem))
+        if (entry->max_tuned == BQ_FAILED || !bq_problem_equal(&entry->problem, problem))
             continue;
-        if (table->fits && has_layout(entry, layout, caps))
+        if (!*table->misfit && has_layout(entry, layout, caps))
             return entry;
-        if (table->fits)
+        if (!*table->misfit)
             snprintf(why, BQ_REASON_BYTES, "table %s has this problem in another layout, %s",
                      table->name, entry->layout);
         else if (!*why)
-            snprintf(why, BQ_REASON_BYTES, "table %s is for %s with %d units, not %s with %d",
-                     table->name, table->device, table->units, caps->name, caps->units);
+            snprintf(why, BQ_REASON_BYTES, "%s", table->misfit);
     }
     return NULL;
 }
@@ -169,10 +184,8 @@ const bq_entry *bq_entry_find(bq_context *context, const bq_problem *problem,
                               const bq_layout *layout, bool dependent_launch,
                               char why[BQ_REASON_BYTES])
 {
-    pthread_mutex_lock(&context->lock);
-    const held_table *tables = context->tables; /* what follows the head never changes */
-    pthread_mutex_unlock(&context->lock);
-
+    const held_table *tables = latest_table(context);
+    const char *otherwise = tables ? tables->misfit : "there is no table";
     why[0] = '\0';
     const bq_entry *latest = NULL;
     for (const held_table *table = tables; table; table = table->next) {
@@ -181,8 +194,36 @@ const bq_entry *bq_entry_find(bq_context *context, const bq_problem *problem,
             return entry;
         if (!latest)
             latest = entry;
+        if (!*table->misfit)
+            otherwise = "no table has this problem";
     }
     if (!*why)
-        snprintf(why, BQ_REASON_BYTES, tables ? "no table has this problem" : "there is no table");
+        snprintf(why, BQ_REASON_BYTES, "%s", otherwise);
     return latest;
+}
+
+/* A last resort may merely have been too slow for the other problem, and has no substitute. */
+static bq_status bar_failure(const bq_entry *entry, const bq_site *site, bq_bars *bars)
+{
+    bool here = bq_problem_equal(&entry->problem, site->problem);
+    bq_bar bar = { .faulty = here, .elsewhere = !here };
+    bq_status status = bq_plan_from_json(entry->ranges->family, entry->ranges->params, &bar.plan);
+    if (status != BQ_OK)
+        return status == BQ_ERR_MEMORY ? status : BQ_OK;
+    bars->doubted = true;
+    if ((bar.elsewhere && bar.plan.family->last_resort) ||
+        !has_layout(entry, site->layout, &site->device->caps))
+        return BQ_OK;
+    snprintf(bar.reason, sizeof bar.reason, "table %s lists it as failed%s", entry->table_name,
+             bar.elsewhere ? " for another problem" : "");
+    return bq_bars_add(bars, &bar);
+}
+
+bq_status bq_tables_bar_failures(bq_context *context, const bq_site *site, bq_bars *bars)
+{
+    for (const held_table *table = latest_table(context); table; table = table->next)
+        for (size_t i = 0; !*table->misfit && i < table->entry_count; i++)
+            if (table->entries[i].max_tuned == BQ_FAILED)
+                BQ_TRY(bar_failure(&table->entries[i], site, bars));
+    return BQ_OK;
 }

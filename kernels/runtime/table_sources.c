@@ -47,19 +47,40 @@ static bq_status get_object(const json_t *object, const char *key, const char **
     return *text ? BQ_OK : bq_no_memory();
 }
 
-static bq_status read_range(const json_t *object, bq_table_range *range)
+static bq_status read_plan(const json_t *object, bq_table_range *range)
 {
     range->max_tokens = BQ_ANY_TOKENS;
-    if (!json_is_null(json_object_get(object, "max_tokens")))
-        BQ_TRY(get_count(object, "max_tokens", BQ_ANY_TOKENS, &range->max_tokens));
     BQ_TRY(get_string(object, "family", &range->family));
     return get_object(object, "params", &range->params);
 }
 
-static bq_status read_entry(const json_t *object, bq_table_entry *entry)
+static bq_status read_range(const json_t *object, bq_table_range *range)
+{
+    BQ_TRY(read_plan(object, range));
+    if (json_is_null(json_object_get(object, "max_tokens")))
+        return BQ_OK;
+    return get_count(object, "max_tokens", BQ_ANY_TOKENS, &range->max_tokens);
+}
+
+static bq_status read_subject(const json_t *object, bq_table_entry *entry)
 {
     BQ_TRY(get_object(object, "problem", &entry->problem));
-    BQ_TRY(get_string(object, "layout", &entry->layout));
+    return get_string(object, "layout", &entry->layout);
+}
+
+static bq_status read_failure(const json_t *object, bq_table_entry *entry)
+{
+    bq_table_range *range = calloc(1, sizeof *range);
+    if (!range)
+        return bq_no_memory();
+    *entry = (bq_table_entry){ NULL, NULL, BQ_FAILED, BQ_FAILED, 1, range };
+    BQ_TRY(read_subject(object, entry));
+    return read_plan(object, range);
+}
+
+static bq_status read_entry(const json_t *object, bq_table_entry *entry)
+{
+    BQ_TRY(read_subject(object, entry));
     if (json_object_get(object, "min_tuned") || json_object_get(object, "max_tuned")) {
         BQ_TRY(get_count(object, "min_tuned", BQ_ANY_TOKENS, &entry->min_tuned));
         BQ_TRY(get_count(object, "max_tuned", BQ_ANY_TOKENS, &entry->max_tuned));
@@ -87,7 +108,7 @@ static bq_status read_table(const json_t *root, bq_table *table)
         return bq_fail(BQ_ERR_INPUT, "this is not a dispatch table: it has no bq_table version");
     BQ_TRY(get_count(root, "bq_table", INT_MAX, &version));
     table->version = (int)version;
-    if (version != BQ_TABLE_VERSION)
+    if (version < 1 || version > BQ_TABLE_VERSION)
         return BQ_OK; /* the rest may mean anything, and adding the table refuses it */
 
     BQ_TRY(get_string(root, "name", &table->name));
@@ -97,15 +118,20 @@ static bq_status read_table(const json_t *root, bq_table *table)
     table->units = (int)units;
     table->timing = json_string_value(json_object_get(root, "timing"));
     const json_t *array = json_object_get(root, "entries");
-    if (!json_is_array(array))
-        return bq_fail(BQ_ERR_INPUT, "entries must be an array");
-    bq_table_entry *entries = calloc(json_array_size(array) + 1, sizeof *entries);
-    if (!entries)
+    const json_t *failures = json_object_get(root, "failures");
+    if (!json_is_array(array) || (failures && !json_is_array(failures)))
+        return bq_fail(BQ_ERR_INPUT, "%s must be an array",
+                       json_is_array(array) ? "failures" : "entries");
+    size_t count = json_array_size(array) + json_array_size(failures);
+    bq_table_entry *next = calloc(count + 1, sizeof *next);
+    if (!next)
         return bq_no_memory();
-    table->entries = entries;
-    table->entry_count = json_array_size(array);
-    for (size_t i = 0; i < table->entry_count; i++)
-        BQ_TRY(bq_wrap(read_entry(json_array_get(array, i), &entries[i]), "entry %zu", i + 1));
+    table->entries = next;
+    table->entry_count = count;
+    for (size_t i = 0; i < json_array_size(array); i++)
+        BQ_TRY(bq_wrap(read_entry(json_array_get(array, i), next++), "entry %zu", i + 1));
+    for (size_t i = 0; i < json_array_size(failures); i++)
+        BQ_TRY(bq_wrap(read_failure(json_array_get(failures, i), next++), "failure %zu", i + 1));
     return BQ_OK;
 }
 

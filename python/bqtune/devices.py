@@ -3,6 +3,7 @@
 import ctypes
 import os
 import threading
+import warnings
 
 import torch
 
@@ -21,6 +22,18 @@ class Context:
         self.handle = ctypes.c_void_p()
         self.options = native.bq_op_options()
         runtime.bq_context_create(_name_of(device).encode(), self.handle)
+        self.ignored_tables = 0
+        # A model passes through the CPU on its way to the GPU that BQ_TABLE is meant for.
+        self.note_ignored_table(warn=device.type != "cpu" or not torch.cuda.is_available())
+
+    def note_ignored_table(self, warn: bool = True) -> None:
+        """Warns if the latest table is for another device."""
+        known = self.ignored_tables
+        while runtime.bq_context_ignored_table(self.handle, self.ignored_tables):
+            self.ignored_tables += 1
+        if warn and self.ignored_tables > known:
+            reason = runtime.bq_context_ignored_table(self.handle, 0).decode(errors="replace")
+            warnings.warn(f"{reason}, so it is not used", stacklevel=3)
 
 
 _contexts: dict[torch.device, Context] = {}
@@ -37,7 +50,9 @@ def context_of(device: Device) -> Context:
 
 def add_table(path: str | os.PathLike[str], device: Device = "cpu") -> None:
     """Loads a JSON table from `bqtune export`, for the modules that are made after it."""
-    runtime.bq_context_load_table(context_of(device).handle, os.fsencode(path))
+    context = context_of(device)
+    runtime.bq_context_load_table(context.handle, os.fsencode(path))
+    context.note_ignored_table()
 
 
 def set_binding(

@@ -215,6 +215,7 @@ RUNTIME_FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "bq_dequantize": (bq_status, _tensor, c_int64, c_int64, c_void_p),
     "bq_context_create": (bq_status, c_char_p, _new_handle),
     "bq_context_load_table": (bq_status, _handle, c_char_p),
+    "bq_context_ignored_table": (c_char_p, _handle, c_size_t),
     "bq_weight_bytes": (bq_status, _handle, _problem, _weight_options, POINTER(c_size_t)),
     "bq_weight_create": (bq_status, _handle, _problem, _tensor, _weight_options, _new_handle),
     "bq_master_workspace_bytes": (c_size_t, _problem),

@@ -121,6 +121,31 @@ static void test_one_stale_plan_takes_its_whole_entry(void **state)
     bq_db_close(db);
 }
 
+static size_t failures_in(bq_db *db, bq_db_selection selection)
+{
+    bq_db_table table;
+    DB_OK(bq_db_table_read(db, &selection, &table));
+    size_t count = table.failure_count;
+    bq_db_table_free(&table);
+    return count;
+}
+
+static void test_a_failure_holds_under_any_timing_until_its_code_changes(void **state)
+{
+    (void)state;
+    bq_db_run first;
+    bq_db *db = tuned("a.db", &first);
+    bq_db_run other = begin_run(db, (setting){ .timing = "eager,warm" });
+    bq_db_trial wrong = { 1, plan_of("fused", 32), "screen", .status = "wrong" };
+    for (; wrong.tokens < 3; wrong.tokens++)
+        DB_OK(bq_db_trial_add(&other, problem_with_n(db, 1), &wrong));
+    assert_int_equal(failures_in(db, (bq_db_selection){ 0 }), 1);
+    begin_run(db, (setting){ .fused_code = "f2" });
+    assert_int_equal(failures_in(db, (bq_db_selection){ 0 }), 0);
+    assert_int_equal(failures_in(db, (bq_db_selection){ .run_id = first.id }), 1);
+    bq_db_close(db);
+}
+
 static bool list_winner(void *user, const bq_db_winner *winner)
 {
     const char **text = user;
@@ -158,6 +183,7 @@ int main(void)
         FOLDER_TEST(test_going_back_revives_the_old_rows),
         FOLDER_TEST(test_a_table_holds_what_is_fresh_or_named),
         FOLDER_TEST(test_one_stale_plan_takes_its_whole_entry),
+        FOLDER_TEST(test_a_failure_holds_under_any_timing_until_its_code_changes),
         FOLDER_TEST(test_stale_and_foreign_winners_remain_as_hints),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

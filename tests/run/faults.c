@@ -8,7 +8,7 @@
 #define LONG_WORK FOUR_SHAPES ", tokens: [1, 64, 1024]"
 #define FAILURES "SELECT DISTINCT family, status FROM failures ORDER BY 1"
 
-static void fast_wrong_plans_are_recorded_and_never_exported(void **state)
+static void fast_wrong_plans_are_recorded_and_never_chosen(void **state)
 {
     (void)state;
     configure("faults=wrong,nan,silent,sloppy,no_bias,trusting,unsteady,overrun,greedy", "",
@@ -64,6 +64,22 @@ static void a_problem_with_no_working_plan_fails_the_run(void **state)
     expect_text(result.err, "fp8_block bf16 n=64 k=64: every plan failed");
     expect_rows("SELECT DISTINCT format FROM thresholds", "nvfp4");
     assert_true(file_exists("t_table.h"));
+}
+
+static void the_table_carries_what_failed_even_if_nothing_worked(void **state)
+{
+    (void)state;
+    configure("faults=wrong,crash", "",
+              ONE_SHAPE ", tokens: 4, families: [fake_wrong, fake_crash]");
+    expect_exit(BQTUNE("run", "t.yaml"), 1);
+    expect_text(file_read("t_table.h", NULL), "BQ_FAILED, BQ_FAILED");
+    const char *table = file_read("t_table.json", NULL);
+    expect_text(table, "\"bq_table\": 2");
+    assert_string_equal(table,
+                        expect_exit(BQTUNE("export", "--db", "t.db", "--format", "json"), 0));
+    bound binding = bind_problem("fake:0", "t_table.json", ONE_PROBLEM, LENIENT);
+    expect_text(choice_at(&binding, 4).reason, "passes over 2 plans, first of fake_crash");
+    unbind(&binding);
 }
 
 static void counts_too_large_for_the_device_are_left_out(void **state)
@@ -155,11 +171,12 @@ static void two_runs_share_a_database(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        FOLDER_TEST(fast_wrong_plans_are_recorded_and_never_exported),
+        FOLDER_TEST(fast_wrong_plans_are_recorded_and_never_chosen),
         FOLDER_TEST(a_plan_that_spoils_the_inputs_gets_no_other_blamed),
         FOLDER_TEST(crashes_hangs_and_failed_compiles_are_recorded),
         FOLDER_TEST(real_faults_on_the_cpu_are_survived),
         FOLDER_TEST(a_problem_with_no_working_plan_fails_the_run),
+        FOLDER_TEST(the_table_carries_what_failed_even_if_nothing_worked),
         FOLDER_TEST(counts_too_large_for_the_device_are_left_out),
         FOLDER_TEST(ctrl_c_exports_what_is_known),
         FOLDER_TEST(a_lost_device_stops_the_run),

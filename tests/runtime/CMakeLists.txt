@@ -6,6 +6,9 @@ target_link_libraries(runtime_fixture PUBLIC runtime_mock bq_test_support Thread
 foreach(part problems plugins weights calls tables misses model kernels cpu)
     bq_add_test(runtime_${part} SOURCES test_${part}.c LIBRARIES runtime_fixture runtime_mock bq)
 endforeach()
+bq_add_test(runtime_checks SOURCES test_checks.c LIBRARIES bq_test_layers bq_test_support ARGUMENTS cpu)
+add_test(NAME runtime_checks_gpu COMMAND test_runtime_checks cuda:0)
+set_tests_properties(runtime_checks_gpu PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 TIMEOUT 600)
 string(REPLACE "," "$<COMMA>" sanitizers "${BQ_SANITIZE}")
 target_compile_definitions(test_runtime_cpu PRIVATE
     COMPILER="${CMAKE_C_COMPILER}" SANITIZE="-f$<IF:$<BOOL:${sanitizers}>,sanitize=${sanitizers},no-sanitize=all>")

@@ -42,6 +42,7 @@ int fixture_enter(void **state)
     int status = folder_enter(state);
     unsetenv("BQ_TABLE");
     unsetenv("BQ_MISS_LOG");
+    unsetenv("BQ_CHECK_PLANS");
     setenv("BQ_CACHE_DIR", "kernels", 1);
     memset(&mock, 0, sizeof mock);
     mock_launched.count = 0;

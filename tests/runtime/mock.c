@@ -290,7 +290,7 @@ const bq_family mock_tiled = {
     .axes = tiled_axes,         .axis_count = BQ_COUNT(tiled_axes),
     .why_not = tiled_why_not,   .estimate_us = tiled_us,
     .sources = tiled_sources,   .workspace_bytes = tiled_workspace,
-    .declines = tiled_declines,
+    .declines = tiled_declines, .defaults = "{\"split\":1}",
 };
 
 static const char *vendor_library(void)

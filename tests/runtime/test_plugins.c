@@ -53,6 +53,8 @@ static void test_bad_families(void **state)
         "axis any is open",
         "a last resort cannot have declines",
         "no strategy 9",
+        "defaults must give axes one of their values",
+        "defaults is not a JSON object",
     };
     bq_family cases[BQ_COUNT(messages)];
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {

@@ -71,7 +71,7 @@ static void test_plan_json(void **state)
         const char *family, *params, *message;
     } cases[] = {
         { "mock_gone", "{}", "no family mock_gone" },
-        { "mock_tiled", "{\"tile\":8}", "integer for split" },
+        { "mock_tiled", "{\"split\":4}", "integer for tile" },
         { "mock_tiled", "{\"tile\":8,\"split\":1,\"warps\":4}", "no axis warps" },
         { "mock_tiled", "{\"tile\":4294967304,\"split\":1}", "32-bit integer for tile" },
         { "mock_tiled", "[8,1]", "must be a JSON object" },

@@ -75,7 +75,9 @@ static void test_bad_files(void **state)
         { "]}]}", "]}", "loading table.json: line 8" },
         { "{", "/* A table */", "looks like a C header" },
         { "'bq_table':1,", "", "not a dispatch table" },
-        { "'bq_table':1", "'bq_table':2", "version is 2" },
+        { "'bq_table':1", "'bq_table':3", "version is 3" },
+        { "'entries':[", "'failures':{},'entries':[", "failures must be an array" },
+        { "'entries':[", "'failures':[{'problem':{}}],'entries':[", "failure 1: layout must be" },
         { "'units':4", "'units':4,'units':5", "duplicate" },
         { "'units':4", "'units':4294967300", "units is 4294967300" },
         { "'device':'Mock Device',", "", "device" },
@@ -129,6 +131,7 @@ static void test_tables_that_do_not_apply(void **state)
         { "Mock Device", "Other Device", "is for Other Device" },
         { "'units':4", "'units':2", "with 2 units, not Mock Device with 4" },
         { "'backend':'mock'", "'backend':'cpu'", "table mock is for" },
+        { "4,\r\n'timing':'graph,cold','entries':[", "2,'entries':[],'rest':[", "with 2 units" },
         { "mock_plain.1", "mock_plain.0", "in another layout, mock_plain.0" },
         { "'n':8", "'n':9", "no table has this problem" },
         { "nvfp4", "mxfp4", "no table has this problem" },
@@ -148,6 +151,71 @@ static void test_tables_that_do_not_apply(void **state)
     }
 }
 
+static void test_each_ignored_table_is_named(void **state)
+{
+    (void)state;
+    OK(load_edited("Mock Device", "Other Device"));
+    OK(bq_context_add_table(the.context, &bq_table_mock));
+    OK(load_edited("'units':4", "'units':2"));
+    expect_text(bq_context_ignored_table(the.context, 0), "with 2 units, not Mock Device with 4");
+    expect_text(bq_context_ignored_table(the.context, 1), "table mock is for Other Device");
+    assert_null(bq_context_ignored_table(the.context, 2));
+}
+
+#define FAILURE(n, plan)                                                                           \
+    "{'problem':{'n':" #n ",'k':64,'format':'nvfp4'},'layout':'mock_plain.1','family':" plan "}"
+#define FAILED_TILE(n, tile) FAILURE(n, "'mock_tiled','params':{'split':1,'tile':" #tile "}")
+
+/* The mock computes nothing, so it could pass no check. */
+static void load_failures(const char *failures)
+{
+    setenv("BQ_CHECK_PLANS", "0", 1);
+    reopen("mock");
+    OK(load_edited("'bq_table':1", text_format("'bq_table':2,'failures':[%s]", failures)));
+    OK(rebind(NULL));
+}
+
+static void test_a_plan_that_failed_is_never_launched(void **state)
+{
+    (void)state;
+    bq_op_options untuned = BQ_INIT(bq_op_options, .ignore_tables = true);
+    load_failures(FAILED_TILE(8, 128) "," FAILURE(8, "'mock_gone','params':{}"));
+    expect_plan(128, TILED(64, 1), BQ_SOURCE_MODEL);
+    expect_text(choice_at(128).reason, "table mock lists it as failed");
+    FAILS(rebind(&BQ_INIT(bq_op_options, .strict = true)), BQ_ERR_MISS, "lists it as failed");
+
+    load_failures(FAILED_TILE(9, 128));
+    expect_the_table();
+    OK(rebind(&untuned));
+    expect_plan(128, TILED(64, 1), BQ_SOURCE_MODEL);
+    expect_text(choice_at(128).reason, "failed for another problem");
+
+    load_failures(FAILED_TILE(8, 8) "," FAILED_TILE(8, 64) "," FAILED_TILE(8, 256));
+    expect_the_table();
+    OK(rebind(&untuned));
+    expect_plan(128, VENDOR, BQ_SOURCE_MODEL);
+}
+
+static void test_a_last_resort_that_failed_takes_no_call(void **state)
+{
+    (void)state;
+    bq_args strided = call_of(1);
+    strided.y_stride = 16;
+    strided.workspace_bytes = 4096;
+    load_failures(FAILURE(9, "'mock_plain','params':{}"));
+    OK(bq_op_run(the.op, &strided, NULL));
+    load_failures(FAILURE(8, "'mock_plain','params':{}"));
+    FAILS(bq_op_run(the.op, &strided, NULL), BQ_ERR_UNSUPPORTED, "y is strided");
+}
+
+static void test_an_absent_axis_takes_its_default(void **state)
+{
+    (void)state;
+    OK(load_edited("'tile':32,'split':1", "'tile':32"));
+    OK(rebind(&BQ_INIT(bq_op_options, .strict = true)));
+    expect_the_table();
+}
+
 static void test_an_unusable_plan_falls_back_alone(void **state)
 {
     (void)state;
@@ -155,7 +223,7 @@ static void test_an_unusable_plan_falls_back_alone(void **state)
         const char *plan, *reason;
     } cases[] = {
         { "'mock_gone','params':{}", "no family mock_gone" },
-        { "'mock_tiled','params':{'tile':32}", "split" },
+        { "'mock_tiled','params':{'split':1}", "tile" },
         { "'mock_tiled','params':{'tile':24,'split':1}", "not among its axis's values" },
         { "'mock_tiled','params':{'tile':32,'split':4}", "too wide to split" },
         { "'mock_tiled','params':{'tile':256,'split':1}", "syntax error" },
@@ -275,6 +343,10 @@ int main(void)
         MOCK_TEST(test_bad_files),
         MOCK_TEST(test_bad_structs),
         MOCK_TEST(test_tables_that_do_not_apply),
+        MOCK_TEST(test_each_ignored_table_is_named),
+        MOCK_TEST(test_a_plan_that_failed_is_never_launched),
+        MOCK_TEST(test_a_last_resort_that_failed_takes_no_call),
+        MOCK_TEST(test_an_absent_axis_takes_its_default),
         MOCK_TEST(test_an_unusable_plan_falls_back_alone),
         MOCK_TEST(test_a_vendor_plan_that_is_no_longer_there),
         MOCK_TEST(test_later_tables_win_for_later_bindings),

@@ -60,8 +60,11 @@ static void put_entries(FILE *out, const bq_table *table, const char *word)
         const bq_table_entry *entry = &table->entries[i];
         put_string(out, "    { ", entry->problem);
         put_string(out, ",\n      ", entry->layout);
-        fprintf(out, ", %" PRId64 ", %" PRId64 ", %zu, bq_ranges_%zu_%s },\n", entry->min_tuned,
-                entry->max_tuned, entry->range_count, i, word);
+        if (entry->max_tuned == BQ_FAILED)
+            fputs(", BQ_FAILED, BQ_FAILED", out);
+        else
+            fprintf(out, ", %" PRId64 ", %" PRId64, entry->min_tuned, entry->max_tuned);
+        fprintf(out, ", %zu, bq_ranges_%zu_%s },\n", entry->range_count, i, word);
     }
     fputs("};\n\n", out);
 }

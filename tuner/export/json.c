@@ -39,6 +39,32 @@ static bool put_entry(FILE *out, const char *before, const bq_table_entry *entry
     return whole;
 }
 
+static bool put_failure(FILE *out, const char *before, const bq_table_entry *entry)
+{
+    json_t *failure =
+        json_pack("{s:o, s:s, s:s, s:o}", "problem", json_loads(entry->problem, 0, NULL), "layout",
+                  entry->layout, "family", entry->ranges->family, "params",
+                  json_loads(entry->ranges->params, 0, NULL));
+    return put_object(out, before, failure, false);
+}
+
+static bq_status put_list(FILE *out, const bq_table *table, bool failures)
+{
+    const char *before = "\n  ";
+    fprintf(out, ", \"%s\": [", failures ? "failures" : "entries");
+    for (size_t i = 0; i < table->entry_count; i++) {
+        const bq_table_entry *entry = &table->entries[i];
+        if ((entry->max_tuned == BQ_FAILED) != failures)
+            continue;
+        if (!(failures ? put_failure : put_entry)(out, before, entry))
+            return bq_fail(BQ_ERR_INPUT, "the entry for %s cannot be written as JSON",
+                           entry->problem);
+        before = ",\n  ";
+    }
+    fputs("\n]", out);
+    return BQ_OK;
+}
+
 bq_status bq_table_write_json(const bq_table *table, FILE *out)
 {
     json_t *heading = json_pack("{s:i, s:s, s:s, s:s, s:i, s:s}", "bq_table", table->version,
@@ -46,11 +72,9 @@ bq_status bq_table_write_json(const bq_table *table, FILE *out)
                                 table->device, "units", table->units, "timing", table->timing);
     if (!put_object(out, "", heading, true))
         return bq_fail(BQ_ERR_INPUT, "JSON needs the table's name and device in UTF-8");
-    fputs(", \"entries\": [", out);
-    for (size_t i = 0; i < table->entry_count; i++)
-        if (!put_entry(out, i ? ",\n  " : "\n  ", &table->entries[i]))
-            return bq_fail(BQ_ERR_INPUT, "the entry for %s cannot be written as JSON",
-                           table->entries[i].problem);
-    fputs("\n]}\n", out);
+    BQ_TRY(put_list(out, table, false));
+    if (table->version > 1)
+        BQ_TRY(put_list(out, table, true));
+    fputs("}\n", out);
     return BQ_OK;
 }

@@ -9,10 +9,11 @@
 static bq_status arrange(bq_stored_table *stored)
 {
     const bq_db_table *rows = &stored->rows;
-    size_t range_count = 0;
+    size_t entry_count = rows->entry_count + rows->failure_count;
+    size_t range_count = rows->failure_count;
     for (size_t i = 0; i < rows->entry_count; i++)
         range_count += rows->entries[i].range_count;
-    stored->entries = calloc(rows->entry_count, sizeof *stored->entries);
+    stored->entries = calloc(entry_count, sizeof *stored->entries);
     stored->ranges = calloc(range_count, sizeof *stored->ranges);
     if (!stored->entries || !stored->ranges)
         return bq_fail(BQ_ERR_MEMORY, "out of memory for the table");
@@ -31,13 +32,20 @@ static bq_status arrange(bq_stored_table *stored)
             *next++ = (bq_table_range){ range->max_tokens, range->family, range->params };
         }
     }
-    stored->table = (bq_table){ .version = BQ_TABLE_VERSION,
+    for (size_t i = 0; i < rows->failure_count; i++) {
+        const bq_db_failure *failure = &rows->failures[i];
+        stored->entries[rows->entry_count + i] = (bq_table_entry){
+            failure->problem, failure->plan.layout, BQ_FAILED, BQ_FAILED, 1, next
+        };
+        *next++ = (bq_table_range){ BQ_ANY_TOKENS, failure->plan.family, failure->plan.params };
+    }
+    stored->table = (bq_table){ .version = rows->failure_count ? BQ_TABLE_VERSION : 1,
                                 .name = rows->name,
                                 .backend = rows->backend,
                                 .device = rows->device,
                                 .units = rows->units,
                                 .timing = rows->timing,
-                                .entry_count = rows->entry_count,
+                                .entry_count = entry_count,
                                 .entries = stored->entries };
     return BQ_OK;
 }
@@ -54,7 +62,7 @@ bq_status bq_stored_table_read(bq_db *db, const bq_db_selection *selection, bq_s
                     "or kernel; tune again, or use `bqtune export --environment NAME` with a name "
                     "from the `runs` view",
                     rows->stale_count, rows->stale_count == 1 ? "" : "s");
-    if (rows->entry_count == 0)
+    if (rows->entry_count + rows->failure_count == 0)
         return bq_fail(BQ_ERR_MISS, "the database has no current thresholds for %s (%s)",
                        rows->device, rows->timing);
     return arrange(stored);

@@ -118,7 +118,10 @@ static bq_status conclude(bq_session *session, const request *asked, const char 
     size_t tuned = 0;
     size_t failed = warn_of_tasks(session, &tuned);
     bq_status status = BQ_OK;
-    if (tuned > 0 && !session->database_failed)
+    bool faulted = false; /* then libbq needs the table, if only to keep clear of those plans */
+    for (size_t i = 0; i < BQ_COUNT(session->faults); i++)
+        faulted |= session->faults[i] > 0;
+    if ((tuned > 0 || faulted) && !session->database_failed)
         status = publish(session, database, shard || asked->no_table ? NULL : folder);
     if (status == BQ_OK)
         status = judge(session, shard, tuned, failed);

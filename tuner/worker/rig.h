@@ -12,6 +12,7 @@
 #ifndef BQ_WORKER_RIG_H
 #define BQ_WORKER_RIG_H
 
+#include "bq_inputs.h"
 #include "tuner/worker/wire.h"
 
 enum {
@@ -22,17 +23,6 @@ enum {
     BQ_GUARD_BYTES = 16384,
     BQ_SLAB_ROWS = 128, /* no block of scales spans two slabs */
 };
-
-/* Random bytes, repeated without end. The length is a prime number of elements. */
-typedef struct bq_pattern {
-    unsigned char *bytes;
-    size_t length;
-} bq_pattern;
-
-typedef struct bq_inputs {
-    bq_pattern codes, scales, x;
-    float tensor_scale;
-} bq_inputs;
 
 typedef struct bq_runner {
     struct bq_runner *next;
@@ -164,13 +154,6 @@ static inline size_t bq_aligned(size_t bytes)
 /* place.c */
 void bq_place(bq_context *context);
 void bq_place_device(const bq_device *device, const char *pci_folder);
-
-/* inputs.c. The bias is the x pattern from its middle on. */
-bq_status bq_inputs_draw(const bq_problem *problem, bq_inputs *inputs);
-void bq_inputs_free(bq_inputs *inputs);
-void bq_pattern_read(const bq_pattern *pattern, size_t offset, void *to, size_t bytes);
-void bq_inputs_bias(const bq_inputs *inputs, size_t offset, void *to, size_t bytes);
-float bq_random_uniform(uint64_t *state); /* from 0 up to 1 */
 
 /* experts.c */
 bq_status bq_experts_make(bq_rig *rig, bq_fixture *fixture);

@@ -73,6 +73,7 @@ void bq_cuda_set_roofline(bq_caps *caps, double peak_bytes_per_us)
     struct target rates = rates_of(caps);
     if (peak_bytes_per_us <= 0)
         peak_bytes_per_us = 1e3 * rates.memory_gb_per_s * caps->units / rates.units;
+    caps->untried = caps->arch != 90;
     caps->bytes_per_us = peak_bytes_per_us * MEMORY_EFFICIENCY;
     caps->flops_per_us = caps->clock_mhz * rates.sustained * rates.tensor_rate * caps->units;
 }

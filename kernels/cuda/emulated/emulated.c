@@ -190,6 +190,7 @@ void bq_emulated_inherit(const bq_family *matmul, bq_emulated_storage *storage, 
     family->axes = storage->axes;
     family->axis_count = matmul->axis_count + 1;
     family->code = storage->code;
+    family->defaults = matmul->defaults;
     family->last_resort = matmul->last_resort;
     family->launch = launch;
     family->library = matmul->library;

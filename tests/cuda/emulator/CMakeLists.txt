@@ -40,4 +40,5 @@ endfunction()
 
 bq_add_emulated_test(cuda_emulated 90 conformance --kernels 20 cuda:0)
 bq_add_emulated_test(cuda_emulated_sm80 80 conformance --kernels 8 cuda:0 cuda_mma)
+bq_add_emulated_test(cuda_emulated_checks 80 runtime_checks cuda:0)
 bq_add_emulated_test(cuda_emulated_experts 90 experts_conformance cuda:0)

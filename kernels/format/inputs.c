@@ -13,7 +13,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tuner/worker/rig.h"
+#include "bq_driver.h"
+#include "bq_experts.h"
+#include "bq_inputs.h"
 
 enum { CODE_BYTES = 65521, SCALE_COUNT = 8179, X_COUNT = 65519 };
 
@@ -112,11 +114,11 @@ bq_status bq_inputs_draw(const bq_problem *problem, bq_inputs *inputs)
     *inputs = (bq_inputs){ .codes = new_pattern(CODE_BYTES),
                            .scales = new_pattern(SCALE_COUNT * scale_bytes),
                            .x = new_pattern(ids ? X_COUNT * sizeof(int32_t)
-                                                : bq_row_bytes(problem, X_COUNT)) };
+                                                : X_COUNT * bq_dtype_bytes(problem->activation)) };
     float *values = malloc(X_COUNT * sizeof *values);
     if (!inputs->codes.bytes || !inputs->scales.bytes || !inputs->x.bytes || !values) {
         free(values);
-        return bq_out_of_memory();
+        return bq_fail(BQ_ERR_MEMORY, "out of host memory");
     }
     uint64_t state = 0;
     draw_codes(format, &state, inputs->codes.bytes);
