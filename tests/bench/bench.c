@@ -327,12 +327,12 @@ static void the_scoring_script_reads_the_csv(void **state)
 {
     (void)state;
     const char *script = shared_path("peers/score.py");
-    use_fake("", "", SMALL ", tokens: 1");
+    use_fake("name=H200", "", SMALL ", tokens: 1");
     const char *csv = expect_exit(BQTUNE("bench", "c.yaml", "--format", "csv"), 0);
     const char *shape = strstr(csv, ",64,64,"); /* becomes one that the script knows */
     assert_non_null(shape);
     file_write("b.csv", text_format("%.*s,4096,4096,%s", (int)(shape - csv), csv, shape + 7));
-    expect_text(RUN("python3", script, "b.csv").out, "all:   1 cells");
+    expect_text(RUN("python3", script, "b.csv").out, "dense, 1 cells");
 }
 
 int main(void)
