@@ -73,7 +73,9 @@ static void test_bad_families(void **state)
     next++->axes = quoted;
     next++->axes = open;
     next++->last_resort = true;
-    next->strategy = 9;
+    next++->strategy = 9;
+    next++->defaults = "{\"tile\":7}";
+    next->defaults = "tile=8";
     for (size_t i = 0; i < BQ_COUNT(cases); i++)
         FAILS(add_family(&cases[i]), BQ_ERR_INPUT, messages[i]);
     assert_null(bq_family_find("mine"));
