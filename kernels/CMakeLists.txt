@@ -10,11 +10,23 @@ target_sources(bq_objects PRIVATE ${sources})
 set_source_files_properties(format/quantize.c format/numbers.c format/tensor.c format/affine.c
     PROPERTIES COMPILE_OPTIONS -O3)
 
-# code_hashes.h: BQ_CODE_<folder> digests the files directly in that folder, for bq_family.code.
-file(GLOB_RECURSE hashed CONFIGURE_DEPENDS cpu/* cuda/* hip/*)
+# With code_hashes.h, a file's BQ_CODE digests all that its folder compiles, for bq_family.code.
+file(GLOB_RECURSE hashed CONFIGURE_DEPENDS format/* cpu/* cuda/* hip/*)
+list(REMOVE_ITEM hashed ${CMAKE_CURRENT_SOURCE_DIR}/cpu/backend.c) # which only lists families
+foreach(path IN LISTS hashed)
+    get_filename_component(folder ${path} DIRECTORY)
+    file(RELATIVE_PATH folder ${CMAKE_CURRENT_SOURCE_DIR} ${folder})
+    string(MAKE_C_IDENTIFIER ${folder} folder)
+    set_property(SOURCE ${path} APPEND PROPERTY COMPILE_DEFINITIONS BQ_CODE=BQ_CODE_${folder})
+endforeach()
+string(TOUPPER ${CMAKE_BUILD_TYPE} type)
+separate_arguments(host_options UNIX_COMMAND "${CMAKE_C_FLAGS} ${CMAKE_C_FLAGS_${type}}")
+list(FILTER host_options INCLUDE REGEX "^-([Om]|f[^=]*$)") # those that shape code, and hold no path
+list(JOIN host_options " " host_options)
 add_custom_command(OUTPUT code_hashes.h
     COMMAND ${CMAKE_COMMAND} -DROOT=${CMAKE_CURRENT_SOURCE_DIR} "-DFILES=${hashed}"
-            -DOUTPUT=code_hashes.h -P ${PROJECT_SOURCE_DIR}/cmake/code_hashes.cmake
+            "-DHOST_OPTIONS=${host_options} ${BQ_SANITIZE}" -DOUTPUT=code_hashes.h
+            -P ${PROJECT_SOURCE_DIR}/cmake/code_hashes.cmake
     DEPENDS ${hashed} ${PROJECT_SOURCE_DIR}/cmake/code_hashes.cmake VERBATIM)
 target_sources(bq_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/code_hashes.h)
 

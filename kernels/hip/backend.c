@@ -41,8 +41,7 @@ static const bq_family *family_for_hip(size_t index)
     static char codes[BQ_COUNT(listed)][96];
     bq_family *family = &families[index];
     *family = *listed[index].family;
-    snprintf(codes[index], sizeof codes[index], BQ_CODE_HIP_DRIVER BQ_CODE_HIP_RECORDS "%s",
-             family->code);
+    snprintf(codes[index], sizeof codes[index], BQ_CODE "%s", family->code);
     family->name = listed[index].name;
     family->backend = "hip";
     family->layouts = layouts;

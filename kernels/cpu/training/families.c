@@ -207,8 +207,8 @@ static bq_status launch_blas(const bq_instance *instance, const bq_call *call, b
 
 #define GRADIENT_FAMILY                                                                            \
     .backend = "cpu", .strategy = BQ_STRATEGY_DEQUANT, .layouts = bq_cpu_rows_only,                \
-    .axis_count = BQ_COUNT(axes), .code = BQ_CODE_CPU BQ_CODE_CPU_TRAINING,                        \
-    .runs = BQ_RUNS_GRADIENTS, .workspace_bytes = workspace_bytes
+    .axis_count = BQ_COUNT(axes), .code = BQ_CODE, .runs = BQ_RUNS_GRADIENTS,                      \
+    .workspace_bytes = workspace_bytes
 
 const bq_family bq_cpu_gradient = {
     GRADIENT_FAMILY,    .name = "cpu_gradient",     .axes = axes,     .last_resort = true,

@@ -93,7 +93,7 @@ const bq_family bq_cuda_affine = {
     .layouts = bq_cuda_reads_records,
     .axes = axes,
     .axis_count = BQ_COUNT(axes),
-    .code = BQ_CODE_CUDA_AFFINE,
+    .code = BQ_CODE,
     .last_resort = true,
     .runs = BQ_RUNS_AFFINE_ONLY | BQ_RUNS_PLAIN | BQ_RUNS_DENSE_EPILOGUE | BQ_RUNS_BATCHED |
             BQ_RUNS_GROUPED | BQ_RUNS_GATHER,

@@ -182,8 +182,7 @@ void bq_emulated_inherit(const bq_family *matmul, bq_emulated_storage *storage, 
 {
     memcpy(storage->axes, matmul->axes, matmul->axis_count * sizeof(bq_axis));
     storage->axes[matmul->axis_count] = quantizer_axis[0];
-    snprintf(storage->code, sizeof storage->code, "%s" BQ_CODE_CUDA_QUANTIZE BQ_CODE_CUDA_EMULATED,
-             matmul->code);
+    snprintf(storage->code, sizeof storage->code, "%s" BQ_CODE, matmul->code);
     family->backend = matmul->backend;
     family->strategy = matmul->strategy;
     family->layouts = matmul->layouts;

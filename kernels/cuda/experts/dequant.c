@@ -25,7 +25,7 @@ const bq_family bq_cuda_experts_dequant = {
     .name = "cuda_experts_dequant",
     .strategy = BQ_STRATEGY_DEQUANT,
     .layouts = bq_cuda_reads_records,
-    .code = BQ_CODE_CUDA_INLINE BQ_CODE_CUDA_WGMMA BQ_CODE_CUDA_MMA BQ_CODE_CUDA_EXPERTS,
+    .code = BQ_CODE,
     .declines = bq_chain_declines,
     .runs = BQ_RUNS_CHAINS,
     BQ_CHAIN_MEMBERS,

@@ -23,7 +23,7 @@ const bq_family bq_cuda_direct_mma = {
     .name = "cuda_direct_mma",
     .strategy = BQ_STRATEGY_INLINE,
     .layouts = bq_cuda_reads_records,
-    .code = BQ_CODE_CUDA_INLINE BQ_CODE_CUDA_MMA BQ_CODE_CUDA_EXPERTS,
+    .code = BQ_CODE,
     .declines = bq_chain_declines,
     .runs = BQ_RUNS_SLOTS,
     BQ_CHAIN_MEMBERS,

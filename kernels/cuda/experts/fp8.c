@@ -33,7 +33,7 @@ const bq_family bq_cuda_experts_fp8 = {
     .name = "cuda_experts_fp8",
     .strategy = BQ_STRATEGY_INLINE,
     .layouts = bq_cuda_reads_rows,
-    .code = BQ_CODE_CUDA_W8A8 BQ_CODE_CUDA_EXPERTS,
+    .code = BQ_CODE,
     .last_resort = true,
     .runs = BQ_RUNS_CHAINS | BQ_RUNS_QUANTIZED_ONLY,
     BQ_CHAIN_MEMBERS,

@@ -17,7 +17,7 @@ const bq_family bq_cuda_experts_plain = {
     .name = "cuda_experts_plain",
     .strategy = BQ_STRATEGY_INLINE,
     .layouts = bq_cuda_reads_records,
-    .code = BQ_CODE_CUDA_INLINE BQ_CODE_CUDA_PLAIN BQ_CODE_CUDA_EXPERTS BQ_CODE_CUDA_QUANTIZE,
+    .code = BQ_CODE,
     .last_resort = true,
     .runs = BQ_RUNS_CHAINS | BQ_RUNS_QUANTIZED,
     BQ_CHAIN_MEMBERS,

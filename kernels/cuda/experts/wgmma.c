@@ -24,7 +24,7 @@ const bq_family bq_cuda_experts_wgmma = {
     .name = "cuda_experts_wgmma",
     .strategy = BQ_STRATEGY_INLINE,
     .layouts = bq_cuda_reads_records,
-    .code = BQ_CODE_CUDA_INLINE BQ_CODE_CUDA_WGMMA BQ_CODE_CUDA_EXPERTS BQ_CODE_CUDA_QUANTIZE,
+    .code = BQ_CODE,
     .declines = bq_chain_declines,
     .runs = BQ_RUNS_CHAINS | BQ_RUNS_QUANTIZED,
     BQ_CHAIN_MEMBERS,

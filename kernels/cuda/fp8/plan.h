@@ -9,9 +9,6 @@
 /* As device code names it, so that the file is the same for both. */
 #include "fp8/arguments.h"
 
-#define BQ_CODE_CUDA_W8A8                                                                          \
-    BQ_CODE_CUDA_TILES BQ_CODE_CUDA_WGMMA BQ_CODE_CUDA_ROWS BQ_CODE_CUDA_QUANTIZE BQ_CODE_CUDA_FP8
-
 /* The axes mean what those of cuda_wgmma do. */
 typedef union bq_fp8_plan {
     bq_params params;

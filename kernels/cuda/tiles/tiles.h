@@ -6,8 +6,6 @@
 #include "cuda/records/records.h"
 #include "cuda/tiles/arguments.h"
 
-#define BQ_CODE_CUDA_INLINE BQ_CODE_CUDA_RECORDS BQ_CODE_CUDA_TILES
-
 /*
  * The inline kernels also serve as the matmuls of experts. The site's problem then gives the form
  * of form.cuh: `grouped` is listed, `batched` is scattered too, and `gather` is direct. Its layout

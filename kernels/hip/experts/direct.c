@@ -10,7 +10,7 @@ static const bq_axis axes[] = {
 
 const bq_family bq_hip_direct_matrix = {
     .strategy = BQ_STRATEGY_INLINE,
-    .code = ENGINE_CODE,
+    .code = BQ_CODE,
     .declines = bq_chain_declines,
     .runs = BQ_RUNS_SLOTS,
     BQ_CHAIN_MEMBERS,

@@ -9,8 +9,6 @@
     BQ_AXIS(prefix "strips", 1, 2), BQ_AXIS(prefix "row_waves", 1, 2, 4, 8),                       \
         BQ_AXIS(prefix "k_groups", 1, 2, 4, 8), BQ_AXIS(prefix "records", 1, 2, 4)
 
-#define ENGINE_CODE BQ_CODE_CUDA_INLINE BQ_CODE_CUDA_EXPERTS BQ_CODE_HIP_MATRIX BQ_CODE_HIP_EXPERTS
-
 static const bq_engine engine = { .family = &bq_hip_matrix, .launch = bq_matrix_launch_step };
 
 #endif

@@ -10,7 +10,7 @@ static const bq_axis axes[] = {
 
 const bq_family FAMILY = {
     .strategy = STRATEGY,
-    .code = ENGINE_CODE,
+    .code = BQ_CODE,
     .declines = bq_chain_declines,
     .runs = BQ_RUNS_CHAINS,
     BQ_CHAIN_MEMBERS,
