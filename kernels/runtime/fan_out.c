@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 
+#include "runtime/processors.h"
 #include "runtime/runtime.h"
 
 enum { MOST_THREADS = 16 };
@@ -34,6 +35,8 @@ void bq_fan_out(size_t count, void (*work)(void *context, size_t index), void *c
 {
     queue all = { work, context, count, 0 };
     pthread_t helpers[MOST_THREADS];
+    cpu_set_t place;
+    bq_unpin(&place);
     size_t limit = usable_threads();
     size_t started = 0;
     sigset_t every;
@@ -44,6 +47,7 @@ void bq_fan_out(size_t count, void (*work)(void *context, size_t index), void *c
            pthread_create(&helpers[started], NULL, drain, &all) == 0)
         started++;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    bq_repin(&place);
     drain(&all);
     while (started)
         pthread_join(helpers[--started], NULL);
