@@ -180,7 +180,9 @@ typedef struct bq_family {
     unsigned runs; /* the kinds of problem that it is offered; 0 for BQ_RUNS_PLAIN */
     /* {"axis":value,...}: what a stored plan gets for an axis that came after it. */
     const char *defaults;
-    uint64_t reserved[7];
+    /* Whether the plan was chosen for another version of the library, and so must be checked. */
+    bool (*carried_over)(const bq_params *params);
+    uint64_t reserved[6];
 } bq_family;
 
 /*

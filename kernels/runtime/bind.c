@@ -6,7 +6,8 @@
  * fault of its family, and fails the binding: running slowly instead would hide it.
  *
  * Where the device is untried, or a table lists a failure on it, each plan that no table measured
- * must pass a check, and is struck out in the same way if it does not.
+ * must pass a check, and is struck out in the same way if it does not. So must a table's plan that
+ * was chosen for another version of its library, on any device.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -133,11 +134,11 @@ static int64_t most_tokens(const bq_op *op, const bq_loaded *loaded, const bq_op
 static bq_status vet_unmeasured(const bq_op *op, const bq_site *site, const bq_op_options *options,
                                 bq_trial **trial, bq_bars *bars)
 {
-    if (!bq_checks_are_due(site->device, bars))
-        return BQ_OK;
     for (const bq_loaded *each = op->loaded; each < op->loaded + op->loaded_count; each++) {
         bq_plan plan = { each->family, each->instance.params };
-        if (!is_from_table(&op->schedule, &plan) && !bq_barred(bars, &plan, BQ_SOURCE_MODEL))
+        bool from_table = is_from_table(&op->schedule, &plan);
+        if (bq_check_is_due(site->device, bars, &plan, from_table) &&
+            !bq_barred(bars, &plan, from_table ? BQ_SOURCE_TABLE : BQ_SOURCE_MODEL))
             BQ_TRY(bq_plan_vet(site, &plan, most_tokens(op, each, options), trial, bars));
     }
     return BQ_OK;

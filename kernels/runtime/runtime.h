@@ -245,7 +245,8 @@ bq_status bq_trial_run(bq_trial *trial, const bq_plan *plan, int64_t tokens,
                        char fault[BQ_REASON_BYTES]);
 
 /* verdicts.c */
-bool bq_checks_are_due(const bq_device *device, const bq_bars *bars);
+bool bq_check_is_due(const bq_device *device, const bq_bars *bars, const bq_plan *plan,
+                     bool from_table);
 /* Bars the plan unless it is right. `trial` is made if no earlier verdict is known. */
 bq_status bq_plan_vet(const bq_site *site, const bq_plan *plan, int64_t tokens, bq_trial **trial,
                       bq_bars *bars);

@@ -17,10 +17,15 @@ typedef struct bq_verdict {
     char fault[BQ_REASON_BYTES];
 } verdict;
 
-bool bq_checks_are_due(const bq_device *device, const bq_bars *bars)
+bool bq_check_is_due(const bq_device *device, const bq_bars *bars, const bq_plan *plan,
+                     bool from_table)
 {
     const char *forced = secure_getenv("BQ_CHECK_PLANS");
-    return forced && *forced ? strcmp(forced, "0") != 0 : device->caps.untried || bars->doubted;
+    if (forced && strcmp(forced, "0") == 0)
+        return false;
+    if (from_table)
+        return plan->family->carried_over && plan->family->carried_over(&plan->params);
+    return (forced && *forced) || device->caps.untried || bars->doubted;
 }
 
 /* One less than a tile's end, so that the last tile is ragged. */

@@ -48,7 +48,7 @@ static void expect_kept(const layer *self, const bq_plan *plan, const int tiles[
     assert_true(last_tile || !small);
     add_table(self, plan);
     bq_op *op = bind_weight(self, pack_layer(self, layout_of(plan->family)), NULL,
-                            &BQ_INIT(bq_op_options, .strict = true));
+                            &BQ_INIT(bq_op_options, .strict = true, .max_tokens = small ? 132 : 0));
     for (int many = 0; many < 2; many++) {
         bq_choice choice = check_call(self, op, many ? 132 : 3);
         assert_int_equal(choice.source, BQ_SOURCE_TABLE);
@@ -109,6 +109,23 @@ static bq_plan shipped_plan(void)
     return plan;
 }
 
+static void a_version_that_is_wrong_is_found_out(void **state)
+{
+    (void)state;
+    if (!small)
+        skip();
+    layer self = layer_of(BQ_FORMAT_FP8_BLOCK, BQ_DTYPE_BF16, true);
+    bq_plan plan = shipped_plan();
+    plan.params.values[VERSION]++;
+    add_table(&self, &plan);
+    bq_op *op;
+    setenv("EMULATED_GAIN", "2", 1);
+    bq_status status = bq_op_bind(pack_layer(&self, layout_of(plan.family)), &self.problem,
+                                  &BQ_INIT(bq_op_options, .strict = true, .max_tokens = 4), &op);
+    unsetenv("EMULATED_GAIN");
+    expect_status(status, BQ_ERR_MISS, "its check failed");
+}
+
 /* Dispatched as a program would have it, with no word on the layout. */
 static bq_choice dispatch_by_table(bq_format format)
 {
@@ -148,7 +165,8 @@ int main(int count, char **arguments)
         return small ? 1 : 77;
     }
     const struct CMUnitTest kept[] = { LAYER_TEST(dequant_plans_are_kept),
-                                       LAYER_TEST(native_plans_are_kept) },
+                                       LAYER_TEST(native_plans_are_kept),
+                                       LAYER_TEST(a_version_that_is_wrong_is_found_out) },
                             old[] = { LAYER_TEST(scales_that_the_library_predates_never_reach_it) },
                             lacking[] = { LAYER_TEST(
                                 blackwell_without_an_algorithm_keeps_its_tensor_cores) };

@@ -89,6 +89,11 @@ const char *bq_gemm_why_not(const bq_site *site, const bq_params *params)
     return NULL;
 }
 
+bool bq_gemm_carried_over(const bq_params *params)
+{
+    return params->values[VERSION_AXIS] != version;
+}
+
 typedef struct description {
     cublasLtMatmulDescOpaque_t product;
     cublasLtMatrixLayoutOpaque_t w, x, y;
@@ -283,10 +288,10 @@ bq_status bq_lt_load(bq_instance *instance, bq_lt_product typical)
     bq_status status;
     if (!(state->handle = open_handle(instance->site.device)))
         status = bq_fail(BQ_ERR_DEVICE, "cuBLASLt did not start");
-    else if (instance->params.values[VERSION_AXIS] == version)
-        status = rebuild(&instance->params, &typical, state);
-    else
+    else if (bq_gemm_carried_over(&instance->params))
         status = carry_over(instance, typical, state);
+    else
+        status = rebuild(&instance->params, &typical, state);
     bq_cuda_leave(entered);
     if (status == BQ_OK)
         instance->state = state;

@@ -58,6 +58,7 @@ cudaDataType bq_lt_type(bq_dtype dtype);
 /* Hooks for a bq_family. */
 const char *bq_gemm_library(void);
 const char *bq_gemm_why_not(const bq_site *site, const bq_params *params);
+bool bq_gemm_carried_over(const bq_params *params);
 void bq_gemm_unload(bq_instance *instance);
 
 /* Whether the library is there, and has some algorithm for it. */

@@ -77,6 +77,7 @@ const bq_family bq_cuda_dequant = {
     .estimate_us = estimate_us,
     .launch = launch,
     .library = bq_gemm_library,
+    .carried_over = bq_gemm_carried_over,
     .propose = propose,
     .sources = sources,
     .load = bq_gemm_load,

@@ -14,6 +14,7 @@
 // clang-format on
 
 #define LANGUAGE "-std=c++17"
+#define ON_DEVICE "-default-device"
 #define WARNINGS "-Xptxas=--warn-on-spills"
 
 static struct {
@@ -45,7 +46,8 @@ static void start(void)
         load_builtins();
     }
     snprintf(version, sizeof version, "NVRTC %d.%d", major, minor);
-    snprintf(toolchain, sizeof toolchain, "%s " LANGUAGE " " EMBEDDED_DIGEST, version);
+    snprintf(toolchain, sizeof toolchain, "%s " LANGUAGE " " ON_DEVICE " " EMBEDDED_DIGEST,
+             version);
 }
 
 static bq_status ready(void)
@@ -120,7 +122,7 @@ bq_status bq_cuda_compile_with_log(const bq_caps *caps, const bq_source_text *so
     BQ_TRY(choose_arch(caps, &arch));
     char target[32];
     snprintf(target, sizeof target, "-arch=sm_%d%s", arch, arch == 90 ? "a" : "");
-    const char *options[] = { target, LANGUAGE, WARNINGS, "-default-device" };
+    const char *options[] = { target, LANGUAGE, ON_DEVICE, WARNINGS };
     nvrtcProgram program;
     bq_status status;
     nvrtcResult result =

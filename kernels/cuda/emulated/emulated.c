@@ -193,6 +193,7 @@ void bq_emulated_inherit(const bq_family *matmul, bq_emulated_storage *storage, 
     family->last_resort = matmul->last_resort;
     family->launch = launch;
     family->library = matmul->library;
+    family->carried_over = matmul->carried_over;
     family->propose = matmul->propose ? family->propose : NULL;
     family->unload = unload;
     family->workspace_bytes = workspace_bytes;

@@ -281,6 +281,7 @@ const bq_family bq_cuda_native = {
     .estimate_us = estimate_us,
     .launch = launch,
     .library = bq_gemm_library,
+    .carried_over = bq_gemm_carried_over,
     .propose = propose,
     .sources = sources,
     .load = load,

@@ -145,6 +145,11 @@ static const char *declines(const bq_instance *instance, const bq_call *call)
     return NULL;
 }
 
+static bool carried_over(const bq_params *params)
+{
+    return params->values[VERSION] != bq_hip_gemm_version();
+}
+
 static bq_status launch(const bq_instance *instance, const bq_call *call, bq_stream stream)
 {
     const bq_site *site = &instance->site;
@@ -158,8 +163,8 @@ static bq_status launch(const bq_instance *instance, const bq_call *call, bq_str
     };
     BQ_TRY(bq_cuda_launch(site->device, instance->kernels[0], &decoding, stream));
     /* A solution's number holds for one version of the library, and for one type of output. */
-    bool as_found = instance->params.values[VERSION] == bq_hip_gemm_version() &&
-                    (!call->bias || problem->activation != BQ_DTYPE_BF16);
+    bool as_found =
+        !carried_over(&instance->params) && (!call->bias || problem->activation != BQ_DTYPE_BF16);
     BQ_TRY(bq_hip_gemm_run(site->device, &gemm, as_found ? instance->params.values[SOLUTION] : 0,
                            call->workspace, stream));
     if (!leaves_sums(problem, call))
@@ -178,6 +183,7 @@ const bq_family bq_hip_dequant = {
     .estimate_us = estimate_us,
     .launch = launch,
     .library = bq_hip_gemm_library,
+    .carried_over = carried_over,
     .propose = propose,
     .sources = sources,
     .load = load,

@@ -3,6 +3,7 @@
  * and refused, as the library's guide says.
  *
  * EMULATED_CUBLASLT is its version, and with EMULATED_NO_BLOCK_SCALES it has no algorithm for them.
+ * EMULATED_GAIN makes it wrong by a factor.
  * It has a small tile and a large one, which it prefers from 128 tokens. Their custom option
  * changes with the major version, and nothing but a launch notices one of another version.
  */
@@ -287,6 +288,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t how,
                      "the algorithm is one of this version");
     emulator_require(job.how.modes[0] < OUTER_VEC || cublasLtGetVersion() >= 120900,
                      "this version knows the scales");
+    job.host_alpha *= (float)emulator_setting("EMULATED_GAIN", 1);
     emulated_last_tile = attributes_of(algorithm)[CUBLASLT_ALGO_CONFIG_TILE_ID];
     return emulator_enqueue(stream, multiply, &job, sizeof job) ? CUBLAS_STATUS_ALLOC_FAILED
                                                                 : CUBLAS_STATUS_SUCCESS;
