@@ -223,6 +223,25 @@ typedef struct bq_db_table {
 bq_db_status bq_db_table_read(bq_db *db, const bq_db_selection *selection, bq_db_table *table);
 void bq_db_table_free(bq_db_table *table);
 
+/* A plan of some other table, and the token counts that it has there. */
+typedef struct bq_db_incumbent {
+    const bq_db_device *model;
+    const char *timing, *problem;
+    bq_db_plan plan;
+    const char *other_params; /* a second spelling of its parameters */
+    int64_t min_tokens, max_tokens;
+} bq_db_incumbent;
+
+/* What the rows that are not stale say of it. */
+typedef struct bq_db_record {
+    bool works; /* it was timed, and never failed */
+    /* It failed; or lost or won at each decided count there; or, if there is none, ran a race. */
+    bool outdone;
+    bool searched; /* the problem's search came to its end, and timed something there */
+} bq_db_record;
+
+bq_db_status bq_db_record_read(bq_db *db, const bq_db_incumbent *incumbent, bq_db_record *record);
+
 /* ---- Merging ---- */
 
 typedef struct bq_db_merged {

@@ -175,3 +175,52 @@ bq_db_status bq_db_winners_read(const bq_db_run *run, int64_t problem_id,
     }
     return bq_sql_end(run->db);
 }
+
+/* ?1 is a problem, ?2 a device and ?3 a timing method. A screening has two samples. */
+/* clang-format off */
+#define OURS "problem_id = ?1 AND device_id = ?2 AND timing = ?3"
+#define MEASURED                                                                                   \
+    "measurement x CROSS JOIN candidate c ON c.id = x.candidate_id"                                \
+    " CROSS JOIN build b ON b.id = c.build_id WHERE NOT b.stale AND " OURS
+static const char record_of_plan[] =
+    "WITH tried AS (SELECT tokens, status, candidate_id, samples_us FROM " MEASURED
+    "  AND b.family = ?6 AND c.layout = ?7 AND c.params IN (?8, ?9)),"
+    " decided AS (SELECT * FROM private_current_decisions WHERE NOT stale AND " OURS
+    "  AND tokens BETWEEN ?4 AND ?5)"
+    " SELECT min(status = 'ok'), max(status <> 'ok') OR coalesce("
+    "  (SELECT min(EXISTS (SELECT 1 FROM tried t WHERE t.tokens = d.tokens"
+    "    AND (d.confirmed OR d.candidate_id = t.candidate_id))) FROM decided d),"
+    "  max(json_array_length(samples_us) > 2)) FROM tried";
+static const char was_searched[] =
+    "SELECT 1 FROM private_current_entries JOIN progress USING (problem_id, environment_id)"
+    " WHERE finished_work AND " OURS
+    " AND EXISTS (SELECT 1 FROM " MEASURED " AND tokens BETWEEN ?4 AND ?5)";
+/* clang-format on */
+
+bq_db_status bq_db_record_read(bq_db *db, const bq_db_incumbent *incumbent, bq_db_record *record)
+{
+    enum { SCOPE_VALUES = 5 };
+    const bq_db_device *model = incumbent->model;
+    *record = (bq_db_record){ 0 };
+    bq_sql_begin(db, BQ_SQL_READING);
+    const bq_db_value values[] = {
+        BQ_INTEGER(bq_sql_run(db, "SELECT id FROM problem WHERE json = ?",
+                              BQ_VALUES(BQ_TEXT(incumbent->problem)))),
+        BQ_INTEGER(bq_sql_run(
+            db, "SELECT id FROM device WHERE (backend, name, units) = (?, ?, ?)",
+            BQ_VALUES(BQ_TEXT(model->backend), BQ_TEXT(model->name), BQ_INTEGER(model->units)))),
+        BQ_TEXT(incumbent->timing),
+        BQ_INTEGER(incumbent->min_tokens),
+        BQ_INTEGER(incumbent->max_tokens),
+        BQ_TEXT(incumbent->plan.family),
+        BQ_TEXT(incumbent->plan.layout),
+        BQ_TEXT(incumbent->plan.params),
+        BQ_TEXT(incumbent->other_params),
+    };
+    sqlite3_stmt *row = bq_sql_start(db, record_of_plan, values, BQ_SQL_COUNT(values));
+    if (bq_sql_row(db, row))
+        *record = (bq_db_record){ sqlite3_column_int(row, 0), sqlite3_column_int(row, 1), false };
+    if (bq_sql_run(db, "SELECT 1 FROM sqlite_master WHERE name = 'progress'", NULL, 0))
+        record->searched = bq_sql_run(db, was_searched, values, SCOPE_VALUES);
+    return bq_sql_end(db);
+}

@@ -4,3 +4,4 @@ foreach(subject agreement command)
     target_compile_definitions(test_export_${subject} PRIVATE
         BQ_C_COMPILER="${CMAKE_C_COMPILER}" BQ_CXX_COMPILER="${BQ_CXX_COMPILER}")
 endforeach()
+bq_add_test(export_earlier SOURCES earlier.c LIBRARIES bq_test_run)

@@ -50,8 +50,9 @@ static bq_status export_from(bq_db *db, const request *asked, int format)
         stored.table.name = asked->name;
     bq_table_writer *write = format == JSON ? bq_table_write_json : bq_table_write_header;
     if (status == BQ_OK)
-        status = format == CSV ? export_results(db, asked)
-                               : bq_table_save(&stored.table, write, asked->path);
+        status = format == CSV
+                     ? export_results(db, asked)
+                     : bq_table_save(db, &stored, &(bq_table_file){ asked->path, write }, 1);
     bq_stored_table_free(&stored);
     return status;
 }

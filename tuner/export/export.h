@@ -20,8 +20,8 @@ bq_status bq_problem_for_db(const bq_problem *problem, char json[BQ_JSON_BYTES],
                             bq_db_problem *described);
 
 /*
- * For `run`: writes FOLDER/NAME_table.h and FOLDER/NAME_table.json, each by rename. If the table
- * would be empty it writes neither, and is BQ_ERR_MISS.
+ * For `run`: writes FOLDER/NAME_table.h and FOLDER/NAME_table.json, as bq_table_save does. If the
+ * database's table is empty it writes neither, and is BQ_ERR_MISS.
  */
 bq_status bq_export_files(const bq_db_run *run, const char *name, const char *folder);
 

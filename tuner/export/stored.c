@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "tuner/cli/cli.h"
-#include "tuner/cli/output.h"
 
 static bq_status arrange(bq_stored_table *stored)
 {
@@ -73,38 +72,9 @@ void bq_stored_table_free(bq_stored_table *stored)
     bq_db_table_free(&stored->rows);
     free(stored->entries);
     free(stored->ranges);
-}
-
-bq_status bq_table_save(const bq_table *table, bq_table_writer *write, const char *path)
-{
-    bq_output output;
-    bq_status status = bq_output_open(path, &output);
-    return status == BQ_OK ? bq_output_close(&output, write(table, output.file)) : status;
-}
-
-static bq_status save_in(const char *folder, const bq_table *table, bq_table_writer *write,
-                         const char *extension)
-{
-    char *path = NULL;
-    if (asprintf(&path, "%s/%s_table.%s", folder, table->name, extension) < 0)
-        return bq_fail(BQ_ERR_MEMORY, "out of memory for the table");
-    bq_status status = bq_table_save(table, write, path);
-    free(path);
-    return status;
-}
-
-bq_status bq_export_files(const bq_db_run *run, const char *name, const char *folder)
-{
-    bq_stored_table stored;
-    bq_status status =
-        bq_stored_table_read(run->db, &(bq_db_selection){ .run_id = run->id }, &stored);
-    stored.table.name = name;
-    if (status == BQ_OK)
-        status = save_in(folder, &stored.table, bq_table_write_header, "h");
-    if (status == BQ_OK)
-        status = save_in(folder, &stored.table, bq_table_write_json, "json");
-    bq_stored_table_free(&stored);
-    return status;
+    for (size_t i = 0; i < stored->joined_count; i++)
+        free(stored->joined[i]);
+    free((void *)stored->joined);
 }
 
 static bq_status add_selected(bq_db *db, const bq_db_selection *selection, bq_context *context)

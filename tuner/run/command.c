@@ -110,7 +110,12 @@ static bq_status publish(bq_session *session, const char *database, const char *
     return BQ_OK;
 }
 
-/* A shard writes no table: its part of one would pass for the whole. */
+/* A shard's part of a table would pass for the whole. */
+static bool writes_table(const request *asked)
+{
+    return !asked->shard.count && !asked->no_table;
+}
+
 static bq_status conclude(bq_session *session, const request *asked, const char *database,
                           const char *folder)
 {
@@ -122,7 +127,7 @@ static bq_status conclude(bq_session *session, const request *asked, const char 
     for (size_t i = 0; i < BQ_COUNT(session->faults); i++)
         faulted |= session->faults[i] > 0;
     if ((tuned > 0 || faulted) && !session->database_failed)
-        status = publish(session, database, shard || asked->no_table ? NULL : folder);
+        status = publish(session, database, writes_table(asked) ? folder : NULL);
     if (status == BQ_OK)
         status = judge(session, shard, tuned, failed);
 
@@ -138,7 +143,9 @@ static bq_status tune_into(bq_session *session, const request *asked, const char
 {
     /* A shard's own file is likely to be on a shared file system, in reach of any program. */
     bq_db_mode mode = asked->shard.count && !asked->database ? BQ_DB_ALONE : BQ_DB_WRITE;
-    bq_status status = bq_output_folder(folder);
+    bq_status status = writes_table(asked)
+                           ? bq_export_prepare(session->config->name, folder, &session->earlier)
+                           : bq_output_folder(folder);
     if (status == BQ_OK)
         status = bq_session_open_database(session, database, mode);
     if (status != BQ_OK)

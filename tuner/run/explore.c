@@ -85,6 +85,7 @@ static void gather(bq_lane *lane, bq_job *job, hunt *one)
 static bq_field hints_for(bq_job *job, size_t point)
 {
     bq_field field = { .count = 0 };
+    bq_field_add(&field, job->points[point].incumbent);
     for (int direction = -1; direction <= 1; direction += 2) {
         const bq_point *beside = bq_job_decided_beside(job, point, direction);
         bq_contender *leader = beside ? bq_job_leader(job, (size_t)(beside - job->points)) : NULL;

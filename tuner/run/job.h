@@ -75,7 +75,8 @@ typedef struct bq_point {
     bool surprised;         /* a threshold was probed here, and the model had it wrong */
     bq_timing **timings;
     size_t timing_count;
-    double offset; /* log time_us less the calibrated prediction */
+    double offset;           /* log time_us less the calibrated prediction */
+    bq_contender *incumbent; /* the earlier table's plan, at a listed count; or NULL */
     bq_hint hints[BQ_HINTS_PER_POINT];
 } bq_point;
 

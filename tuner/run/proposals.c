@@ -1,6 +1,7 @@
 /* The plans that families propose, ranked by the calibrated cost model. */
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "tuner/run/calibrate.h"
 #include "tuner/run/stages.h"
@@ -138,4 +139,36 @@ void bq_prefetch(bq_lane *lane, bq_job *job, double until)
         for (size_t rank = 0; rank < field.count; rank++)
             bq_lane_request(lane, job, field.entrants[rank], BQ_GUESSED, listed ? 2 + rank : 6);
     }
+}
+
+static void enter_entry(bq_job *job, const bq_table_entry *entry)
+{
+    size_t point = 0;
+    for (const bq_table_range *range = entry->ranges; range < entry->ranges + entry->range_count;
+         range++) {
+        bq_plan plan;
+        bq_contender *contender = NULL;
+        if (bq_plan_from_json(range->family, range->params, &plan) == BQ_OK &&
+            bq_job_can_use(job, plan.family) && bq_workload_allows(job->workload, &plan) &&
+            !bq_plan_why_not(&job->site, &plan)) {
+            contender = bq_job_contender(job, &plan);
+            contender->shortlisted = true;
+        }
+        for (; point < job->point_count && job->points[point].tokens <= range->max_tokens; point++)
+            job->points[point].incumbent = job->points[point].listed ? contender : NULL;
+    }
+}
+
+void bq_enter_incumbents(const bq_lane *lane, bq_job *job)
+{
+    const bq_table *table = &lane->session->earlier.table;
+    char problem[BQ_JSON_BYTES];
+    if (!table->entry_count || strcmp(table->device, lane->session->caps.name) != 0 ||
+        bq_workload_to_json(job->workload, problem) != BQ_OK)
+        return;
+    for (const bq_table_entry *entry = table->entries; entry < table->entries + table->entry_count;
+         entry++)
+        if (entry->max_tuned != BQ_FAILED && strcmp(entry->problem, problem) == 0 &&
+            strcmp(entry->layout, job->site.layout->name) == 0)
+            enter_entry(job, entry);
 }

@@ -11,7 +11,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "db/db.h"
+#include "tuner/export/earlier.h"
 #include "tuner/run/job.h"
 
 typedef enum bq_account {
@@ -91,6 +91,7 @@ struct bq_session {
     bq_context *offline;
     int compilers; /* 0 for the usual number */
     bq_pool *pool;
+    bq_earlier earlier; /* the table that the run will write over */
 
     pthread_mutex_t database_lock;
     bq_db *database;

@@ -245,6 +245,7 @@ void bq_session_close(bq_session *session)
     if (session->database)
         bq_db_close(session->database);
     bq_context_destroy(session->offline);
+    bq_earlier_free(&session->earlier);
     free(session->tasks);
     free(session->families);
     free(session->lanes);

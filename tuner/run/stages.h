@@ -17,6 +17,9 @@ bq_candidate *bq_proposals_at(bq_lane *lane, bq_job *job, size_t point, bool all
 /* Marks the plans that the calibrated model likes best, at counts all along the job's range. */
 void bq_shortlist(bq_lane *lane, bq_job *job, double until);
 
+/* Has the plans of the table that the run will write over contend for their counts. */
+void bq_enter_incumbents(const bq_lane *lane, bq_job *job);
+
 /* Gives idle compilers the kernels that the job is most likely to want. */
 void bq_prefetch(bq_lane *lane, bq_job *job, double until);
 

@@ -45,6 +45,7 @@ static void add_job(bq_lane *lane, const bq_layout *layout, bq_counts earlier)
     bool loaded = layout_is_usable(session, job) && bq_learn_defaults(lane, job);
     if (loaded) {
         bq_replace_defaults(lane, job);
+        bq_enter_incumbents(lane, job);
         loaded = bq_record_replay(lane, job);
     }
     if (loaded)

@@ -6,8 +6,9 @@
 #include <unistd.h>
 
 #include "tuner/cli/installed.h"
+#include "tuner/cli/output.h"
 #include "tuner/cli/text.h"
-#include "tuner/export/stored.h"
+#include "tuner/export/earlier.h"
 #include "tuner/merge/merge.h"
 #include "tuner/run/containers.h"
 #include "tuner/worker/wire.h"
@@ -68,6 +69,32 @@ static char *database_of(const bq_campaign *campaign, size_t number)
 {
     return bq_shard_database(campaign->folder, campaign->config->name,
                              (bq_shard){ number, campaign->shards });
+}
+
+/* A database is written in place, and its log beside it. */
+static bq_status check_database(const char *path)
+{
+    if (access(path, W_OK) != 0 && errno != ENOENT)
+        return bq_fail(BQ_ERR_IO, "writing %s: %s", path, strerror(errno));
+    return bq_output_check(path);
+}
+
+bq_status bq_campaign_prepare(const bq_campaign *campaign)
+{
+    bq_earlier earlier;
+    bq_status status = bq_export_prepare(campaign->config->name, campaign->out, &earlier);
+    bq_earlier_free(&earlier);
+    if (status == BQ_OK)
+        status = bq_output_folder(campaign->folder);
+    char *merged = bq_shard_database(campaign->out, campaign->config->name, (bq_shard){ 0 });
+    char *first = database_of(campaign, 1);
+    if (status == BQ_OK)
+        status = check_database(merged);
+    if (status == BQ_OK)
+        status = check_database(first);
+    free(merged);
+    free(first);
+    return status;
 }
 
 bool bq_campaign_has_done(const bq_campaign *campaign, size_t number)

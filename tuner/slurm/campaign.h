@@ -22,6 +22,9 @@ bq_status bq_campaign_open(bq_campaign *campaign, const char *config, const char
                            size_t shards);
 void bq_campaign_free(bq_campaign *campaign);
 
+/* Makes its folders, and fails if the shards or the merge could not write their files. */
+bq_status bq_campaign_prepare(const bq_campaign *campaign);
+
 /* What follows a shard's number in the name of its stamp; takes the count of shards. */
 #define BQ_STAMP_SUFFIX "-of-%zu.done"
 

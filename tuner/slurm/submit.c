@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tuner/cli/output.h"
 #include "tuner/cli/text.h"
 #include "tuner/run/containers.h"
 #include "tuner/slurm/campaign.h"
@@ -196,7 +195,7 @@ static bq_status submit_missing(submission *all)
     if (!realpath("/proc/self/exe", all->program))
         return bq_fail(BQ_ERR_IO, "bqtune cannot find its own file");
     if (!dry_run)
-        BQ_TRY(bq_output_folder(all->campaign->folder));
+        BQ_TRY(bq_campaign_prepare(all->campaign));
     name_jobs(all);
     if (!dry_run)
         BQ_TRY(read_queue(all));

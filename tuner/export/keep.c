@@ -1,0 +1,261 @@
+/*
+ * Joining an earlier table to a database's. People commit tables and not databases, so the earlier
+ * one may rest on hours of which the database knows nothing. A table does not say what it rests on,
+ * so each of its ranges stays until the database shows that the plan was tried there and lost.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "bq_tuning.h"
+#include "tuner/cli/text.h"
+#include "tuner/export/earlier.h"
+#include "tuner/run/containers.h"
+
+typedef struct joining {
+    bq_db *db;
+    bq_stored_table *stored;
+    bool strict;
+    json_t *places; /* of the entries, by key_of */
+    size_t kept;
+} joining;
+
+static int64_t least(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static int64_t most(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+static int64_t top_of(const bq_table_entry *entry)
+{
+    return entry->max_tuned ? entry->max_tuned : BQ_ANY_TOKENS;
+}
+
+static bool is_same_plan(const bq_table_range *a, const bq_table_range *b)
+{
+    return strcmp(a->family, b->family) == 0 && strcmp(a->params, b->params) == 0;
+}
+
+/* For free(). Keys sort as a table's entries do. */
+static char *key_of(const bq_table_entry *entry)
+{
+    if (entry->max_tuned != BQ_FAILED)
+        return bq_text("entry %s", entry->problem);
+    return bq_text("failure %s %s %s %s", entry->problem, entry->ranges->family, entry->layout,
+                   entry->ranges->params);
+}
+
+static int by_key(const void *left, const void *right)
+{
+    char *a = key_of(left), *b = key_of(right);
+    int order = strcmp(a, b);
+    free(a);
+    free(b);
+    return order;
+}
+
+static bq_table_entry *find(const joining *join, const bq_table_entry *like)
+{
+    char *key = key_of(like);
+    const json_t *place = json_object_get(join->places, key);
+    free(key);
+    return place ? &join->stored->entries[json_integer_value(place)] : NULL;
+}
+
+/* A table that was written by hand may leave a problem's defaults out. */
+static bq_table_entry *find_entry(const joining *join, const bq_table_entry *like)
+{
+    bq_table_entry *found = find(join, like);
+    bq_problem problem = { .size = sizeof problem };
+    char json[BQ_JSON_BYTES];
+    if (found || strstr(like->problem, "\"routing\":") ||
+        bq_problem_from_json(like->problem, &problem) != BQ_OK ||
+        bq_problem_to_json(&problem, json) != BQ_OK)
+        return found;
+    return find(join, &(bq_table_entry){ .problem = json });
+}
+
+static void add(joining *join, const bq_table_entry *entry)
+{
+    bq_table *table = &join->stored->table;
+    char *key = key_of(entry);
+    json_object_set_new_nocheck(join->places, key, json_integer((json_int_t)table->entry_count));
+    free(key);
+    join->stored->entries[table->entry_count++] = *entry;
+    table->version = entry->max_tuned == BQ_FAILED ? BQ_TABLE_VERSION : table->version;
+}
+
+static bool differs_within(const bq_table_entry *entry, int64_t from, int64_t to,
+                           const bq_table_range *plan)
+{
+    for (size_t i = 0; from <= to && i < entry->range_count; i++)
+        if (entry->ranges[i].max_tokens >= from && (!i || entry->ranges[i - 1].max_tokens < to) &&
+            !is_same_plan(&entry->ranges[i], plan))
+            return true;
+    return false;
+}
+
+static void extend(bq_table_range *ranges, size_t *count, int64_t end, const bq_table_range *plan)
+{
+    if (end <= (*count ? ranges[*count - 1].max_tokens : 0))
+        return;
+    *count += !*count || !is_same_plan(&ranges[*count - 1], plan);
+    ranges[*count - 1] = (bq_table_range){ end, plan->family, plan->params };
+}
+
+/* Gives the counts `from` to `to`, if there are any, to a plan. */
+static void overlay(joining *join, bq_table_entry *entry, int64_t from, int64_t to,
+                    const bq_table_range *plan)
+{
+    if (!differs_within(entry, from, to, plan))
+        return;
+    bq_table_range *ranges = BQ_NEW(bq_table_range, entry->range_count + 2);
+    size_t count = 0;
+    for (size_t i = 0; i < entry->range_count; i++)
+        extend(ranges, &count, least(entry->ranges[i].max_tokens, from - 1), &entry->ranges[i]);
+    extend(ranges, &count, to, plan);
+    for (size_t i = 0; i < entry->range_count; i++)
+        extend(ranges, &count, entry->ranges[i].max_tokens, &entry->ranges[i]);
+    BQ_APPEND(join->stored->joined, join->stored->joined_count, ranges);
+    entry->ranges = ranges;
+    entry->range_count = count;
+}
+
+/* The family may have gained an axis since, or have lost the plan. It may also be a plug-in's. */
+static bq_status look_up(const joining *join, const char *problem, bq_db_plan plan, int64_t from,
+                         int64_t to, bq_db_record *record)
+{
+    const bq_table *table = &join->stored->table;
+    const bq_db_device model = { table->backend, table->device, .units = table->units };
+    char params[BQ_JSON_BYTES] = "";
+    bq_plan known;
+    bq_status status = bq_plan_from_json(plan.family, plan.params, &known);
+    if (status == BQ_OK)
+        BQ_TRY(bq_plan_to_json(&known, params));
+    const bq_db_incumbent incumbent = { &model, table->timing, problem, plan, params, from, to };
+    BQ_TRY(bq_from_db(bq_db_record_read(join->db, &incumbent, record)));
+    record->searched |= status != BQ_OK && bq_family_find(plan.family);
+    return BQ_OK;
+}
+
+/* Counts between the two tuned spans go to the upper, as do those below any tuned count. */
+static bq_status keep_range(joining *join, const bq_table_entry *old, size_t index,
+                            const bq_table_entry *ours, bq_table_entry *joined)
+{
+    const bq_table_range *range = &old->ranges[index];
+    int64_t from = index ? range[-1].max_tokens + 1 : 1, to = range->max_tokens;
+    if (most(old->min_tuned, 1) < ours->min_tuned)
+        overlay(join, joined, from, least(to, least(top_of(old), ours->min_tuned - 1)), range);
+    if (top_of(old) > top_of(ours))
+        overlay(join, joined, most(from, top_of(ours) + 1), to, range);
+
+    int64_t low = most(from, most(old->min_tuned, ours->min_tuned));
+    int64_t high = least(to, least(top_of(old), top_of(ours)));
+    if (!differs_within(joined, low, high, range))
+        return BQ_OK;
+    bq_db_record record;
+    BQ_TRY(look_up(join, ours->problem, (bq_db_plan){ range->family, old->layout, range->params },
+                   low, high, &record));
+    if (!record.outdone && (join->strict || !record.searched))
+        overlay(join, joined, low == joined->min_tuned ? from : low,
+                high == top_of(joined) ? to : high, range);
+    return BQ_OK;
+}
+
+/* Layouts cannot be mixed, so whatever stays of another keeps the whole entry. */
+static bq_status keep_entry(joining *join, const bq_table_entry *old)
+{
+    static const bq_table_range nothing = { BQ_ANY_TOKENS, "", "" };
+    bq_table_entry *ours = find_entry(join, old);
+    if (!ours) {
+        add(join, old);
+        join->kept++;
+        return BQ_OK;
+    }
+    bool same_layout = strcmp(ours->layout, old->layout) == 0;
+    bq_table_entry joined = *ours;
+    joined.min_tuned = least(ours->min_tuned, most(old->min_tuned, 1));
+    joined.max_tuned = top_of(old) > top_of(ours) ? top_of(old) : ours->max_tuned;
+    if (!same_layout) {
+        joined.ranges = &nothing;
+        joined.range_count = 1;
+    }
+    const bq_table_range *before = joined.ranges;
+    for (size_t i = 0; i < old->range_count; i++)
+        BQ_TRY(keep_range(join, old, i, ours, &joined));
+    if (joined.ranges == before && joined.min_tuned == ours->min_tuned &&
+        joined.max_tuned == ours->max_tuned)
+        return BQ_OK;
+    *ours = same_layout ? joined : *old;
+    join->kept++;
+    return BQ_OK;
+}
+
+static int compare_with_row(const void *problem, const void *row)
+{
+    return strcmp(problem, ((const bq_db_entry *)row)->problem);
+}
+
+/* NULL if the database has no thresholds for it. */
+static const bq_db_entry *row_of(const joining *join, const char *problem)
+{
+    const bq_db_table *rows = &join->stored->rows;
+    return rows->entry_count ? bsearch(problem, rows->entries, rows->entry_count,
+                                       sizeof *rows->entries, compare_with_row)
+                             : NULL;
+}
+
+/*
+ * A plan may have failed at any count. So it is cleared only by a run that got as far as the
+ * earlier one, and that either chose it or found it right and finished.
+ */
+static bq_status keep_failure(joining *join, const bq_table_entry *old)
+{
+    if (find(join, old))
+        return BQ_OK;
+    const bq_table_range *plan = old->ranges;
+    const bq_db_entry *row = join->strict ? NULL : row_of(join, old->problem);
+    const bq_table_entry *joined = find(join, &(bq_table_entry){ .problem = old->problem });
+    if (row && row->min_tuned == joined->min_tuned && row->max_tuned == joined->max_tuned) {
+        bq_db_record record;
+        BQ_TRY(look_up(join, old->problem, (bq_db_plan){ plan->family, old->layout, plan->params },
+                       1, BQ_ANY_TOKENS, &record));
+        bool chosen = false;
+        for (size_t i = 0; i < row->range_count; i++)
+            chosen |= strcmp(row->ranges[i].family, plan->family) == 0 &&
+                      strcmp(row->ranges[i].params, plan->params) == 0;
+        if (record.works && (chosen || record.searched))
+            return BQ_OK;
+    }
+    add(join, old);
+    join->kept++;
+    return BQ_OK;
+}
+
+bq_status bq_keep_earlier(bq_db *db, const bq_table *earlier, bool strict, bq_stored_table *stored,
+                          size_t *kept)
+{
+    joining join = { db, stored, strict, .places = json_object() };
+    const bq_table ours = stored->table;
+    bq_table_entry *owned = stored->entries;
+    stored->table.entries = stored->entries =
+        BQ_NEW(bq_table_entry, ours.entry_count + earlier->entry_count);
+    stored->table.entry_count = 0;
+    for (size_t i = 0; i < ours.entry_count; i++)
+        add(&join, &ours.entries[i]);
+    free(owned);
+
+    bq_status status = BQ_OK;
+    for (size_t i = 0; i < earlier->entry_count && status == BQ_OK; i++) {
+        const bq_table_entry *old = &earlier->entries[i];
+        status = old->max_tuned == BQ_FAILED ? keep_failure(&join, old) : keep_entry(&join, old);
+    }
+    if (join.kept)
+        qsort(stored->entries, stored->table.entry_count, sizeof *stored->entries, by_key);
+    json_decref(join.places);
+    *kept = join.kept;
+    return status;
+}
