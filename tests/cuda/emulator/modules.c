@@ -1,4 +1,4 @@
-/* The double of the driver API: modules, which are shared libraries, and launches. */
+/* The mock of the driver API: modules, which are shared libraries, and launches. */
 #include <dlfcn.h>
 #include <string.h>
 

@@ -1,4 +1,4 @@
-/* The double of the driver API: streams, graphs and events. Work is done before its call returns.
+/* The mock of the driver API: streams, graphs and events. Work is done before its call returns.
  */
 #include "streams.h"
 

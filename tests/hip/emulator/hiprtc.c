@@ -1,5 +1,5 @@
 /*
- * The doubles of hipRTC and comgr. A kernel becomes a shared library in EMULATOR_MODULES, and its
+ * The mocks of hipRTC and comgr. A kernel becomes a shared library in EMULATOR_MODULES, and its
  * code is that library's path.
  */
 #include <limits.h>

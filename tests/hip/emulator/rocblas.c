@@ -1,5 +1,5 @@
 /*
- * The double of rocBLAS: one form of GEMM, checked as its documents say. Like the real one, it
+ * The mock of rocBLAS: one form of GEMM, checked as its documents say. Like the real one, it
  * aborts on a GPU that it has no kernels for: here, gfx1150.
  */
 #include "hip/driver/types.h"

@@ -1,4 +1,4 @@
-/* The double of the HIP runtime: two small GPUs. Most calls go to the double of CUDA's driver. */
+/* The mock of the HIP runtime: two small GPUs. Most calls go to the mock of CUDA's driver. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
