@@ -12,8 +12,8 @@
 #include "tuner/run/stages.h"
 
 #define LARGE_TOKENS 256
-#define LARGE_SHARE 0.5 /* of a visit, at most */
-#define USUAL_SHARE 0.1 /* for small calls, what the large ones leave of this */
+#define LARGE_SHARE 0.5  /* of a visit, at most */
+#define USUAL_SHARE 0.25 /* for small calls, what the large ones leave of this */
 
 static bool is_reported(const bq_job *job, size_t point)
 {
