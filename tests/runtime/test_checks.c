@@ -226,7 +226,7 @@ static bool plant(void)
     planted.backend = opened->driver->name;
     const bq_layout *layout = NULL;
     for (size_t i = 0, count = 0; (layout = bq_layout_at(i)); i++)
-        if (strcmp(layout->backend, planted.backend) == 0)
+        if (strcmp(layout->backend, opened->caps.backend) == 0)
             layouts[count++] = layout->name;
     bq_context_destroy(context);
     static const bq_family *const families[] = { &planted, NULL };
