@@ -15,7 +15,7 @@ set_target_properties(bq_static PROPERTIES EXPORT_NAME static)
 file(RELATIVE_PATH bin_to_data ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/bqtune)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/bqtune-data)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/configs ${PROJECT_BINARY_DIR}/bqtune-data/configs SYMBOLIC)
-set_source_files_properties(tuner/cli/installed.c TARGET_DIRECTORY bq_tuner PROPERTIES
+set_source_files_properties(tuner/base/installed.c TARGET_DIRECTORY bq_tuner PROPERTIES
     COMPILE_DEFINITIONS "BQ_BUILT_DATA=\"bqtune-data\";BQ_INSTALLED_DATA=\"${bin_to_data}\"")
 
 install(TARGETS bqtune bqtune-daemon COMPONENT runtime)

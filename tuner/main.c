@@ -5,10 +5,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tuner/cli/cli.h"
-#include "tuner/cli/commands.h"
-#include "tuner/cli/installed.h"
-#include "tuner/run/containers.h"
+#include "tuner/base/cli.h"
+#include "tuner/base/installed.h"
+#include "tuner/base/memory.h"
+#include "tuner/commands/commands.h"
+#include "tuner/worker/worker.h"
 
 static int version(int argc, char **argv);
 static int data_folder(int argc, char **argv);
@@ -35,7 +36,7 @@ static const struct command {
     { "submit", hand_over, "give the daemon a job" },
     { "jobs", hand_over, "list, follow or cancel the daemon's jobs" },
     { "slurm", bq_command_slurm, "tune a config in shards on a Slurm cluster" },
-    { "worker", bq_command_worker, NULL },
+    { "worker", bq_worker_main, NULL },
     { "help", help, NULL },
     { "--help", help, NULL },
     { "-h", help, NULL },

@@ -7,8 +7,8 @@
 
 #include "tests/daemon/harness.h"
 #include "tests/fleet/campaign.h"
-#include "tuner/cli/cli.h"
-#include "tuner/cli/text.h"
+#include "tuner/base/cli.h"
+#include "tuner/base/text.h"
 
 enum { PROBLEMS = 500, TILES = 14, LOOKUPS = 2000, MICROBENCHMARKS = 20, JOBS = 1000 };
 

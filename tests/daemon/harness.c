@@ -3,7 +3,7 @@
 #include <poll.h>
 #include <sys/wait.h>
 
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
 
 enum { PATIENCE_S = 60, POLL_MS = 10, MOST_ARGUMENTS = 40 };
 

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "tests/db/records.h"
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
 
 enum { TRIALS = 1000000, TOKEN_COUNTS = 14, PLANS = 2000, REPEATS = 3 };
 

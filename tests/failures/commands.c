@@ -1,10 +1,10 @@
 /* The commands that start no worker. tests/run has the failures of those that do. */
-#include "tuner/cli/commands.h"
+#include "tuner/commands/commands.h"
 
 #include "sweep.h"
 #include "tests/checkpoint/models.h"
 #include "tests/fleet/campaign.h"
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
 
 enum { MOST_WORDS = 10 };
 

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "tests/run/harness.h"
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
 
 #define OUT "it's 5%a"
 #define SHARDS OUT "/t.shards"

@@ -3,7 +3,7 @@
  * databases have files of their own.
  */
 #include "tests/run/harness.h"
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
 
 #define RANGE ONE_SHAPE ", tokens: {min: 1, max: 1024}"
 #define FEW_COUNTS ONE_SHAPE ", tokens: [1, 64, 1024]"

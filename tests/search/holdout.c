@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
 #include "tuner/replay/space.h"
 
 enum { GRID = 16, BUDGETS = 3, MOST_EVALUATIONS = 200, MAX_SPACES = 64 };

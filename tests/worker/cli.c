@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "tests/support/support.h"
-#include "tuner/cli/cli.h"
-#include "tuner/cli/output.h"
-#include "tuner/cli/rows.h"
+#include "tuner/base/cli.h"
+#include "tuner/base/output.h"
+#include "tuner/base/rows.h"
 
 static void usage_has_its_exit_status(void **state)
 {

@@ -5,7 +5,7 @@
 
 #include "tests/plugins/faults.h"
 #include "tests/support/support.h"
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
 #include "tuner/worker/pool.h"
 
 static const char *const plugins[] = { BQ_FAKE_PLUGIN };

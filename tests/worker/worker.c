@@ -12,7 +12,7 @@
 #include "tests/plugins/fake.h"
 #include "tests/plugins/faults.h"
 #include "tests/support/support.h"
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
 #include "tuner/worker/worker.h"
 
 static const char *const plugins[] = { BQ_FAKE_PLUGIN, BQ_PLANTED_PLUGIN };

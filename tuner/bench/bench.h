@@ -8,10 +8,10 @@
  *     measure.c   times a cell
  *     columns.c   prints it
  */
-#ifndef BQ_BENCH_BENCH_H
-#define BQ_BENCH_BENCH_H
+#ifndef BQ_TUNER_BENCH_BENCH_H
+#define BQ_TUNER_BENCH_BENCH_H
 
-#include "tuner/cli/rows.h"
+#include "tuner/base/rows.h"
 #include "tuner/config/config.h"
 #include "tuner/worker/pool.h"
 

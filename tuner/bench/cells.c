@@ -9,8 +9,9 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "tuner/base/cli.h"
 #include "tuner/bench/bench.h"
-#include "tuner/cli/cli.h"
+#include "tuner/problem/label.h"
 #include "tuner/run/progress.h"
 #include "tuner/run/setup.h"
 #include "tuner/worker/wire.h"

@@ -9,10 +9,11 @@
 #include <math.h>
 #include <string.h>
 
+#include "tuner/base/cli.h"
 #include "tuner/bench/bench.h"
-#include "tuner/cli/cli.h"
-#include "tuner/export/export.h"
+#include "tuner/problem/label.h"
 #include "tuner/run/progress.h"
+#include "tuner/store/store.h"
 #include "tuner/worker/wire.h"
 
 static void complain(bq_bench *bench, const bq_bench_cell *cell, const char *plan,

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tuner/cli/text.h"
-#include "tuner/export/export.h"
-#include "tuner/run/containers.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/text.h"
+#include "tuner/store/store.h"
 
 static const bq_db_value *named(const bq_db_rows *rows, const bq_db_value *values, const char *name)
 {

@@ -9,7 +9,7 @@
 
 #include "bq_base.h"
 #include "db/db.h"
-#include "tuner/cli/rows.h"
+#include "tuner/base/rows.h"
 #include "tuner/compare/verdict.h"
 
 typedef struct bq_best_row {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
 
 static double margin(const bq_change *change, double noise)
 {

@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "reader.h"
-#include "tuner/cli/cli.h"
-#include "tuner/cli/text.h"
-#include "tuner/run/containers.h"
+#include "tuner/base/cli.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/text.h"
 
 static bool lacks_kernel(const char *backend, const bq_problem *problem)
 {

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "reader.h"
-#include "tuner/cli/installed.h"
+#include "tuner/base/installed.h"
 
 enum {
     NAME,

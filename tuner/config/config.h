@@ -2,11 +2,11 @@
  * A config, read into a flat list of problems. Reading creates no file and opens no device, so a
  * mistake costs nothing. Every mistake is BQ_ERR_INPUT, with a message that starts "FILE:LINE: ".
  */
-#ifndef BQ_TUNER_CONFIG_H
-#define BQ_TUNER_CONFIG_H
+#ifndef BQ_TUNER_CONFIG_CONFIG_H
+#define BQ_TUNER_CONFIG_CONFIG_H
 
 #include "bq_tuning.h"
-#include "tuner/worker/routing.h"
+#include "tuner/problem/routing.h"
 
 typedef enum bq_config_search {
     BQ_CONFIG_SEARCH_MODEL = 0,

@@ -7,9 +7,9 @@
 #include <string.h>
 
 #include "reader.h"
-#include "tuner/cli/text.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/text.h"
 #include "tuner/model/arguments.h"
-#include "tuner/run/containers.h"
 
 typedef struct request {
     bq_reader *reader;

@@ -11,7 +11,7 @@
 #include <yaml.h>
 
 #include "config.h"
-#include "tuner/cli/words.h"
+#include "tuner/base/words.h"
 
 /* The limits that docs/config.md states. */
 enum {

@@ -9,7 +9,7 @@
 #include <string.h>
 
 #include "reader.h"
-#include "tuner/run/containers.h"
+#include "tuner/base/memory.h"
 
 enum { MOST_FILE_BYTES = 1 << 16 };
 

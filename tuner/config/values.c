@@ -10,7 +10,7 @@
 #include <string.h>
 
 #include "reader.h"
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
 
 #define DIGITS "0123456789"
 

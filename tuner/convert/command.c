@@ -2,8 +2,8 @@
 #include <math.h>
 #include <signal.h>
 
-#include "tuner/cli/commands.h"
-#include "tuner/cli/rows.h"
+#include "tuner/base/rows.h"
+#include "tuner/commands/commands.h"
 #include "tuner/convert/convert.h"
 
 #define USUAL_SHARD_BYTES 5000000000

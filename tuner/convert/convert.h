@@ -12,10 +12,10 @@
 #include <string.h>
 
 #include "bq_tensor.h"
-#include "tuner/cli/cli.h"
-#include "tuner/cli/text.h"
+#include "tuner/base/cli.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/text.h"
 #include "tuner/model/names.h"
-#include "tuner/run/containers.h"
 
 typedef enum bq_dialect {
     BQ_DIALECT_FP8,

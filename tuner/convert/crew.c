@@ -6,7 +6,7 @@
 #include <pthread.h>
 #include <sched.h>
 
-#include "tuner/cli/output.h"
+#include "tuner/base/output.h"
 #include "tuner/convert/convert.h"
 
 #define PROGRESS_S 5.0

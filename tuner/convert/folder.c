@@ -12,7 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "tuner/cli/output.h"
+#include "tuner/base/output.h"
 #include "tuner/convert/convert.h"
 
 enum { OPEN_FOLDERS = 4, COPY_BYTES = 1 << 30 };

@@ -2,10 +2,10 @@
 #include <string.h>
 #include <strings.h>
 
+#include "tuner/base/cli.h"
 #include "tuner/bench/bench.h"
-#include "tuner/cli/cli.h"
 #include "tuner/daemon/daemon.h"
-#include "tuner/export/export.h"
+#include "tuner/store/store.h"
 
 /* A microbenchmark's calls are held in the daemon's own memory. */
 enum { MOST_CALLS = 2000 };

@@ -6,10 +6,10 @@
 #include <string.h>
 #include <strings.h>
 
-#include "tuner/cli/cli.h"
-#include "tuner/cli/text.h"
+#include "tuner/base/cli.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/text.h"
 #include "tuner/daemon/http.h"
-#include "tuner/run/containers.h"
 
 enum { CONNECT_S = 10, ANSWER_S = 120, FIRST_PAUSE_MS = 50, LONGEST_PAUSE_MS = 2000 };
 

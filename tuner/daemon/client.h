@@ -1,6 +1,6 @@
 /* A client of the daemon. */
-#ifndef BQ_DAEMON_CLIENT_H
-#define BQ_DAEMON_CLIENT_H
+#ifndef BQ_TUNER_DAEMON_CLIENT_H
+#define BQ_TUNER_DAEMON_CLIENT_H
 
 #include <curl/curl.h>
 

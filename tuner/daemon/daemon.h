@@ -15,8 +15,8 @@
  *
  * Nothing but the job file remembers a job, so a daemon that is killed loses none.
  */
-#ifndef BQ_DAEMON_DAEMON_H
-#define BQ_DAEMON_DAEMON_H
+#ifndef BQ_TUNER_DAEMON_DAEMON_H
+#define BQ_TUNER_DAEMON_DAEMON_H
 
 #include <pthread.h>
 #include <sys/stat.h>

@@ -6,10 +6,10 @@
 #include <math.h>
 #include <string.h>
 
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
 #include "tuner/compare/results.h"
 #include "tuner/daemon/daemon.h"
-#include "tuner/export/export.h"
+#include "tuner/store/store.h"
 
 enum { ROUNDS = 16, METHODS = 8, MORE_LOOKS = 2 };
 static const double REST_S = 0.1;

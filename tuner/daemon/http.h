@@ -7,8 +7,8 @@
  *     routes.c        which function answers what
  *     job_routes.c, result_routes.c, status_routes.c     those functions
  */
-#ifndef BQ_DAEMON_HTTP_H
-#define BQ_DAEMON_HTTP_H
+#ifndef BQ_TUNER_DAEMON_HTTP_H
+#define BQ_TUNER_DAEMON_HTTP_H
 
 #include <microhttpd.h>
 

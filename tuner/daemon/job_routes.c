@@ -1,7 +1,7 @@
 /* /v1/jobs */
 #include <string.h>
 
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
 #include "tuner/daemon/http.h"
 
 enum { USUAL_LIMIT = 100, LONGEST_WAIT_S = 60 };

@@ -7,9 +7,9 @@
  */
 #include <stdlib.h>
 
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
+#include "tuner/base/memory.h"
 #include "tuner/daemon/http.h"
-#include "tuner/run/containers.h"
 
 enum { WAITERS_PER_CONNECTION = 8, SPARE_CONNECTIONS = 32 };
 

@@ -1,17 +1,17 @@
 /* bqtune-daemon: the commands that bqtune hands over, and the processes that the daemon starts. */
 #include <string.h>
 
-#include "tuner/cli/cli.h"
-#include "tuner/cli/commands.h"
+#include "tuner/base/cli.h"
 #include "tuner/daemon/daemon.h"
+#include "tuner/worker/worker.h"
 
 static const struct {
     const char *name;
     int (*run)(int argc, char **argv);
 } commands[] = {
-    { "serve", bq_command_serve },   { "submit", bq_command_submit },
-    { "jobs", bq_command_jobs },     { "tune-job", bq_command_tune_job },
-    { "worker", bq_command_worker },
+    { "serve", bq_command_serve }, { "submit", bq_command_submit },
+    { "jobs", bq_command_jobs },   { "tune-job", bq_command_tune_job },
+    { "worker", bq_worker_main },
 };
 
 int main(int argc, char **argv)

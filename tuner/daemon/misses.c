@@ -7,10 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tuner/cli/cli.h"
-#include "tuner/cli/text.h"
+#include "tuner/base/cli.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/text.h"
 #include "tuner/daemon/daemon.h"
-#include "tuner/run/containers.h"
 
 enum { MOST_LOG_BYTES = 16 << 20, MOST_LINES = 200 };
 

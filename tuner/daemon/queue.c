@@ -7,10 +7,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
+#include "tuner/base/memory.h"
 #include "tuner/daemon/daemon.h"
-#include "tuner/export/export.h"
-#include "tuner/run/containers.h"
+#include "tuner/store/store.h"
 
 enum { MOST_LOG_BYTES = 64 << 10 };
 

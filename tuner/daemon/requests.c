@@ -6,10 +6,10 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "tuner/cli/cli.h"
-#include "tuner/cli/text.h"
+#include "tuner/base/cli.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/text.h"
 #include "tuner/daemon/http.h"
-#include "tuner/run/containers.h"
 
 bq_status bq_reject(bq_exchange *exchange, unsigned code, const char *message)
 {

@@ -5,13 +5,13 @@
 #include <string.h>
 #include <strings.h>
 
-#include "tuner/cli/cli.h"
-#include "tuner/cli/text.h"
+#include "tuner/base/cli.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/text.h"
 #include "tuner/daemon/http.h"
 #include "tuner/export/stored.h"
-#include "tuner/query/query.h"
 #include "tuner/report/report.h"
-#include "tuner/run/containers.h"
+#include "tuner/store/print.h"
 
 /* Results belong to a model of device, so a name such as "cuda:1" stands for its model's. */
 static const char *device_asked(const bq_exchange *exchange)

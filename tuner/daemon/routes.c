@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tuner/cli/cli.h"
-#include "tuner/cli/text.h"
+#include "tuner/base/cli.h"
+#include "tuner/base/text.h"
 #include "tuner/daemon/http.h"
 
 /* A path that ends with "/#" takes an id there. */

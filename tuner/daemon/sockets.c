@@ -7,8 +7,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "tuner/cli/cli.h"
-#include "tuner/cli/text.h"
+#include "tuner/base/cli.h"
+#include "tuner/base/text.h"
 #include "tuner/daemon/http.h"
 
 enum { MOST_TOKEN_BYTES = 4096 };

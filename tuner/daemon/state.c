@@ -6,11 +6,11 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "tuner/cli/output.h"
-#include "tuner/cli/text.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/output.h"
+#include "tuner/base/text.h"
 #include "tuner/daemon/daemon.h"
-#include "tuner/export/export.h"
-#include "tuner/run/containers.h"
+#include "tuner/store/store.h"
 
 /* The lock ends with the process, however that ends. */
 static bq_status lock_folder(bq_daemon *daemon)

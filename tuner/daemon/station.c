@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tuner/cli/cli.h"
-#include "tuner/cli/text.h"
+#include "tuner/base/cli.h"
+#include "tuner/base/text.h"
 #include "tuner/daemon/daemon.h"
 
 /* A job that is killed this often may be the cause. */

@@ -3,13 +3,13 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "tuner/cli/cli.h"
-#include "tuner/cli/installed.h"
-#include "tuner/cli/rows.h"
-#include "tuner/cli/text.h"
+#include "tuner/base/cli.h"
+#include "tuner/base/installed.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/rows.h"
+#include "tuner/base/text.h"
 #include "tuner/daemon/client.h"
 #include "tuner/daemon/http.h"
-#include "tuner/run/containers.h"
 
 typedef struct session {
     bq_client client;

@@ -12,10 +12,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tuner/cli/cli.h"
-#include "tuner/cli/commands.h"
-#include "tuner/cli/output.h"
-#include "tuner/cli/text.h"
+#include "tuner/base/cli.h"
+#include "tuner/base/output.h"
+#include "tuner/base/text.h"
+#include "tuner/commands/commands.h"
 #include "tuner/daemon/daemon.h"
 
 enum { POLL_MS = 20, GRACE_MS = 10000 };

@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tuner/base/memory.h"
 #include "tuner/daemon/daemon.h"
-#include "tuner/export/export.h"
-#include "tuner/run/containers.h"
+#include "tuner/store/store.h"
 
 static const double FIRST_PAUSE_S = 0.1, LONGEST_PAUSE_S = 15;
 

@@ -10,8 +10,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "tuner/cli/text.h"
-#include "tuner/run/containers.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/text.h"
 
 #define WORD "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 

@@ -3,21 +3,12 @@
  * three are made from one bq_table, so they cannot disagree, and hold no date or path, so the same
  * database gives the same bytes.
  */
-#ifndef BQ_TUNER_EXPORT_H
-#define BQ_TUNER_EXPORT_H
+#ifndef BQ_TUNER_EXPORT_EXPORT_H
+#define BQ_TUNER_EXPORT_EXPORT_H
 
 #include <stdio.h>
 
-#include "bq_driver.h"
-#include "db/db.h"
-
-/* A database call's result as libbq's status and message: bq_from_db(bq_db_open(...)). */
-bq_status bq_from_db(bq_db_status status);
-
-/* A device and a problem as the database takes them. They point into `caps` and `json`. */
-bq_db_device bq_device_for_db(const bq_caps *caps);
-bq_status bq_problem_for_db(const bq_problem *problem, char json[BQ_JSON_BYTES],
-                            bq_db_problem *described);
+#include "tuner/store/store.h"
 
 /*
  * For `run`: writes FOLDER/NAME_table.h and FOLDER/NAME_table.json, as bq_table_save does. If the

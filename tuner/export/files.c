@@ -7,9 +7,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tuner/cli/cli.h"
-#include "tuner/cli/output.h"
-#include "tuner/cli/text.h"
+#include "tuner/base/cli.h"
+#include "tuner/base/output.h"
+#include "tuner/base/text.h"
 #include "tuner/export/earlier.h"
 
 enum { MOST_FILES = 2 };

@@ -7,9 +7,9 @@
 #include <string.h>
 
 #include "bq_tuning.h"
-#include "tuner/cli/text.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/text.h"
 #include "tuner/export/earlier.h"
-#include "tuner/run/containers.h"
 
 typedef struct joining {
     bq_db *db;

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
 
 static bq_status arrange(bq_stored_table *stored)
 {

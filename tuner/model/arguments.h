@@ -2,7 +2,7 @@
 #ifndef BQ_TUNER_MODEL_ARGUMENTS_H
 #define BQ_TUNER_MODEL_ARGUMENTS_H
 
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
 #include "tuner/model/model.h"
 
 typedef struct bq_model_arguments {

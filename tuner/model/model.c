@@ -1,7 +1,7 @@
 /* Opening a model: its config, and then the list of its matrices. */
 #include <errno.h>
 
-#include "tuner/cli/text.h"
+#include "tuner/base/text.h"
 #include "tuner/model/private.h"
 
 enum { MOST_NAMES_LISTED = 6 };

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "tuner/run/containers.h"
+#include "tuner/base/memory.h"
 
 #define NAMED(name, how)                                                                           \
     {                                                                                              \

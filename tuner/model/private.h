@@ -9,9 +9,9 @@
 #include <string.h>
 
 #include "bq_format.h"
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
+#include "tuner/base/memory.h"
 #include "tuner/model/model.h"
-#include "tuner/run/containers.h"
 
 /* A layer's experts are one of these for each projection, named with no expert's number. */
 typedef struct bq_matrix {

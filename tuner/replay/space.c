@@ -315,3 +315,20 @@ void bq_space_free(bq_space *space)
     free(space->values);
     free(space->times_ms);
 }
+
+bq_status bq_space_replay(const bq_space *space, const bq_replay *replay, double *scores)
+{
+    bq_search *search = bq_search_create_with(replay->settings, replay->kind, replay->seed,
+                                              space->candidates, space->count);
+    if (!search)
+        return bq_fail(BQ_ERR_MEMORY, "no memory to search %zu rows", space->count);
+    double best_ms = INFINITY;
+    for (size_t i = 0; i < replay->evaluations; i++) {
+        size_t row = bq_search_ask(search, NULL);
+        bq_search_tell(search, row, space->times_ms[row]);
+        best_ms = fmin(best_ms, space->times_ms[row]);
+        scores[i] = space->optimum_ms / best_ms;
+    }
+    bq_search_destroy(search);
+    return BQ_OK;
+}

@@ -1,8 +1,8 @@
 /*
  * A recorded search space: a CSV file with a column for each parameter and one named time_ms.
  */
-#ifndef BQ_REPLAY_SPACE_H
-#define BQ_REPLAY_SPACE_H
+#ifndef BQ_TUNER_REPLAY_SPACE_H
+#define BQ_TUNER_REPLAY_SPACE_H
 
 #include "bq_base.h"
 #include "search/settings.h"

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tuner/cli/text.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/text.h"
 #include "tuner/report/parts.h"
-#include "tuner/run/containers.h"
 
 enum { MOST_WINNERS = 4 };
 

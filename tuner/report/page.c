@@ -3,11 +3,11 @@
 #include <string.h>
 
 #include "report_files.h"
-#include "tuner/cli/output.h"
-#include "tuner/cli/text.h"
-#include "tuner/export/export.h"
+#include "tuner/base/output.h"
+#include "tuner/base/text.h"
 #include "tuner/report/parts.h"
 #include "tuner/report/report.h"
+#include "tuner/store/store.h"
 
 enum { MOST_AXES = 15 };
 

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tuner/export/export.h"
+#include "tuner/base/memory.h"
 #include "tuner/report/parts.h"
-#include "tuner/run/containers.h"
+#include "tuner/store/store.h"
 
 enum { OPEN_AT_FIRST = 2, MOST_AXES = 5 };
 

@@ -9,8 +9,8 @@
  *     records.c    failures, devices and runs
  *     html.c       the only way in which text reaches the page
  */
-#ifndef BQ_TUNER_REPORT_H
-#define BQ_TUNER_REPORT_H
+#ifndef BQ_TUNER_REPORT_REPORT_H
+#define BQ_TUNER_REPORT_REPORT_H
 
 #include <stdio.h>
 

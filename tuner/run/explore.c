@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 #include "search/search.h"
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
 #include "tuner/run/calibrate.h"
 #include "tuner/run/stages.h"
 

@@ -11,8 +11,8 @@
 #ifndef BQ_TUNER_RUN_JOB_H
 #define BQ_TUNER_RUN_JOB_H
 
+#include "tuner/base/memory.h"
 #include "tuner/config/config.h"
-#include "tuner/run/containers.h"
 #include "tuner/worker/pool.h"
 
 /* Times within this fraction count as equal, and a win over the default must be larger. */

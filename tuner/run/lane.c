@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "search/stats.h"
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
 #include "tuner/run/progress.h"
 #include "tuner/run/record.h"
 #include "tuner/run/session.h"

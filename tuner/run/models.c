@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "tuner/export/export.h"
+#include "tuner/store/store.h"
 
 /* NULL if the problem is another shard's. */
 static const bq_task *task_of(const bq_session *session, const bq_config_layer *layer)

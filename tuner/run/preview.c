@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
+#include "tuner/problem/label.h"
 #include "tuner/run/progress.h"
 #include "tuner/run/setup.h"
 

@@ -14,8 +14,4 @@ void bq_progress_advance(bq_lane *lane);
 /* A warning that keeps clear of the bar. Any thread may call it. */
 void bq_progress_warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* "dense nvfp4 bf16 n=4096 k=4096". Returns `text`, which holds that of any valid problem. */
-#define BQ_LABEL_BYTES 160
-const char *bq_problem_label(const bq_problem *problem, char text[BQ_LABEL_BYTES]);
-
 #endif

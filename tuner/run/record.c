@@ -8,8 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tuner/cli/cli.h"
-#include "tuner/export/export.h"
+#include "tuner/base/cli.h"
+#include "tuner/store/store.h"
 
 static const struct {
     const char *lead, *others;

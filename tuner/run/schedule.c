@@ -13,7 +13,7 @@
 #include <math.h>
 #include <time.h>
 
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
 #include "tuner/run/progress.h"
 #include "tuner/run/stages.h"
 

@@ -7,9 +7,9 @@
 #include <string.h>
 #include <strings.h>
 
-#include "tuner/cli/cli.h"
-#include "tuner/export/export.h"
+#include "tuner/base/cli.h"
 #include "tuner/run/models.h"
+#include "tuner/store/store.h"
 
 bq_worker_options bq_worker_options_of(const bq_config *config)
 {

@@ -3,7 +3,8 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
+#include "tuner/problem/label.h"
 #include "tuner/run/errands.h"
 #include "tuner/run/models.h"
 #include "tuner/run/progress.h"

@@ -10,7 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
 #include "tuner/run/progress.h"
 #include "tuner/run/ranges.h"
 #include "tuner/run/record.h"

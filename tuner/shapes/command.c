@@ -1,11 +1,11 @@
 /* bqtune shapes: a row for each distinct problem of a model. */
 #include <stdlib.h>
 
-#include "tuner/cli/commands.h"
-#include "tuner/cli/rows.h"
-#include "tuner/cli/text.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/rows.h"
+#include "tuner/base/text.h"
+#include "tuner/commands/commands.h"
 #include "tuner/model/arguments.h"
-#include "tuner/run/containers.h"
 
 static const char *const columns[] = { "op",      "format", "n",      "k",
                                        "experts", "top_k",  "hidden", "intermediate",

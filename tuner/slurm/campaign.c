@@ -5,12 +5,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tuner/cli/installed.h"
-#include "tuner/cli/output.h"
-#include "tuner/cli/text.h"
+#include "tuner/base/installed.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/output.h"
+#include "tuner/base/text.h"
 #include "tuner/export/earlier.h"
-#include "tuner/merge/merge.h"
-#include "tuner/run/containers.h"
+#include "tuner/store/store.h"
 #include "tuner/worker/wire.h"
 
 static uint64_t mix_text(uint64_t hash, const char *text)

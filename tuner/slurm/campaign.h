@@ -7,7 +7,7 @@
 #ifndef BQ_TUNER_SLURM_CAMPAIGN_H
 #define BQ_TUNER_SLURM_CAMPAIGN_H
 
-#include "tuner/slurm/shard.h"
+#include "tuner/config/shard.h"
 
 typedef struct bq_campaign {
     bq_config *config;

@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "bq_driver.h"
-#include "tuner/cli/text.h"
-#include "tuner/run/containers.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/text.h"
 
 void bq_words_add(bq_words *words, char *word)
 {

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tuner/cli/text.h"
-#include "tuner/run/containers.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/text.h"
 #include "tuner/slurm/campaign.h"
 #include "tuner/slurm/programs.h"
 #include "tuner/worker/wire.h"

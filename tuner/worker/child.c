@@ -17,7 +17,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
 
 enum { POLL_MS = 50, REAP_MS = 5000 };
 

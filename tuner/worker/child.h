@@ -1,6 +1,6 @@
 /* The parent's end of one child process, be it a worker or a compiler. */
-#ifndef BQ_WORKER_CHILD_H
-#define BQ_WORKER_CHILD_H
+#ifndef BQ_TUNER_WORKER_CHILD_H
+#define BQ_TUNER_WORKER_CHILD_H
 
 #include <sys/types.h>
 

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
 #include "tuner/worker/child.h"
 
 /* How often a race may fault, with no entrant doing so alone, before the suspect is left out. */

@@ -11,7 +11,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
 #include "tuner/worker/child.h"
 
 enum { BUCKETS = 4096, MOST_PROCESSES = 64 };

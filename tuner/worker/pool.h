@@ -5,8 +5,8 @@
  * or hangs twice fails that kernel alone. Kernels are known by their bq_plan_kernel_key, and each
  * is compiled once. Any thread may call any function.
  */
-#ifndef BQ_WORKER_POOL_H
-#define BQ_WORKER_POOL_H
+#ifndef BQ_TUNER_WORKER_POOL_H
+#define BQ_TUNER_WORKER_POOL_H
 
 #include "tuner/worker/worker.h"
 

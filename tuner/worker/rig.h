@@ -9,8 +9,8 @@
  * Each owns a list of the next, most recently used first. The process is always ended by a signal,
  * so the rig is never taken down.
  */
-#ifndef BQ_WORKER_RIG_H
-#define BQ_WORKER_RIG_H
+#ifndef BQ_TUNER_WORKER_RIG_H
+#define BQ_TUNER_WORKER_RIG_H
 
 #include "bq_inputs.h"
 #include "tuner/worker/wire.h"

@@ -11,8 +11,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "tuner/cli/cli.h"
-#include "tuner/cli/commands.h"
+#include "tuner/base/cli.h"
 #include "tuner/export/export.h"
 #include "tuner/worker/rig.h"
 
@@ -251,7 +250,7 @@ static void *outlive_nobody(void *unused)
     _exit(BQ_EXIT_DONE);
 }
 
-int bq_command_worker(int argc, char **argv)
+int bq_worker_main(int argc, char **argv)
 {
     (void)argc;
     static server self;

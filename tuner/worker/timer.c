@@ -15,7 +15,7 @@
 #include <time.h>
 
 #include "search/stats.h"
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
 #include "tuner/worker/rig.h"
 
 enum {

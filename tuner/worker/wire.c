@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "tuner/cli/cli.h"
+#include "tuner/base/cli.h"
 
 static const char *const method_names[] = {
     "graph,cold",     "eager,cold",     "graph,warm",     "eager,warm",

@@ -5,8 +5,8 @@
  * Requests and replies use a socket. What the child is doing, and when that should be over, lies in
  * shared memory: the parent can read it after a crash, and is not woken while a call is timed.
  */
-#ifndef BQ_WORKER_WIRE_H
-#define BQ_WORKER_WIRE_H
+#ifndef BQ_TUNER_WORKER_WIRE_H
+#define BQ_TUNER_WORKER_WIRE_H
 
 #include <stdatomic.h>
 

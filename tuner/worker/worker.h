@@ -12,11 +12,11 @@
  * Every plan is checked at a token count before it is timed there. The worker keeps recent inputs
  * and checked plans, so switching problems is cheap, and so is racing one round at a time.
  */
-#ifndef BQ_WORKER_WORKER_H
-#define BQ_WORKER_WORKER_H
+#ifndef BQ_TUNER_WORKER_WORKER_H
+#define BQ_TUNER_WORKER_WORKER_H
 
 #include "bq_tuning.h"
-#include "tuner/worker/routing.h"
+#include "tuner/problem/routing.h"
 
 #define BQ_MAX_SAMPLES 64
 #define BQ_MAX_ENTRANTS 32
@@ -63,6 +63,9 @@ typedef struct bq_found_device {
 /* Every back end's devices, in an array for free(). Reads only `plugins` and `program`. */
 bq_status bq_worker_survey(const bq_worker_options *options, bq_found_device **devices,
                            size_t *count);
+
+/* `bqtune worker`: the other end, which only the functions here and in pool.h start. */
+int bq_worker_main(int argc, char **argv);
 
 typedef struct bq_worker bq_worker;
 

@@ -1,0 +1,53 @@
+/* Joining databases. An output that exists is one of the inputs, so nothing is ever overwritten. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "tuner/base/cli.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/output.h"
+#include "tuner/store/store.h"
+
+/* Two names can be told to be one file only once it exists. */
+static bq_status add_others(bq_db *db, const char *output, bool existed, const char *const *inputs,
+                            size_t count, bq_db_merged *merged)
+{
+    const char **others = BQ_NEW(const char *, count);
+    size_t other_count = 0;
+    for (size_t i = 0; i < count; i++)
+        if (!bq_same_file(inputs[i], output))
+            others[other_count++] = inputs[i];
+    bq_status status =
+        existed || other_count == count
+            ? bq_from_db(bq_db_merge(db, others, other_count, merged))
+            : bq_fail(BQ_ERR_INPUT, "%s is named as an input, and does not exist", output);
+    free((void *)others);
+    return status;
+}
+
+static bq_status merge_into(const char *output, const char *const *inputs, size_t count,
+                            bq_db_merged *merged)
+{
+    bool existed = access(output, F_OK) == 0;
+    bq_db *db = NULL;
+    bq_status status = bq_from_db(bq_db_open(output, BQ_DB_WRITE, &db));
+    if (status != BQ_OK)
+        return status;
+    status = add_others(db, output, existed, inputs, count, merged);
+    bq_db_close(db);
+    if (status == BQ_ERR_INPUT && !existed)
+        unlink(output);
+    return status;
+}
+
+bq_status bq_merge_files(const char *output, const char *const *inputs, size_t count,
+                         bq_db_merged *merged)
+{
+    BQ_TRY(merge_into(output, inputs, count, merged));
+    if (merged->narrowed)
+        bq_cli_warn("for %lld of the problems, more token counts were tuned in another layout; "
+                    "`bqtune run CONFIG --db %s` joins them",
+                    (long long)merged->narrowed, output);
+    printf("Wrote %s. Runs: %lld. Problems: %lld. Measurements: %lld.\n", output,
+           (long long)merged->runs, (long long)merged->problems, (long long)merged->measurements);
+    return BQ_OK;
+}
