@@ -60,14 +60,16 @@ static bq_status load(bq_checkpoint *checkpoint, const char *path)
 {
     const char *file = NULL;
     BQ_TRY(split_path(checkpoint, path, &file));
-    if (file && bq_ends_with(file, ".index.json"))
-        file = NULL;
-    if (file && bq_ends_with(file, ".json"))
+    if (!(checkpoint->metadata = json_object()))
+        return BQ_NO_MEMORY();
+    if (file && bq_ends_with(file, ".json") && !bq_ends_with(file, ".index.json"))
         return read_settings(checkpoint, file);
     BQ_TRY(read_settings(checkpoint, CONFIG_NAME));
     BQ_TRY(bq_read_shards(checkpoint, file));
     if (checkpoint->shard_count == 0 && !bq_file_exists(checkpoint->folder, CONFIG_NAME))
         return BQ_REFUSE("%s has no " CONFIG_NAME " and no safetensors file", checkpoint->folder);
+    if (!(checkpoint->metadata_text = json_dumps(checkpoint->metadata, JSON_COMPACT)))
+        return BQ_NO_MEMORY();
     return bq_find_modules(checkpoint);
 }
 
@@ -97,6 +99,8 @@ void bq_checkpoint_close(bq_checkpoint *checkpoint)
         bq_unmap_file(&checkpoint->shards[i]);
     bq_rules_free(&checkpoint->rules);
     json_decref(checkpoint->config);
+    json_decref(checkpoint->metadata);
+    free(checkpoint->metadata_text);
     free(checkpoint->modules);
     free(checkpoint->arrays);
     free(checkpoint->shards);
@@ -118,6 +122,11 @@ const char *bq_checkpoint_dialect(const bq_checkpoint *checkpoint)
 const char *bq_checkpoint_config(const bq_checkpoint *checkpoint)
 {
     return checkpoint->config_text;
+}
+
+const char *bq_checkpoint_metadata(const bq_checkpoint *checkpoint)
+{
+    return checkpoint->metadata_text ? checkpoint->metadata_text : "{}";
 }
 
 const bq_array *bq_checkpoint_array(const bq_checkpoint *checkpoint, size_t index)

@@ -68,9 +68,24 @@ bq_status bq_read_shard(bq_checkpoint *checkpoint, const bq_mapping *shard, cons
 /* Puts "FILE: tensor "NAME": " before the message of a failure. */
 bq_status bq_blame(bq_status status, const bq_array *array);
 
+/* ---- metadata.c ---- */
+
+/* Checks and removes the settings in a header's metadata, and keeps the rest. */
+bq_status bq_read_metadata(bq_checkpoint *checkpoint, json_t *metadata);
+bq_status bq_check_comfy_marker(const bq_array *array);
+
+/* ---- screen.c ---- */
+
+/* Refuses a key, at any depth, that changes what stored weights mean. */
+bq_status bq_screen_settings(json_t *settings);
+/* False for null, false, 0, words such as "none", what is empty, and an object of those. */
+bool bq_is_set(json_t *value);
+/* Shell patterns, with spaces between them. Case is ignored. */
+bool bq_is_one_of(const char *text, const char *patterns);
+
 /* ---- shards.c ---- */
 
-/* Finds and reads the folder's files, or the one named, and sorts the arrays. */
+/* Finds and reads the folder's files, or the file or index named, and sorts the arrays. */
 bq_status bq_read_shards(bq_checkpoint *checkpoint, const char *only);
 
 /* ---- rules.c ---- */
@@ -124,18 +139,27 @@ static inline bq_scheme bq_scheme_of(bq_format format)
     return (bq_scheme){ .storage = BQ_STORAGE_FORMAT, .format = format };
 }
 
-/* ---- modules.c, resolve.c and orientation.c ---- */
+/* ---- modules.c, resolve.c, extras.c and orientation.c ---- */
+
+/* What a stored tensor scale is. */
+typedef enum bq_scale_sense {
+    BQ_SENSE_FACTOR = 0,
+    BQ_SENSE_DIVISOR,
+    BQ_SENSE_MAGNITUDE, /* the largest of the matrix */
+} bq_scale_sense;
 
 typedef struct bq_stored_module {
     bq_module module;
     bq_scheme scheme;
-    bool divides; /* by its tensor scale */
+    bq_scale_sense sense;
 } bq_stored_module;
 
 bq_status bq_find_modules(bq_checkpoint *checkpoint);
 /* Works out the scheme and shape of quantized arrays. `expected` is what the config says. */
 bq_status bq_resolve_module(bq_stored_module *stored, const bq_scheme *expected);
-/* Once the modules are sorted. */
+bq_status bq_refuse_foreign(const bq_array *array);
+/* These two, once the modules are sorted. */
+bq_status bq_account_for_extras(bq_checkpoint *checkpoint);
 void bq_mark_transposed(bq_checkpoint *checkpoint);
 
 static inline bool bq_array_is(const bq_array *array, const char *dtype)
@@ -151,8 +175,9 @@ static inline int64_t bq_array_elements(const bq_array *array)
 /* ---- checkpoint.c ---- */
 
 struct bq_checkpoint {
-    char *folder, *config_text;
-    json_t *config;
+    char *folder, *config_text, *metadata_text;
+    json_t *config, *metadata;
+    json_t *settings; /* in the config, or NULL */
     const char *dialect;
     bq_rules rules;
     bq_mapping *shards;

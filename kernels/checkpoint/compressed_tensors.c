@@ -30,6 +30,12 @@ static bq_status read_scheme(const json_t *weights, const char *packing, bq_sche
                          *type ? type : "int", bits, packing);
     if (json_is_false(json_object_get(weights, "symmetric")))
         return BQ_REFUSE("asymmetric weights are not supported");
+    if (bits == 4 && *packing &&
+        !bq_is_one_of(packing,
+                      "??fp4-pack-quantized mixed-precision naive-quantized float-quantized dense"))
+        return BQ_REFUSE("FP4 weights in the format \"%s\" are not supported", packing);
+    if (group == 16 && bq_ends_with(bq_json_text(weights, "scale_dtype"), "uint8"))
+        return BQ_REFUSE("a scale_dtype of uint8, which is E8M0, is not supported in groups of 16");
     if (bits == 8 && strcmp(strategy, "block") == 0)
         return bq_read_block_size(json_object_get(weights, "block_structure"), scheme);
     if (!*strategy)
@@ -95,26 +101,32 @@ static bq_status read_groups(bq_rules *rules, json_t *groups, const char *packin
     return BQ_OK;
 }
 
-/* These change what the stored weights mean. */
-static bq_status refuse_extras(const json_t *settings)
+/* These versions of the library stored each of mxfp4's exponents 2 too low. */
+static bq_status check_version(const json_t *settings, const json_t *group)
 {
-    const char *sparsity = bq_json_text(json_object_get(settings, "sparsity_config"), "format");
-    if (*sparsity && strcmp(sparsity, "dense") != 0)
-        return BQ_REFUSE("the sparsity format \"%s\" is not supported", sparsity);
-    const json_t *transforms = json_object_get(settings, "transform_config");
-    if (json_object_size(json_object_get(transforms, "config_groups")))
-        return BQ_REFUSE("weights with a transform_config are not supported");
+    const char *version = bq_json_text(settings, "version");
+    const json_t *weights = json_object_get(group, "weights");
+    if (bq_is_one_of(version, "0.12.* 0.13.0") && !json_object_get(settings, "provider") &&
+        json_integer_value(json_object_get(weights, "num_bits")) == 4 &&
+        json_integer_value(json_object_get(weights, "group_size")) == 32 &&
+        strcmp(bq_json_text(weights, "type"), "float") == 0)
+        return BQ_REFUSE("mxfp4 from version %s of compressed-tensors is not supported, since its "
+                         "scales are 4 times too small",
+                         version);
     return BQ_OK;
 }
 
 bq_status bq_read_compressed_tensors(bq_rules *rules, json_t *settings)
 {
-    BQ_TRY(refuse_extras(settings));
+    const char *sparsity = bq_json_text(json_object_get(settings, "sparsity_config"), "format");
+    if (*sparsity && strcmp(sparsity, "dense") != 0)
+        return BQ_REFUSE("the sparsity format \"%s\" is not supported", sparsity);
     json_t *groups = json_object_get(settings, "config_groups"), *group;
     size_t count = 1;
     const char *name;
     json_object_foreach(groups, name, group)
     {
+        BQ_TRY(check_version(settings, group));
         count += json_array_size(json_object_get(group, "targets"));
     }
     target *targets = calloc(count, sizeof *targets);

@@ -34,9 +34,6 @@ static bq_status read_skip_lists(bq_rules *rules, const json_t *settings)
 
 static bq_status read_fp8(bq_rules *rules, json_t *settings)
 {
-    const char *element = bq_json_text(settings, "fmt");
-    if (*element && !bq_ends_with(element, "e4m3") && !bq_ends_with(element, "e4m3fn"))
-        return BQ_REFUSE("fmt \"%s\" is not supported; expected e4m3", element);
     const char *method = bq_json_text(settings, "quant_method");
     bq_scheme *linear = &rules->defaults[BQ_MODULE_LINEAR];
     *linear = bq_scheme_of(strcasecmp(method, "mxfp8") == 0        ? BQ_FORMAT_MXFP8
@@ -89,15 +86,23 @@ static const char *method_of(const json_t *settings)
     return json_object_get(settings, "bits") ? "mlx" : "";
 }
 
-static const json_t *find_settings(const json_t *config)
+/* A model of several parts may keep them with its language model's. */
+static json_t *find_settings(json_t *config)
 {
     static const char *const keys[] = { "quantization_config", "compression_config" };
-    const json_t *mlx = in_config(config, "quantization");
-    if (json_object_get(mlx, "bits"))
-        return mlx;
+    json_t *found = json_object_get(config, "quantization"), *part;
+    if (json_object_get(found, "bits"))
+        return found;
     for (size_t i = 0; i < BQ_COUNT(keys); i++)
-        if (in_config(config, keys[i]))
-            return in_config(config, keys[i]);
+        if ((found = json_object_get(config, keys[i])) && !json_is_null(found))
+            return found;
+    const char *name;
+    json_object_foreach(config, name, part)
+    {
+        if (bq_is_one_of(name, "text_config thinker_config llm_config language_config") &&
+            (found = find_settings(part)))
+            return found;
+    }
     return NULL;
 }
 
@@ -117,7 +122,7 @@ bq_status bq_read_dialect(bq_checkpoint *checkpoint)
     for (size_t i = 0; i < BQ_COUNT(rules->defaults); i++)
         rules->defaults[i] = rules->plain;
     checkpoint->dialect = "none";
-    json_t *settings = (json_t *)find_settings(checkpoint->config);
+    json_t *settings = checkpoint->settings = find_settings(checkpoint->config);
     if (!settings || (json_is_object(settings) && json_object_size(settings) == 0))
         return BQ_OK;
 
@@ -128,7 +133,8 @@ bq_status bq_read_dialect(bq_checkpoint *checkpoint)
     for (size_t i = 0; i < BQ_COUNT(dialects); i++) {
         if (strcasecmp(method, dialects[i].method) == 0) {
             checkpoint->dialect = dialects[i].name;
-            return dialects[i].read(rules, settings);
+            BQ_TRY(dialects[i].read(rules, settings));
+            return bq_screen_settings(settings);
         }
     }
     return BQ_REFUSE("quant_method \"%s\" is not supported; expected fp8, mxfp4, modelopt, "

@@ -1,6 +1,7 @@
 /* NVIDIA ModelOpt's settings: one algorithm with exclusions, or one for each module. */
 #include <strings.h>
 
+#include "bq_format.h"
 #include "checkpoint.h"
 
 static const struct {
@@ -21,9 +22,10 @@ static bq_status read_algorithm(const json_t *settings, bq_scheme *scheme)
         if (strcasecmp(name, algorithms[i].name) != 0)
             continue;
         *scheme = bq_scheme_of(algorithms[i].format);
-        if (scheme->format == BQ_FORMAT_NVFP4 && group != 0 && group != 16)
-            return BQ_REFUSE("%s with a group_size of %lld is not supported; expected 16", name,
-                             (long long)group);
+        long long columns = bq_format_describe(scheme->format)->block_columns;
+        if (columns && group > 0 && group != columns)
+            return BQ_REFUSE("%s with a group_size of %lld is not supported; expected %lld", name,
+                             (long long)group, columns);
         return BQ_OK;
     }
     return BQ_REFUSE("quant_algo \"%s\" is not supported; expected FP8, FP8_PER_CHANNEL_PER_TOKEN, "

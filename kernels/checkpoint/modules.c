@@ -1,7 +1,6 @@
 /*
  * Which arrays make a module. Dialects differ here only in their suffixes, so the names decide and
- * the config is not asked. Codes with no scales, and scales with no codes, are refused: either
- * would otherwise pass for an ordinary tensor.
+ * the config is not asked.
  */
 #include "checkpoint.h"
 
@@ -9,36 +8,19 @@ enum { NAME_BYTES = BQ_MAX_NAME_BYTES + 64 };
 
 typedef struct naming {
     const char *codes, *scales, *tensor_scale, *biases;
-    bool divides;
+    bq_scale_sense sense;
 } naming;
 
 static const naming namings[] = {
     { .codes = ".weight", .scales = ".weight_scale_inv" },
     { .codes = ".weight", .scales = ".weight_scale", .tensor_scale = ".weight_scale_2" },
-    { ".weight_packed", ".weight_scale", .tensor_scale = ".weight_global_scale", .divides = true },
-    { .codes = ".weight", .scales = ".scales", .biases = ".biases" },
+    { ".weight_packed", ".weight_scale", ".weight_global_scale", .sense = BQ_SENSE_DIVISOR },
+    { ".weight", ".scales", ".global_scale", ".biases", BQ_SENSE_MAGNITUDE },
     { .codes = ".weight", .scales = ".scale" },
     { .codes = "_blocks", .scales = "_scales" },
     { .codes = ".blocks", .scales = ".scales" },
     { .codes = "", .scales = "_scale_inv" },
     { .codes = "", .scales = "_weight_scale", .tensor_scale = "_weight_scale_2" },
-};
-
-/* Part of a quantized module, though decoding does not need them. */
-static const char *const companions[] = {
-    ".input_scale",      ".input_scale_2", ".input_global_scale",
-    ".activation_scale", ".weight_shape",  "_input_scale",
-};
-
-/* Tensors that only schemes outside libbq have. */
-static const struct {
-    const char *suffix, *scheme;
-} foreign[] = {
-    { ".qweight", "GPTQ or AWQ integers" },
-    { ".weight.absmax", "bitsandbytes" },
-    { ".weight_g_idx", "weights in activation order" },
-    { ".weight_zero_point", "asymmetric weights" },
-    { ".pre_quant_scale", "AWQ scaling" },
 };
 
 static bq_array *sibling(const bq_checkpoint *checkpoint, const char *stem, size_t length,
@@ -82,9 +64,11 @@ static bq_status add_quantized(bq_checkpoint *checkpoint, bq_array *codes, const
     module->scales = claim(checkpoint, module, names->scales);
     module->tensor_scale = claim(checkpoint, module, names->tensor_scale);
     module->biases = claim(checkpoint, module, names->biases);
-    stored->divides = names->divides;
-    for (size_t i = 0; i < BQ_COUNT(companions); i++)
-        claim(checkpoint, module, companions[i]);
+    stored->sense = names->sense;
+    if (!module->tensor_scale &&
+        bq_is_set(
+            json_object_get(json_object_get(checkpoint->settings, module->name), "global_scale")))
+        return bq_blame(BQ_REFUSE("config.json gives it a global_scale, which is missing"), codes);
     if (bq_array_is(codes, "U32") && strcmp(checkpoint->dialect, "mlx") != 0)
         return bq_blame(BQ_REFUSE("it holds U32 codes, but config.json has no MLX settings"),
                         codes);
@@ -95,7 +79,8 @@ static bq_status add_quantized(bq_checkpoint *checkpoint, bq_array *codes, const
 static bool is_plain_matrix(const bq_array *array)
 {
     static const char *const stacks[] = { "experts.",      "switch_mlp.",    ".embed_q.",
-                                          ".unembed_out.", ".input_linear.", ".output_linear." };
+                                          ".unembed_out.", ".input_linear.", ".output_linear.",
+                                          "moe.gate_proj", "moe.up_proj",    "moe.down_proj" };
     for (int i = 0; i < array->rank; i++)
         if (array->shape[i] < 1 || array->shape[i] > BQ_MAX_EXTENT)
             return false;
@@ -131,33 +116,6 @@ static bq_status consider(bq_checkpoint *checkpoint, bq_array *array)
     return BQ_OK;
 }
 
-static bq_status refuse_foreign(const bq_array *array)
-{
-    for (size_t i = 0; i < BQ_COUNT(foreign); i++)
-        if (bq_ends_with(array->name, foreign[i].suffix))
-            return BQ_REFUSE("it belongs to a scheme that is not supported: %s", foreign[i].scheme);
-    return BQ_OK;
-}
-
-static bq_status refuse_stray(const bq_checkpoint *checkpoint, const bq_array *array)
-{
-    static const char *const codes[] = { ".weight", ".weight_packed", "_blocks", ".blocks",
-                                         "_proj" };
-    static const char *const scales[] = { "_scale_inv",      ".weight_scale",
-                                          ".weight_scale_2", ".weight_global_scale",
-                                          "_proj_scales",    ".scales" };
-    bool narrow =
-        array->element_bits <= 8 || bq_array_is(array, "U32") || bq_array_is(array, "I32");
-    for (size_t i = 0; narrow && array->rank >= 2 && i < BQ_COUNT(codes); i++)
-        if (bq_ends_with(array->name, codes[i]))
-            return BQ_REFUSE("it holds %s codes, but its scale tensor is missing", array->dtype);
-    bool quantized = strcmp(checkpoint->dialect, "none") != 0;
-    for (size_t i = 0; quantized && i < BQ_COUNT(scales); i++)
-        if (bq_ends_with(array->name, scales[i]))
-            return BQ_REFUSE("it holds scales, but their quantized weights are missing");
-    return BQ_OK;
-}
-
 static int by_name(const void *left, const void *right)
 {
     return strcmp((*(const bq_stored_module *const *)left)->module.name,
@@ -182,16 +140,11 @@ bq_status bq_find_modules(bq_checkpoint *checkpoint)
         return BQ_NO_MEMORY();
     for (size_t i = 0; i < checkpoint->array_count; i++) {
         bq_array *array = &checkpoint->arrays[i]->array;
-        BQ_TRY(bq_blame(refuse_foreign(array), array));
+        BQ_TRY(bq_blame(bq_refuse_foreign(array), array));
         if (!array->module)
             BQ_TRY(consider(checkpoint, array));
     }
-    for (size_t i = 0; i < checkpoint->array_count; i++) {
-        const bq_array *array = &checkpoint->arrays[i]->array;
-        if (!array->module)
-            BQ_TRY(bq_blame(refuse_stray(checkpoint, array), array));
-    }
     BQ_TRY(sort_modules(checkpoint));
     bq_mark_transposed(checkpoint);
-    return BQ_OK;
+    return bq_account_for_extras(checkpoint);
 }

@@ -15,12 +15,15 @@ static bq_module *with_ending(const bq_checkpoint *checkpoint, const bq_module *
     return (bq_module *)bq_checkpoint_find_module(checkpoint, name);
 }
 
-/* As [n, k], gate_up_proj is [2 I, H] and down_proj is [H, I]. */
+/* As [n, k], the first of a pair is [2 I, H] and the second is [H, I]. */
 static void mark_experts(const bq_checkpoint *checkpoint, bq_module *up)
 {
-    bq_module *down = with_ending(checkpoint, up, ".gate_up_proj", ".down_proj");
-    if (down && up->stacked && up->n == down->k && up->k == 2 * down->n)
-        up->transposed = down->transposed = true;
+    static const char *const pairs[][2] = { { ".gate_up_proj", ".down_proj" }, { ".fc1", ".fc2" } };
+    for (size_t i = 0; up->stacked && i < BQ_COUNT(pairs); i++) {
+        bq_module *down = with_ending(checkpoint, up, pairs[i][0], pairs[i][1]);
+        if (down && up->n == down->k && up->k == 2 * down->n)
+            up->transposed = down->transposed = true;
+    }
 }
 
 /* c_fc widens, so as [n, k] it has more rows than columns. */

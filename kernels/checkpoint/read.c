@@ -116,7 +116,10 @@ static bq_status read_tensor_scale(const bq_module *module, int64_t matrix, bq_t
     if (!module->tensor_scale)
         return BQ_OK;
     float stored = scale_of_matrix(module->tensor_scale, matrix);
-    tensor->tensor_scale = ((const bq_stored_module *)module)->divides ? 1 / stored : stored;
+    const float factors[] = { [BQ_SENSE_FACTOR] = stored,
+                              [BQ_SENSE_DIVISOR] = 1 / stored,
+                              [BQ_SENSE_MAGNITUDE] = stored / (6.0f * 448) };
+    tensor->tensor_scale = factors[((const bq_stored_module *)module)->sense];
     if (tensor->tensor_scale == 0 && stored == 0) { /* as ModelOpt writes a matrix of zeros */
         memset(tensor->scales, 0, bq_scales_bytes(tensor->format, tensor->n, tensor->k));
         tensor->tensor_scale = 1;

@@ -109,20 +109,6 @@ static bq_status check_affine(const bq_module *module, const bq_scheme *scheme)
     return BQ_OK;
 }
 
-static bq_status resolve_mlx(bq_stored_module *stored, const bq_scheme *expected)
-{
-    bq_module *module = &stored->module;
-    if (expected->storage == BQ_STORAGE_PLAIN || !bq_ends_with(module->scales->name, ".scales"))
-        return bq_blame(BQ_REFUSE("it holds U32 codes, but config.json gives no MLX mode for it"),
-                        module->codes);
-    int bits = bq_format_describe(expected->format)->code_bits;
-    BQ_TRY(bq_blame(read_shape(module, bits), module->codes));
-    stored->scheme = *expected;
-    if (bq_format_is_affine(expected->format))
-        return check_affine(module, expected);
-    return fits(module, bits, expected->format) ? BQ_OK : refuse_scales(module, expected);
-}
-
 static bq_status check_tensor_scale(const bq_module *module)
 {
     const bq_array *scale = module->tensor_scale;
@@ -133,6 +119,24 @@ static bq_status check_tensor_scale(const bq_module *module)
     if (!bq_array_is_float(scale, NULL) || !is_one_for_each_matrix(module, scale))
         return bq_blame(BQ_REFUSE("expected one float for each matrix"), scale);
     return BQ_OK;
+}
+
+static bq_status resolve_mlx(bq_stored_module *stored, const bq_scheme *expected)
+{
+    bq_module *module = &stored->module;
+    if (expected->storage == BQ_STORAGE_PLAIN || !bq_ends_with(module->scales->name, ".scales"))
+        return bq_blame(BQ_REFUSE("it holds U32 codes, but config.json gives no MLX mode for it"),
+                        module->codes);
+    int bits = bq_format_describe(expected->format)->code_bits;
+    BQ_TRY(bq_blame(read_shape(module, bits), module->codes));
+    stored->scheme = *expected;
+    if (module->tensor_scale && expected->format != BQ_FORMAT_NVFP4)
+        return bq_blame(BQ_REFUSE("only nvfp4 has a tensor scale"), module->tensor_scale);
+    if (bq_format_is_affine(expected->format))
+        return check_affine(module, expected);
+    if (!fits(module, bits, expected->format))
+        return refuse_scales(module, expected);
+    return module->tensor_scale ? check_tensor_scale(module) : BQ_OK;
 }
 
 bq_status bq_resolve_module(bq_stored_module *stored, const bq_scheme *expected)

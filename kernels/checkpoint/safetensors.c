@@ -158,7 +158,6 @@ static bq_status read_header(const bq_mapping *shard, header *found)
     if (!json_is_object(found->entries))
         return BQ_REFUSE("%s: the header is not a JSON object: %s", shard->path,
                          found->entries ? "it is a list" : error.text);
-    json_object_del(found->entries, "__metadata__");
     return BQ_OK;
 }
 
@@ -206,6 +205,11 @@ bq_status bq_read_shard(bq_checkpoint *checkpoint, const bq_mapping *shard, cons
 {
     header found = { 0 };
     bq_status status = read_header(shard, &found);
+    if (status == BQ_OK)
+        status =
+            bq_wrap(bq_read_metadata(checkpoint, json_object_get(found.entries, "__metadata__")),
+                    "%s", shard->path);
+    json_object_del(found.entries, "__metadata__");
     if (status == BQ_OK)
         status = add_arrays(checkpoint, &found, name, index);
     json_decref(found.entries);

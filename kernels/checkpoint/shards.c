@@ -27,20 +27,19 @@ static bool stays_inside(const char *name)
            !strstr(name, "/../") && !bq_ends_with(name, "/..");
 }
 
-static bq_status names_from_index(const char *folder, json_t *map, json_t *names)
+static bq_status names_from_index(const char *folder, const char *index, json_t *map, json_t *names)
 {
     if (json_object_size(map) == 0)
-        return BQ_REFUSE("%s/" INDEX_NAME " has no weight_map", folder);
+        return BQ_REFUSE("%s/%s has no weight_map", folder, index);
     const char *tensor;
     json_t *file;
     json_object_foreach(map, tensor, file)
     {
         const char *name = json_is_string(file) ? json_string_value(file) : "";
         if (!stays_inside(name))
-            return BQ_REFUSE("%s/" INDEX_NAME
-                             ": tensor \"%s\" is in \"%s\"; expected a file inside "
+            return BQ_REFUSE("%s/%s: tensor \"%s\" is in \"%s\"; expected a file inside "
                              "the model's folder",
-                             folder, tensor, name);
+                             folder, index, tensor, name);
         BQ_TRY(add_name(names, name, tensor));
     }
     return BQ_OK;
@@ -103,7 +102,7 @@ static bq_status read_files(bq_checkpoint *checkpoint, json_t *names, const json
         if (status != BQ_OK && json_is_string(tensor))
             bq_wrap(status, "the shard with tensor \"%s\"", json_string_value(tensor));
         BQ_TRY(status);
-        BQ_TRY(bq_read_shard(checkpoint, shard, name, map));
+        BQ_TRY(bq_read_shard(checkpoint, shard, name, strcmp(name, SINGLE_NAME) ? map : NULL));
     }
     return BQ_OK;
 }
@@ -128,21 +127,47 @@ static bq_status sort_and_check(bq_checkpoint *checkpoint, json_t *map)
     json_object_foreach(map, tensor, file)
     {
         if (!bq_checkpoint_find_array(checkpoint, tensor))
-            return BQ_REFUSE("%s/%s lacks tensor \"%s\", which " INDEX_NAME " puts there",
+            return BQ_REFUSE("%s/%s lacks tensor \"%s\", which the index puts there",
                              checkpoint->folder, json_string_value(file), tensor);
     }
     return BQ_OK;
 }
 
+/*
+ * Saving over an older model can leave both. Transformers then reads model.safetensors and vLLM the
+ * index, so unless the index has outlived its shards, there is no telling which is meant.
+ */
+static bq_status settle_rivalry(const char *folder, json_t *names, json_t **map)
+{
+    if (json_object_get(names, SINGLE_NAME) || !bq_file_exists(folder, SINGLE_NAME))
+        return BQ_OK;
+    for (void *at = json_object_iter(names); at; at = json_object_iter_next(names, at))
+        if (bq_file_exists(folder, json_object_iter_key(at)))
+            return BQ_REFUSE("%s is ambiguous: it has both " SINGLE_NAME
+                             " and the shards of " INDEX_NAME
+                             "; remove the older, or give the path of the one to read",
+                             folder);
+    *map = NULL;
+    json_object_clear(names);
+    return add_name(names, SINGLE_NAME, NULL);
+}
+
 bq_status bq_read_shards(bq_checkpoint *checkpoint, const char *only)
 {
+    const char *folder = checkpoint->folder;
+    const char *named = bq_json_text(checkpoint->config, "transformers_weights");
+    if (!only && stays_inside(named) && bq_file_exists(folder, named))
+        only = named;
+    const char *index_name = only ? only : INDEX_NAME;
     json_t *index = NULL;
-    if (!only)
-        BQ_TRY(bq_read_json(checkpoint->folder, INDEX_NAME, &index));
+    if (bq_ends_with(index_name, ".index.json"))
+        BQ_TRY(bq_read_json(folder, index_name, &index));
     json_t *map = json_object_get(index, "weight_map"), *names = json_object();
-    bq_status status = only    ? add_name(names, only, NULL)
-                       : index ? names_from_index(checkpoint->folder, map, names)
-                               : names_from_folder(checkpoint->folder, names);
+    bq_status status = index  ? names_from_index(folder, index_name, map, names)
+                       : only ? add_name(names, only, NULL)
+                              : names_from_folder(folder, names);
+    if (status == BQ_OK && !only)
+        status = settle_rivalry(folder, names, &map);
     if (status == BQ_OK)
         status = read_files(checkpoint, names, map);
     if (status == BQ_OK)

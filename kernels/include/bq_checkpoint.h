@@ -18,7 +18,7 @@
 typedef struct bq_checkpoint bq_checkpoint;
 typedef struct bq_module bq_module;
 
-/* `path` is a model's folder, one safetensors file, or a config.json to be read with no tensors. */
+/* `path` is a model's folder, an index, one safetensors file, or a config.json with no tensors. */
 BQ_API bq_status bq_checkpoint_open(const char *path, bq_checkpoint **checkpoint);
 BQ_API void bq_checkpoint_close(bq_checkpoint *checkpoint);
 
@@ -30,6 +30,8 @@ BQ_API const char *bq_checkpoint_dialect(const bq_checkpoint *checkpoint);
  * quantization_config. Python's NaN and Infinity become "<NaN>", "<Infinity>" and "<-Infinity>".
  */
 BQ_API const char *bq_checkpoint_config(const bq_checkpoint *checkpoint);
+/* The files' __metadata__ as one JSON object, less any settings of quantization. */
+BQ_API const char *bq_checkpoint_metadata(const bq_checkpoint *checkpoint);
 
 /* ---- Arrays: what the files hold ---- */
 
@@ -76,6 +78,7 @@ struct bq_module {
     bool transposed;  /* stored for y = x W, so its n rows are the inputs */
     const bq_array *codes;
     const bq_array *scales, *tensor_scale, *biases; /* each may be NULL */
+    const bq_array *extra; /* under a plain module, a tensor that no linear layer has; or NULL */
 };
 
 /* In the order of their names. NULL past the last, or if there is none of that name. */

@@ -65,6 +65,7 @@ static void test_a_file_cut_anywhere(void **state)
 }
 
 #define CODES "w.weight F8_E4M3 [2,32] 0x38;"
+#define SCALED CODES "w.weight_scale_inv F32 [1,1] 1;"
 #define NVFP4_CODES "w.weight U8 [1,8]; w.weight_scale F8_E4M3 [1,1]"
 
 static void test_tensors(void **state)
@@ -83,11 +84,26 @@ static void test_tensors(void **state)
         { NVFP4_CODES "; w.weight_scale_2 F32 [] inf", "w.weight_scale_2", "inf" },
         { "w.weight U32 [1,4]; w.scales U8 [1,1]", "w.weight", "no MLX settings" },
         { "w.qweight I32 [1,1]", "w.qweight", "GPTQ or AWQ" },
+        { SCALED "w.input_rotation I8 [32,32]", "w.input_rotation", "rotation" },
+        { "w.weight F32 [1,1]; w.pre_quant_scale F32 [1]", "w.pre_quant_scale", "AWQ scaling" },
+        { SCALED "w.unheard_of F32 [32]", "w.unheard_of", "may change the result" },
+        { SCALED "w.lora_A.weight F32 [1,32]", "w.lora_A.weight", "may change the result" },
+        { SCALED "w.weight_scale F32 [] 2", "w.weight_scale", "may change the result" },
+        { "w F8_E4M3 [1,2,2]; w_scale_inv F32 [1,1,1] 1; w_offset F32 [1]", "w_offset",
+          "may change" },
+        { "w13 F8_E4M3 [2,2,2]", "w13", "unknown name" },
+        { "w13 U8 [2,2,2]; w13_amax F32 [2]", "w13", "unknown name" },
     };
     for (size_t i = 0; i < BQ_COUNT(cases); i++)
         expect_refused(write_model(text_format("%zu", i), SETTINGS(FP8_BLOCKS), cases[i][0]),
                        text_format("model.safetensors: tensor \"%s\"", cases[i][1]), cases[i][2]);
 }
+
+#define QUARK(members) SETTINGS("'quant_method': 'quark', " members)
+#define QUARK_WEIGHT(members) QUARK("'global_quant_config': {'weight': {" members "}}")
+#define FP4_GROUP(members, weights)                                                                \
+    SETTINGS("'quant_method': 'compressed-tensors', " members ", 'config_groups': {'a': {"         \
+             "'targets': [], 'weights': {'type': 'float', 'num_bits': 4, " weights "}}}")
 
 static void test_settings(void **state)
 {
@@ -104,11 +120,101 @@ static void test_settings(void **state)
         { SETTINGS("'quant_method': 'quark', 'global_quant_config': {'weight': {'dtype': 'int4'}}"),
           "int4" },
         { "{'quantization': {'bits': 8, 'mode': 'nvfp4'}}", "to have 4 bits" },
+        { QUARK("'algo_config': [{'name': 'rotation', 'online_r1_rotation': true}]"),
+          "online rotation" },
+        { QUARK("'algo_config': [{'name': 'awq'}, {'name': 'rotation', 'r4': true}]"), "(r4)" },
+        { QUARK("'algo_config': {'name': 'svdquant'}"), "\"svdquant\"" },
+        { QUARK("'global_quant_config': {'bias': {'dtype': 'int8'}}"), "quantized bias" },
+        { QUARK_WEIGHT("'dtype': 'fp8_e4m3', 'qscheme': 'per_channel', 'ch_axis': 1"), "ch_axis" },
+        { QUARK_WEIGHT(
+              "'dtype': 'fp4', 'qscheme': 'per_group', 'group_size': 32, 'scale_format': 'e5m3'"),
+          "\"e5m3\"" },
+        { FP4_GROUP("'format': 'nvfp4-marlin'", "'group_size': 16"), "\"nvfp4-marlin\"" },
+        { FP4_GROUP("'version': '0.13.0'", "'group_size': 32"), "version 0.13.0" },
+        { FP4_GROUP("'ignore': []", "'group_size': 16, 'scale_dtype': 'torch.uint8'"),
+          "scale_dtype" },
+        { FP4_GROUP("'ignore': []", "'group_size': 16, 'sub_block_structure': [1, 8]"),
+          "sub_block" },
+        { FP4_GROUP("'transform_config': {'config_groups': {'u': {'type': 'hadamard'}}}",
+                    "'group_size': 16"),
+          "\"transform_config\"" },
+        { SETTINGS("'quant_algo': 'NVFP4', 'pre_quant_scale': true"), "\"pre_quant_scale\"" },
+        { SETTINGS("'quant_algo': 'FP8_PB_WO', 'group_size': 96"), "group_size of 96" },
+        { SETTINGS(FP8_BLOCKS ", 'scale_fmt': 'ue5m3'"), "\"ue5m3\"" },
+        { SETTINGS(FP8_BLOCKS ", 'expert_dtype': 'int4'"), "\"int4\"" },
+        { "{'llm_config': " SETTINGS(FP8_BLOCKS ", 'Swizzled_scales': 1") "}", "Swizzled_scales" },
+        { "{'quantization': {'bits': 4, 'w': {'hadamard_size': 32}}}", "\"hadamard_size\"" },
         { "{\n'a': 1,\n", "config.json:3" },
     };
     for (size_t i = 0; i < BQ_COUNT(cases); i++)
         expect_refused(write_model(text_format("%zu", i), cases[i][0], NULL), "config.json",
                        cases[i][1]);
+}
+
+static void test_an_mlx_tensor_scale_is_there_where_it_belongs(void **state)
+{
+    (void)state;
+    write_model("a", "{'quantization': {'bits': 4, 'w': {'mode': 'nvfp4', 'global_scale': true}}}",
+                "w.weight U32 [1,2]; w.scales U8 [1,1]");
+    expect_refused("a", "w.weight", "global_scale, which is missing");
+    write_model("b", "{'quantization': {'bits': 4, 'mode': 'mxfp4'}}",
+                "w.weight U32 [1,4]; w.scales U8 [1,1]; w.global_scale F32 [] 1");
+    expect_refused("b", "w.global_scale", "only nvfp4");
+}
+
+static void test_settings_inside_a_file(void **state)
+{
+    (void)state;
+    static const char *const cases[][3] = {
+        { "_quantization_metadata", "{\\'layers\\': {\\'w\\': {\\'format\\': \\'nvfp4\\'}}}",
+          "ComfyUI" },
+        { "_quantization_metadata", "{\\'layers\\': {\\'w\\': \\'mxfp8\\'}}", "\"mxfp8\"" },
+        { "_quantization_metadata", "{", "expected JSON" },
+        { "quantization_config", "{\\'quant_algo\\': \\'NVFP4\\'}", "swizzled" },
+    };
+    for (size_t i = 0; i < BQ_COUNT(cases); i++) {
+        write_header("x.safetensors",
+                     text_format("{'__metadata__': {'%s': '%s'}}", cases[i][0], cases[i][1]), 0);
+        expect_refused("x.safetensors", cases[i][0], cases[i][2]);
+    }
+    static const char *const markers[][2] = {
+        { "{\"format\": \"nvfp4\"}", "ComfyUI" },
+        { "{\"format\": \"float8_e4m3fn\", \"convrot\": true}", "\"convrot\"" },
+        { "{\"format\": \"float8_e4m3fn\", \"full_precision_matrix_mult\": true}", NULL },
+    };
+    for (size_t i = 0; i < BQ_COUNT(markers); i++) {
+        const char *tensors = text_format(SCALED "w.comfy_quant U8 [%zu]", strlen(markers[i][0]));
+        for (const char *letter = markers[i][0]; *letter; letter++)
+            tensors = text_format("%s %d", tensors, *letter);
+        write_tensors("x.safetensors", tensors);
+        if (markers[i][1])
+            expect_refused("x.safetensors", "w.comfy_quant", markers[i][1]);
+        else
+            bq_checkpoint_close(open_model("x.safetensors"));
+    }
+}
+
+static float first_weight(const char *path)
+{
+    float weight = 0;
+    bq_checkpoint *model = open_model(path);
+    expect_ok(bq_module_decode(module_of(model, "w"), 0, 0, 1, &weight));
+    bq_checkpoint_close(model);
+    return weight;
+}
+
+static void test_one_file_beside_an_index(void **state)
+{
+    (void)state;
+    write_model("m", "{}", "w.weight F32 [1,1] 1");
+    write_json("m/model.safetensors.index.json", "{'weight_map': {'w.weight': 'a.safetensors'}}");
+    assert_true(first_weight("m") == 1);
+    write_tensors("m/a.safetensors", "w.weight F32 [1,1] 2");
+    expect_refused("m", "model.safetensors.index.json", "ambiguous");
+    assert_true(first_weight("m/model.safetensors") == 1);
+    assert_true(first_weight("m/model.safetensors.index.json") == 2);
+    write_json("m/config.json", "{'transformers_weights': 'a.safetensors'}");
+    assert_true(first_weight("m") == 2);
 }
 
 static void test_shards(void **state)
@@ -138,9 +244,14 @@ static void test_shards(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        FOLDER_TEST(test_headers), FOLDER_TEST(test_a_file_cut_anywhere),
-        FOLDER_TEST(test_tensors), FOLDER_TEST(test_settings),
+        FOLDER_TEST(test_headers),
+        FOLDER_TEST(test_a_file_cut_anywhere),
+        FOLDER_TEST(test_tensors),
+        FOLDER_TEST(test_settings),
         FOLDER_TEST(test_shards),
+        FOLDER_TEST(test_an_mlx_tensor_scale_is_there_where_it_belongs),
+        FOLDER_TEST(test_settings_inside_a_file),
+        FOLDER_TEST(test_one_file_beside_an_index),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

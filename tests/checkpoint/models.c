@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-enum { MOST_VALUES = 16 };
+enum { MOST_VALUES = 80 };
 
 static char *with_quotes(const char *text)
 {

@@ -66,12 +66,28 @@ const sample samples[] = {
     { "Quark MXFP4", QUARK("{'dtype': 'fp4', 'qscheme': 'per_group', 'group_size': 32}"),
       "w.weight U8 [2,16] 0xf1; w.weight_scale U8 [2,1] 127 128",
       "mxfp4", 1, 2, 32, { 0.5f, -6, 1, -12 } },
+    { "Quark with its algorithms folded in, and a scale for the KV cache",
+      SETTINGS("'quant_method': 'quark', 'algo_config': [{'name': 'awq'}, {'name': 'rotation', "
+               "'r1': true, 'r4': false, 'online_r1_rotation': false, 'rotation_size': 32}], "
+               "'global_quant_config': {'bias': null, 'weight': {'dtype': 'fp8_e4m3', "
+               "'qscheme': 'per_channel', 'ch_axis': 0, 'zero_point_type': 'int32'}}"),
+      E4M3("[2,2]") "w.weight_scale F32 [2] 3 5; w.output_scale F32 [] 9; w.bias F32 [2]",
+      "fp8_channel", 1, 2, 2, { 3, -6, 5, -10 } },
+    { "settings that are notes, or are off",
+      SETTINGS(FP8_BLOCKS ", 'calibration': {'dataset': 'c4'}, 'transformers_version': '5', "
+               "'transform_config': {'config_groups': {}}, 'has_zero_point': false"),
+      E4M3("[2,2]") "w.weight_scale_inv F32 [1,1] 3; mask U8 [2,2]",
+      "fp8_block", 1, 2, 2, { 3, -6, 3, -6 } },
     { "Quark NVFP4", QUARK("[{'dtype': 'fp4', 'qscheme': 'per_group', 'group_size': 16}, {}]"),
       "w.weight F4 [1,16] 0xf1; w.weight_scale F8_E4M3 [1,1] 0x40; w.weight_scale_2 BF16 [] 3",
       "nvfp4", 1, 1, 16, { 3, -36, 3, -36 } },
     { "MLX nvfp4, stacked", MLX("'bits': 4, 'group_size': 16, 'mode': 'nvfp4'"),
       "w.weight U32 [2,1,2] 0xf1; w.scales U8 [2,1,1] 0x38 0x40",
       "nvfp4", 2, 1, 16, { 0.5f, -6, 1, -12 } },
+    { "MLX nvfp4, with each expert's largest magnitude",
+      MLX("'bits': 4, 'group_size': 16, 'mode': 'nvfp4'"),
+      "w.weight U32 [2,1,2] 0xf1; w.scales U8 [2,1,1] 0x7e; w.global_scale F32 [2] 21 42",
+      "nvfp4", 2, 1, 16, { 1.75f, -21, 3.5f, -42 } },
     { "an MLX override with no mode is affine (ollama 15744)",
       MLX("'bits': 4, 'group_size': 16, 'mode': 'nvfp4', 'w': {'bits': 8, 'group_size': 64}"),
       "w.weight U32 [2,16] 3 255; w.scales BF16 [2,1] 2 0.5; w.biases BF16 [2,1] -1 4",
