@@ -52,8 +52,11 @@ static bq_status read_settings(bq_checkpoint *checkpoint, const char *name)
     checkpoint->config_text = json_dumps(checkpoint->config, JSON_COMPACT);
     if (!checkpoint->config_text)
         return BQ_NO_MEMORY();
-    return bq_wrap(bq_read_dialect(checkpoint), "%s/%s%s", checkpoint->folder, name,
-                   bq_file_exists(checkpoint->folder, SIDE_NAME) ? " with " SIDE_NAME : "");
+    BQ_TRY(bq_wrap(bq_read_dialect(checkpoint), "%s/%s%s", checkpoint->folder, name,
+                   bq_file_exists(checkpoint->folder, SIDE_NAME) ? " with " SIDE_NAME : ""));
+    checkpoint->settings_text =
+        checkpoint->settings ? json_dumps(checkpoint->settings, JSON_COMPACT) : strdup("{}");
+    return checkpoint->settings_text ? BQ_OK : BQ_NO_MEMORY();
 }
 
 static bq_status load(bq_checkpoint *checkpoint, const char *path)
@@ -104,6 +107,7 @@ void bq_checkpoint_close(bq_checkpoint *checkpoint)
     free(checkpoint->modules);
     free(checkpoint->arrays);
     free(checkpoint->shards);
+    free(checkpoint->settings_text);
     free(checkpoint->config_text);
     free(checkpoint->folder);
     free(checkpoint);
@@ -122,6 +126,11 @@ const char *bq_checkpoint_dialect(const bq_checkpoint *checkpoint)
 const char *bq_checkpoint_config(const bq_checkpoint *checkpoint)
 {
     return checkpoint->config_text;
+}
+
+const char *bq_checkpoint_settings(const bq_checkpoint *checkpoint)
+{
+    return checkpoint->settings_text;
 }
 
 const char *bq_checkpoint_metadata(const bq_checkpoint *checkpoint)

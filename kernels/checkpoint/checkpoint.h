@@ -175,7 +175,7 @@ static inline int64_t bq_array_elements(const bq_array *array)
 /* ---- checkpoint.c ---- */
 
 struct bq_checkpoint {
-    char *folder, *config_text, *metadata_text;
+    char *folder, *config_text, *settings_text, *metadata_text;
     json_t *config, *metadata;
     json_t *settings; /* in the config, or NULL */
     const char *dialect;

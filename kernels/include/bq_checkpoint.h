@@ -30,6 +30,8 @@ BQ_API const char *bq_checkpoint_dialect(const bq_checkpoint *checkpoint);
  * quantization_config. Python's NaN and Infinity become "<NaN>", "<Infinity>" and "<-Infinity>".
  */
 BQ_API const char *bq_checkpoint_config(const bq_checkpoint *checkpoint);
+/* The part of it that says how the model is quantized, or "{}". */
+BQ_API const char *bq_checkpoint_settings(const bq_checkpoint *checkpoint);
 /* The files' __metadata__ as one JSON object, less any settings of quantization. */
 BQ_API const char *bq_checkpoint_metadata(const bq_checkpoint *checkpoint);
 

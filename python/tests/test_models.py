@@ -11,6 +11,7 @@ import bqtune
 from bqtune.models import load_model
 
 IDS = torch.arange(3, 150, 7)[None]
+OURS = "--engine", "bqtune"
 
 
 def formats(model):
@@ -64,7 +65,7 @@ def test_a_decoded_model_is_plain_pytorch(mixed, assert_loads_right):
 
 @pytest.mark.parametrize(("format", "dialect"), [("fp8_block", "fp8"), ("mxfp4", "mlx")])
 def test_other_dialects(llama, convert, assert_loads_right, format, dialect):
-    folder = convert(llama, "--to", format, "--dialect", dialect)
+    folder = convert(llama, "--to", format, "--dialect", dialect, *OURS)
     model = load_model(folder, dtype=torch.float32)
     assert set(formats(model).values()) == {format}
     assert_loads_right(model, folder)
@@ -138,7 +139,7 @@ def experts_of(model):
 
 @pytest.fixture(scope="module")
 def qwen(make_model, convert):
-    return convert(make_model("qwen3_moe", **QWEN), "--to", "nvfp4")
+    return convert(make_model("qwen3_moe", **QWEN), "--to", "nvfp4", *OURS)
 
 
 @pytest.fixture(scope="module")
@@ -160,7 +161,7 @@ def gpt_oss(make_model, tmp_path_factory):
 @pytest.mark.parametrize("model_type", ["mixtral", "granitemoe"])
 def test_experts_with_other_names_and_function(model_type, make_model, convert, assert_loads_right):
     source = make_model(model_type, hidden_act="gelu_pytorch_tanh", **FEW)
-    folder = convert(source, "--to", "fp8_block")
+    folder = convert(source, "--to", "fp8_block", *OURS)
     model = load_model(folder, dtype=torch.float32)
     functions = [each.problem.function for each in model.modules() if type(each) is bqtune.Experts]
     assert functions == ["gelu_tanh"] * 2
@@ -177,7 +178,7 @@ def test_a_mixture_runs_as_one_operation(name, gating, request, assert_loads_rig
 
 
 def test_experts_in_two_formats_are_gathered(qwen, convert, assert_loads_right):
-    folder = convert(qwen, "--to", "mxfp8", "--fqns", "down_proj")
+    folder = convert(qwen, "--to", "mxfp8", "--fqns", "down_proj", *OURS)
     model = load_model(folder, dtype=torch.float32)
     assert experts_of(model).up_proj.problem.format == "nvfp4"
     assert experts_of(model).down_proj.problem.format == "mxfp8"
@@ -211,7 +212,7 @@ def test_a_function_that_libbq_lacks_is_gathered(make_model, convert, assert_loa
 
 
 def test_experts_that_are_partly_plain_are_decoded(qwen, convert, assert_loads_right):
-    folder = convert(qwen, "--to", "f32", "--fqns", "experts.2.up_proj")
+    folder = convert(qwen, "--to", "f32", "--fqns", "experts.2.up_proj", *OURS)
     with pytest.warns(UserWarning, match="mlp.experts, run on decoded"):
         assert_loads_right(load_model(folder, dtype=torch.float32), folder)
 

@@ -1,4 +1,4 @@
-foreach(subject weights files)
+foreach(subject weights files choices)
     bq_add_test(convert_${subject} SOURCES ${subject}.c LIBRARIES bq_test_models)
 endforeach()
 add_executable(convert_benchmark benchmark.c)

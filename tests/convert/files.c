@@ -44,8 +44,6 @@ static void test_each_dialect_has_its_names_and_types(void **state)
             BQTUNE("convert", "m", "--to", cases[i][0], "--dialect", cases[i][1], "-o", out), 0);
         assert_string_equal(list_tensors(out), text_format("a U8 3; %s", cases[i][2]));
     }
-    expect_text(BQTUNE("convert", "m", "--to", "fp8_block", "-o", "short").err,
-                "dialect compressed-tensors");
 }
 
 static void test_the_rest_of_the_model_comes_along(void **state)
@@ -72,6 +70,114 @@ static void test_the_rest_of_the_model_comes_along(void **state)
     expect_text(BQTUNE("convert", "m", "--to", "mxfp8", "-o", "new/mx").err, "activation scales");
 }
 
+static void test_nothing_but_stale_weights_is_dropped(void **state)
+{
+    (void)state;
+    static const char *const kept[] = {
+        "source.spm",
+        "COPYING",
+        ".gitattributes",
+        "tokenizer.model.v3",
+        "sparse_linear.pt",
+        "2_Dense/config.json",
+        "2_Dense/model.safetensors",
+        "original/deep/tokenizer.model",
+    };
+    static const char *const stale[] = {
+        "pytorch_model-00001-of-00002.bin", "consolidated.safetensors", "tf_model.h5", "q4.gguf",
+        "original/consolidated.00.pth",     "onnx/model.onnx",
+    };
+    write_model("m", "{}", "w.weight F32 [2,32]");
+    expect_exit(RUN("mkdir", "-p", "m/2_Dense", "m/original/deep", "m/onnx", "m/.git/lfs", "far"),
+                0);
+    for (size_t i = 0; i < BQ_COUNT(kept); i++)
+        file_write(text_format("m/%s", kept[i]), kept[i]);
+    for (size_t i = 0; i < BQ_COUNT(stale); i++)
+        file_write(text_format("m/%s", stale[i]), "old");
+    file_write("m/.git/lfs/object", "old");
+    file_write("far/words", "words");
+    assert_int_equal(symlink("../far", "m/linked") | symlink(".", "m/loop"), 0);
+    write_tensors("m/backup.safetensors", "w.weight F32 [2,32]");
+    write_tensors("m/voice.safetensors", "v.weight F32 [2,32] 1");
+
+    finished done = BQTUNE("convert", "m", "--to", "mxfp8", "-o", "m/inside");
+    expect_exit(done, 0);
+    for (size_t i = 0; i < BQ_COUNT(kept); i++)
+        assert_string_equal(file_read(text_format("m/inside/%s", kept[i]), NULL), kept[i]);
+    for (size_t i = 0; i < BQ_COUNT(stale); i++)
+        expect_text(done.err, text_format("leaving out %s,", stale[i]));
+    expect_text(done.err, "leaving out backup.safetensors");
+    assert_string_equal(file_read("m/inside/linked/words", NULL), "words");
+    expect_exit(RUN("cmp", "m/voice.safetensors", "m/inside/voice.safetensors"), 0);
+    assert_int_equal(folder_entries("m/inside") + folder_entries("m/inside/original"), 13);
+}
+
+static void test_a_draft_head_keeps_its_file_and_follows_the_settings(void **state)
+{
+    (void)state;
+    write_model("plain", "{}", "a.weight F32 [2,32]; b.weight F32 [2,32]");
+    write_tensors("plain/mtp.safetensors", "mtp.fc.weight F32 [2,32]");
+    expect_exit(BQTUNE("convert", "plain", "--to", "mxfp8", "--shard-bytes", "1", "-o", "a"), 0);
+    expect_exit(RUN("cmp", "plain/mtp.safetensors", "a/mtp.safetensors"), 0);
+    expect_text(file_read("a/config.json", NULL), "\"mtp.fc\"");
+    expect_text(file_read("a/model.safetensors.index.json", NULL), "\"mtp.safetensors\"");
+
+    write_model("fp8", SETTINGS(FP8_BLOCKS),
+                "a.weight F8_E4M3 [2,32]; a.weight_scale_inv F32 [1,1] 1");
+    write_tensors(
+        "fp8/mtp.safetensors",
+        "mtp.fc.weight F8_E4M3 [2,32]; mtp.fc.weight_scale_inv F32 [1,1] 1; mtp.norm F32 [2]");
+    expect_exit(BQTUNE("convert", "fp8", "--to", "bf16", "-o", "b"), 0);
+    assert_string_equal(list_tensors("b/mtp.safetensors"),
+                        "mtp.fc.weight BF16 2 32; mtp.norm F32 2");
+}
+
+static void test_a_lone_file_keeps_its_metadata_and_leaves_its_neighbours(void **state)
+{
+    (void)state;
+    write_header("m.safetensors",
+                 "{'__metadata__':{'title':'kept'},'w.weight':{'dtype':'F32','shape':[1,32],'data_"
+                 "offsets':[0,128]}}",
+                 128);
+    file_write("unrelated", "words");
+    expect_exit(BQTUNE("convert", "m.safetensors", "--to", "mxfp8", "-o", "out"), 0);
+    assert_int_equal(folder_entries("out"), 2);
+    bq_checkpoint *model = open_model("out");
+    expect_text(bq_checkpoint_metadata(model), "\"title\":\"kept\"");
+    bq_checkpoint_close(model);
+}
+
+static void test_the_kv_cache_keeps_its_scheme_and_scales(void **state)
+{
+    (void)state;
+    static const char *const cases[][3] = {
+        { "'quant_method': 'compressed-tensors', 'kv_cache_scheme': {'type': 'float', 'num_bits': "
+          "8}",
+          "a.k_scale", "a.k_scale" },
+        { "'quant_algo': 'FP8', 'kv_cache_quant_algo': 'FP8'", "a.k_proj.k_scale",
+          "a.k_proj.k_scale" },
+        { "'quant_method': 'quark', 'kv_cache_quant_config': {'*k_proj': {'output_tensors': "
+          "{'dtype': 'fp8_e4m3'}}}",
+          "a.k_proj.output_scale", "a.k_scale" },
+    };
+    for (size_t i = 0; i < BQ_COUNT(cases); i++) {
+        const char *in = text_format("%zu", i), *out = text_format("%zu.out", i);
+        write_model(
+            in, text_format(SETTINGS("%s"), cases[i][0]),
+            text_format(
+                "a.k_proj.weight F8_E4M3 [2,32]; a.k_proj.weight_scale F32 [] 1; %s F32 [] 3",
+                cases[i][1]));
+        expect_exit(BQTUNE("convert", in, "--to", "mxfp8", "-o", out), 0);
+        expect_text(list_tensors(out), text_format("%s F32", cases[i][2]));
+        bq_checkpoint *model = open_model(out);
+        assert_string_equal(bq_checkpoint_dialect(model), "compressed-tensors");
+        expect_text(bq_checkpoint_settings(model),
+                    "\"kv_cache_scheme\":{\"type\":\"float\",\"num_bits\":8");
+        bq_checkpoint_close(model);
+    }
+    expect_text(BQTUNE("convert", "0", "--to", "bf16", "-o", "plain").err, "kv_cache_scheme");
+}
+
 static void test_a_module_that_cannot_be_converted_is_kept(void **state)
 {
     (void)state;
@@ -95,7 +201,7 @@ static void test_bad_input_leaves_nothing(void **state)
         { "z.weight F32 [2,32] 1e6", "f16", "too large" },
         { "lm_head.weight F32 [2,32]", "mxfp4", "no module to convert" },
         { "z.weight F32 [2,32]", "int4", "--to is \"int4\"" },
-        { "z.weight F32 [2,32]; z.weight_scale_inv F32 [1]", "mxfp8", "two tensors named" },
+        { "z.weight F32 [2,32]; z.weight_scale_inv F32 [1]", "mxfp8", "no linear layer has" },
         { NULL, "f32", "has no tensors" },
     };
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
@@ -159,6 +265,10 @@ int main(void)
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(test_each_dialect_has_its_names_and_types),
         FOLDER_TEST(test_the_rest_of_the_model_comes_along),
+        FOLDER_TEST(test_nothing_but_stale_weights_is_dropped),
+        FOLDER_TEST(test_a_draft_head_keeps_its_file_and_follows_the_settings),
+        FOLDER_TEST(test_a_lone_file_keeps_its_metadata_and_leaves_its_neighbours),
+        FOLDER_TEST(test_the_kv_cache_keeps_its_scheme_and_scales),
         FOLDER_TEST(test_a_module_that_cannot_be_converted_is_kept),
         FOLDER_TEST(test_bad_input_leaves_nothing),
         FOLDER_TEST(test_nothing_is_overwritten),

@@ -116,7 +116,8 @@ static void test_pieces_make_what_quantizing_the_whole_does(void **state)
     write_model("m", "{}", "a.weight BF16 [300,1056]; experts.up_proj F32 [3,5,32]");
     bq_checkpoint *source = open_model("m");
     for (int format = 0; bq_format_name(format); format++) {
-        const char *to = bq_format_name(format), *report = CONVERT("m", "--to", to, "-o", to);
+        const char *to = bq_format_name(format),
+                   *report = CONVERT("m", "--to", to, "--engine", "bqtune", "-o", to);
         bq_checkpoint *written = open_model(to);
         for (size_t i = 0; i < BQ_COUNT(names); i++) {
             expect_quantized_whole(module_of(source, names[i]), module_of(written, names[i]));
@@ -199,6 +200,69 @@ static void test_formats_mix_and_the_rest_is_kept(void **state)
     bq_checkpoint_close(mixed);
 }
 
+static float tensor_scale_of(const char *folder, const char *name, int64_t matrix)
+{
+    bq_checkpoint *model = open_model(folder);
+    bq_tensor row;
+    expect_ok(bq_module_read(module_of(model, name), matrix, 0, 1, &row));
+    float scale = row.format == BQ_FORMAT_NVFP4 ? row.tensor_scale : *(float *)row.scales;
+    bq_tensor_free(&row);
+    bq_checkpoint_close(model);
+    return scale;
+}
+
+static void test_fused_parts_share_a_tensor_scale(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *small, *large, *shape;
+        bool shared;
+    } cases[] = {
+        { "a.q_a_proj", "a.kv_a_proj_with_mqa", "[2,32]", true },
+        { "a.wq_a", "a.wkv", "[2,32]", true },
+        { "a.in_proj_z", "a.in_proj_qkv", "[2,32]", true },
+        { "a.forget_gate.f_a_proj", "a.v_proj", "[2,32]", true },
+        { "a.query", "a.value", "[2,32]", true },
+        { "a.to_q", "a.to_k", "[2,32]", true },
+        { "a.experts.0.w1", "a.experts.0.w3", "[2,32]", true },
+        { "a.experts.gate_proj", "a.experts.up_proj", "[2,1,32]", true },
+        { "a.experts.0.w1", "a.experts.1.w3", "[2,32]", false },
+        { "a.o_proj", "a.q_proj", "[2,32]", false },
+    };
+    for (size_t i = 0; i < 2 * BQ_COUNT(cases); i++) {
+        const char *in = text_format("%zu", i), *out = text_format("%zu.out", i);
+        const char *small = cases[i / 2].small, *large = cases[i / 2].large,
+                   *shape = cases[i / 2].shape;
+        write_model(
+            in, "{}",
+            text_format("%s.weight F32 %s 3; %s.weight F32 %s 21", small, shape, large, shape));
+        CONVERT(in, "--to", i % 2 ? "nvfp4" : "fp8_tensor", "--engine", "bqtune", "-o", out);
+        int64_t last = strcmp(shape, "[2,32]") != 0;
+        float ratio = tensor_scale_of(out, large, last) / tensor_scale_of(out, small, last);
+        if (cases[i / 2].shared ? ratio != 1 : !(fabsf(ratio - 7) < 1e-5f))
+            fail_msg("%s has %g times the scale of %s", large, ratio, small);
+    }
+}
+
+#define NVFP4(name, scale)                                                                         \
+    name ".weight U8 [2,8] 0x37; " name ".weight_scale F8_E4M3 [2,1] 0x7e; " name                  \
+         ".weight_scale_2 F32 [] " scale ";"
+
+static void test_parts_that_came_with_unlike_scales_get_one(void **state)
+{
+    (void)state;
+    write_model("m", SETTINGS("'quant_algo': 'NVFP4'"),
+                NVFP4("a.q_proj", "1") NVFP4("a.k_proj", "4") NVFP4("b.w1", "2") NVFP4("b.w3", "2")
+                    NVFP4("c.w1", "1") "c.w3.weight F32 [2,16] 5376");
+    const char *report = CONVERT("m", "--to", "nvfp4", "--fqns", "c.w3", "-o", "out");
+    assert_true(tensor_scale_of("out", "a.q_proj", 0) == 4 &&
+                tensor_scale_of("out", "c.w1", 0) == 2);
+    assert_true(distance("m", "out", "a.q_proj", "nvfp4") == 0);
+    assert_true(reported_error(report, "a.q_proj") == 0 && isnan(reported_error(report, "b.w1")));
+    CONVERT("m", "--to", "nvfp4", "--engine", "transformers", "-o", "apart");
+    assert_true(tensor_scale_of("apart", "a.q_proj", 0) == 1);
+}
+
 static void test_fqns_take_patterns_and_report_slips(void **state)
 {
     (void)state;
@@ -239,6 +303,8 @@ int main(void)
         FOLDER_TEST(test_no_block_clips_unless_the_rule_says_so),
         FOLDER_TEST(test_formats_mix_and_the_rest_is_kept),
         FOLDER_TEST(test_fqns_take_patterns_and_report_slips),
+        FOLDER_TEST(test_fused_parts_share_a_tensor_scale),
+        FOLDER_TEST(test_parts_that_came_with_unlike_scales_get_one),
         FOLDER_TEST(test_mlx_stays_mlx),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -9,7 +9,7 @@
 #define USUAL_SHARD_BYTES 5000000000
 
 typedef struct request {
-    const char *model, *target, *folder, *fqns, *dialect, *rule, *shard_bytes, *report;
+    const char *model, *target, *folder, *fqns, *dialect, *engine, *rule, *shard_bytes, *report;
 } request;
 
 static void note_signal(int number)
@@ -45,18 +45,21 @@ static bq_status read_request(const request *asked, bq_conversion *conversion)
                                          [BQ_SCALE_FLOOR] = "floor",
                                          [BQ_SCALE_NEAREST] = "nearest",
                                          [BQ_SCALE_EVEN] = "even" };
-    int dialect = BQ_DIALECTS, rule = BQ_SCALE_RCEIL;
+    int dialect = BQ_DIALECTS, engine = BQ_ENGINES, rule = BQ_SCALE_RCEIL;
     int64_t shard_bytes = USUAL_SHARD_BYTES;
     bq_status status = read_target(asked->target, &conversion->target);
     if (status == BQ_OK && asked->dialect)
         status =
             bq_cli_choice("--dialect", asked->dialect, bq_dialect_names, BQ_DIALECTS, &dialect);
+    if (status == BQ_OK && asked->engine)
+        status = bq_cli_choice("--engine", asked->engine, bq_engine_names, BQ_ENGINES, &engine);
     if (status == BQ_OK && asked->rule)
         status = bq_cli_choice("--scale-rule", asked->rule, rules, BQ_COUNT(rules), &rule);
     if (status == BQ_OK && asked->shard_bytes)
         status = bq_cli_integer("--shard-bytes", asked->shard_bytes, 1, INT64_MAX, &shard_bytes);
     conversion->fqns = bq_fqns_split(asked->fqns);
     conversion->dialect = dialect;
+    conversion->engine = engine;
     conversion->rule = rule;
     conversion->shard_bytes = (size_t)shard_bytes;
     return status;
@@ -71,7 +74,7 @@ static bq_status write_model(const request *asked, bq_conversion *conversion)
     if (status == BQ_OK)
         status = bq_write_text(staging.temporary, "config.json", config);
     if (status == BQ_OK)
-        status = bq_copy_side_files(asked->model, staging.temporary);
+        status = bq_copy_sides(conversion, staging.temporary);
     if (status == BQ_OK)
         status = bq_create_shards(conversion, staging.temporary);
     if (status == BQ_OK)
@@ -131,7 +134,7 @@ static bq_status convert(const request *asked)
         status = bq_checkpoint_open(asked->model, &source);
     conversion.source = source;
     if (status == BQ_OK)
-        status = bq_plan_conversion(&conversion);
+        status = bq_plan_conversion(&conversion, asked->model);
     if (status == BQ_OK)
         status = write_model(asked, &conversion);
     if (status == BQ_OK)
@@ -165,6 +168,11 @@ int bq_command_convert(int argc, char **argv)
           .argument = "NAME",
           .value = &asked.dialect,
           .help = "fp8, compressed-tensors or mlx (default: one that suits the result)" },
+        { .name = "engine",
+          .argument = "NAME",
+          .value = &asked.engine,
+          .help =
+              "what will read it: transformers, vllm, mlx-lm or bqtune (default: the dialect's)" },
         { .name = "scale-rule",
           .argument = "RULE",
           .value = &asked.rule,

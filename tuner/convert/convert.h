@@ -15,7 +15,7 @@
 #include "tuner/base/cli.h"
 #include "tuner/base/memory.h"
 #include "tuner/base/text.h"
-#include "tuner/model/names.h"
+#include "tuner/model/parts.h"
 
 typedef enum bq_dialect {
     BQ_DIALECT_FP8,
@@ -26,7 +26,28 @@ typedef enum bq_dialect {
 
 extern const char *const bq_dialect_names[BQ_DIALECTS];
 
+typedef enum bq_engine {
+    BQ_ENGINE_TRANSFORMERS,
+    BQ_ENGINE_VLLM,
+    BQ_ENGINE_MLX_LM,
+    BQ_ENGINE_BQTUNE,
+    BQ_ENGINES,
+} bq_engine;
+
+extern const char *const bq_engine_names[BQ_ENGINES];
+
 enum { BQ_MOST_DIMENSIONS = 8 };
+
+/* With this as its largest magnitude, nvfp4 has a tensor scale of 1. */
+#define BQ_UNSCALED_MAGNITUDE (6.0f * 448)
+
+/* A file of the model's folder that is not one of its shards. */
+typedef struct bq_side {
+    char *name;                /* its path from there */
+    bq_checkpoint *checkpoint; /* if the model's settings describe its tensors too; or NULL */
+    bool stale;                /* is left out */
+    bool rewritten;            /* as against copied */
+} bq_side;
 
 /* A tensor of the output. */
 typedef struct bq_slot {
@@ -50,10 +71,16 @@ typedef struct bq_loss {
 typedef struct bq_item {
     const bq_module *module; /* NULL for an array */
     const bq_array *array;
+    bq_side *side; /* the file that it stays in; NULL for the shards */
     bq_scheme scheme;
+    const char *left;  /* why it is not chosen after all; or NULL */
     bool chosen;       /* by the user, as against only being carried over */
     bool transposes;   /* is written as [k, n] */
     bool divides;      /* the reciprocal of its tensor scale is what is stored */
+    float multiple;    /* or else this multiple of it */
+    bool moves;        /* to the usual name, if it is Quark's scale for the KV cache */
+    bool requantizes;  /* though its format stays */
+    size_t first_part; /* the position of the first item that engines fuse it with, or its own */
     float *magnitudes; /* each matrix's largest, where a scale needs it; or NULL */
     bq_slot slots[BQ_SLOTS];
     bq_loss loss;
@@ -65,9 +92,14 @@ typedef struct bq_conversion {
     bq_fqns fqns;
     bq_scale_rule rule;
     bq_dialect dialect; /* BQ_DIALECTS until it is chosen */
+    bool dialect_was_named;
+    bq_engine engine; /* BQ_ENGINES for the dialect's usual one */
     size_t shard_bytes;
 
-    bq_item *items;
+    bq_parts parts;
+    bq_side *sides;
+    size_t side_count;
+    bq_item *items; /* modules, and then arrays */
     size_t item_count;
     char **shard_paths;
     size_t shard_count;
@@ -81,11 +113,77 @@ static inline bool bq_has_format(const bq_scheme *scheme, bq_format format)
     return scheme->storage == BQ_STORAGE_FORMAT && scheme->format == format;
 }
 
+static inline bool bq_is_quantized(const bq_item *item)
+{
+    return item->scheme.storage != BQ_STORAGE_PLAIN;
+}
+
+/* Whether both are plain, or both in one format. */
+static inline bool bq_has_scheme(const bq_item *item, const bq_item *other)
+{
+    return bq_is_quantized(other) ? bq_has_format(&item->scheme, other->scheme.format)
+                                  : !bq_is_quantized(item);
+}
+
+/* One matrix of one routed expert. */
+static inline bool bq_is_expert(const bq_item *item)
+{
+    return bq_number_after(item->module->name, ".experts.");
+}
+
+static inline bool bq_keeps_tensor_scale(const bq_item *item)
+{
+    return bq_has_format(&item->scheme, BQ_FORMAT_NVFP4) && item->module->tensor_scale;
+}
+
 /* ---- plan.c ---- */
 
-/* Sets the items, their slots' names and shapes, and the dialect. */
-bq_status bq_plan_conversion(bq_conversion *conversion);
+/* Sets the sides, the items, their slots' names and shapes, and the dialect. */
+bq_status bq_plan_conversion(bq_conversion *conversion, const char *path);
+/* Gives each module its scheme, for the reader of the dialect that is set. */
+void bq_choose_modules(bq_conversion *conversion);
 void bq_conversion_free(bq_conversion *conversion);
+
+/* ---- dialect.c and readers.c, while the items are modules alone ---- */
+
+/* `reason` is NULL if there is none. */
+typedef struct bq_objection {
+    const bq_item *item;
+    const char *reason;
+} bq_objection;
+
+bq_status bq_choose_dialect(bq_conversion *conversion);
+bq_engine bq_reader_of(const bq_conversion *conversion);
+bool bq_engine_reads(bq_engine engine, bq_dialect dialect);
+bq_objection bq_find_misreading(const bq_conversion *conversion, bq_engine engine);
+
+/* ---- fused.c ---- */
+
+void bq_link_fused_parts(bq_conversion *conversion);
+/* Marks the nvfp4 parts that could not share a tensor scale if they kept their codes. */
+bq_status bq_requantize_unlike_parts(bq_conversion *conversion);
+void bq_share_magnitudes(bq_conversion *conversion);
+
+/* ---- sides.c ---- */
+
+/* `path` is the one that the source was opened with. */
+bq_status bq_find_sides(bq_conversion *conversion, const char *path);
+bq_status bq_copy_sides(const bq_conversion *conversion, const char *folder);
+
+/* ---- lists.c ---- */
+
+typedef struct bq_census {
+    const bq_item *first;        /* that is quantized; or NULL */
+    const bq_item *first_expert; /* in any scheme; or NULL */
+    bool one_format;             /* among those that are quantized */
+    bool uniform;                /* and none of them is an embedding */
+    bool quantizes_experts, quantizes_outside, quantizes_below_head, has_head;
+} bq_census;
+
+bq_census bq_take_census(const bq_conversion *conversion);
+json_t *bq_skip_list(const bq_conversion *conversion, const bq_census *census);
+/* For compressed-tensors. Empty if no module has the format. */
+json_t *bq_target_list(const bq_conversion *conversion, const bq_census *census, bq_format format);
 
 /* ---- slots.c ---- */
 
@@ -93,6 +191,8 @@ void bq_shape_slots(bq_item *item, bq_dialect dialect);
 
 /* ---- settings.c ---- */
 
+/* The source's settings that are not about weights, as compressed-tensors has them. */
+json_t *bq_kept_settings(const bq_checkpoint *source);
 /* The text of the new config.json, for free(). */
 char *bq_converted_config(const bq_conversion *conversion);
 
@@ -117,8 +217,6 @@ bq_status bq_staging_open(const char *path, bq_staging *staging);
 bq_status bq_staging_close(bq_staging *staging, bq_status status);
 /* Creates FOLDER/NAME with this text and a newline. */
 bq_status bq_write_text(const char *folder, const char *name, const char *text);
-/* Copies the tokenizer, the model's code and its licence. */
-bq_status bq_copy_side_files(const char *from, const char *to);
 
 /* ---- pieces.c ---- */
 

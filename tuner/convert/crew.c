@@ -135,30 +135,11 @@ static bq_status run_pass(bq_conversion *conversion, bool measuring)
     return bq_convert_signal ? bq_fail(BQ_ERR_IO, "interrupted; nothing was written") : all.status;
 }
 
-/* Servers fuse q, k and v, and gate and up, and fused nvfp4 has one tensor scale. */
-static void share_tensor_scales(bq_conversion *conversion)
-{
-    json_t *largest = json_object();
-    for (int pass = 0; pass < 2; pass++) {
-        for (size_t i = 0; i < conversion->item_count; i++) {
-            bq_item *item = &conversion->items[i];
-            char fused[BQ_MODULE_NAME_BYTES];
-            if (!item->magnitudes || item->scheme.format != BQ_FORMAT_NVFP4 ||
-                item->module->stacked || !bq_fused_name(item->module->name, fused))
-                continue;
-            float others = (float)json_real_value(json_object_get(largest, fused));
-            item->magnitudes[0] = fmaxf(item->magnitudes[0], others);
-            json_object_set_new(largest, fused, json_real(item->magnitudes[0]));
-        }
-    }
-    json_decref(largest);
-}
-
 bq_status bq_fill_shards(bq_conversion *conversion)
 {
     bq_status status = run_pass(conversion, true);
     if (status != BQ_OK)
         return status;
-    share_tensor_scales(conversion);
+    bq_share_magnitudes(conversion);
     return run_pass(conversion, false);
 }

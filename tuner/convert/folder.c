@@ -5,17 +5,15 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <ftw.h>
 #include <libgen.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "tuner/base/output.h"
 #include "tuner/convert/convert.h"
 
-enum { OPEN_FOLDERS = 4, COPY_BYTES = 1 << 30 };
+enum { OPEN_FOLDERS = 4 };
 
 static bq_status cannot_write(const char *path)
 {
@@ -99,56 +97,5 @@ bq_status bq_write_text(const char *folder, const char *name, const char *text)
     bool failed = !file || (fprintf(file, "%s\n", text) < 0) + (fclose(file) != 0);
     bq_status status = failed ? cannot_write(path) : BQ_OK;
     free(path);
-    return status;
-}
-
-static bool matches(const char *pattern, const char *name)
-{
-    int result = fnmatch(pattern, name, FNM_EXTMATCH | FNM_PERIOD);
-    bq_need_memory(result == 0 || result == FNM_NOMATCH);
-    return result == 0;
-}
-
-static int is_side_file(const struct dirent *entry)
-{
-    static const char wanted[] = "@(*.@(json|txt|model|tiktoken|jinja|py|md)|LICENSE*|NOTICE*)";
-    static const char replaced[] = "@(config.json|hf_quant_config.json|*.index.json)";
-    return matches(wanted, entry->d_name) && !matches(replaced, entry->d_name);
-}
-
-static bq_status copy_file(const char *from, const char *to)
-{
-    struct stat about;
-    if (stat(from, &about) != 0 || !S_ISREG(about.st_mode))
-        return BQ_OK;
-    int in = open(from, O_RDONLY | O_CLOEXEC);
-    int out = in < 0 ? -1 : open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    ssize_t copied = out < 0 ? -1 : 1;
-    while (copied > 0)
-        copied = sendfile(out, in, NULL, COPY_BYTES);
-    bq_status status =
-        copied < 0 ? bq_fail(BQ_ERR_IO, "copying %s: %s", from, strerror(errno)) : BQ_OK;
-    if (out >= 0 && close(out) != 0 && status == BQ_OK)
-        status = cannot_write(to);
-    if (in >= 0)
-        close(in);
-    return status;
-}
-
-bq_status bq_copy_side_files(const char *from, const char *to)
-{
-    struct dirent **entries = NULL;
-    int count = scandir(from, &entries, is_side_file, NULL);
-    if (count < 0) /* a lone safetensors file has none */
-        return errno == ENOTDIR ? BQ_OK : bq_fail(BQ_ERR_IO, "%s: %s", from, strerror(errno));
-    bq_status status = BQ_OK;
-    for (int i = 0; i < count && status == BQ_OK; i++) {
-        char *source = bq_text("%s/%s", from, entries[i]->d_name);
-        char *copy = bq_text("%s/%s", to, entries[i]->d_name);
-        status = copy_file(source, copy);
-        free(source);
-        free(copy);
-    }
-    free_entries(entries, count);
     return status;
 }

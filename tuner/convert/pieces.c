@@ -8,9 +8,6 @@
 
 enum { PIECE_WEIGHTS = 1 << 18, COPY_BYTES = 4 << 20, BLOCK = 128, MX_BLOCK = 32 };
 
-/* With this as its largest magnitude, nvfp4 has a tensor scale of 1. */
-#define UNSCALED_MAGNITUDE (6.0f * 448)
-
 int64_t bq_piece_count(const bq_item *item)
 {
     const bq_module *module = item->module;
@@ -150,7 +147,7 @@ static bq_status write_tensor(const bq_piece *piece, const bq_tensor *tensor)
     if (status == BQ_OK && (format != BQ_FORMAT_FP8_TENSOR || piece->first == 0))
         status = bq_write_slot(&item->slots[BQ_SLOT_SCALES], offset, tensor->scales,
                                bq_scales_bytes(format, tensor->n, tensor->k));
-    float stored = item->divides ? 1 / tensor->tensor_scale : tensor->tensor_scale;
+    float stored = item->divides ? 1 / tensor->tensor_scale : tensor->tensor_scale * item->multiple;
     if (status == BQ_OK && item->slots[BQ_SLOT_TENSOR_SCALE].name && piece->first == 0)
         status = bq_write_slot(&item->slots[BQ_SLOT_TENSOR_SCALE], matrix * sizeof stored, &stored,
                                sizeof stored);
@@ -168,8 +165,8 @@ static bq_status quantize(const bq_piece *piece, bq_scale_rule rule, bq_buffers 
     bq_status status = bq_tensor_allocate(item->scheme.format, piece->count, k, &tensor);
     if (status == BQ_OK)
         status = bq_quantize_rows(
-            values, item->magnitudes ? item->magnitudes[piece->matrix] : UNSCALED_MAGNITUDE, rule,
-            &tensor);
+            values, item->magnitudes ? item->magnitudes[piece->matrix] : BQ_UNSCALED_MAGNITUDE,
+            rule, &tensor);
     if (status == BQ_OK)
         status = write_tensor(piece, &tensor);
     for (int64_t i = 0; status == BQ_OK && i < piece->count; i++) {
@@ -212,8 +209,8 @@ static bq_status keep_codes(const bq_piece *piece, bool *kept)
     const bq_scheme *from = item->module->scheme;
     bool same =
         item->scheme.storage == BQ_STORAGE_FORMAT && bq_has_format(from, item->scheme.format);
-    if (!same && !(bq_has_format(from, BQ_FORMAT_FP8_BLOCK) &&
-                   bq_has_format(&item->scheme, BQ_FORMAT_MXFP8)))
+    if (item->requantizes || (!same && !(bq_has_format(from, BQ_FORMAT_FP8_BLOCK) &&
+                                         bq_has_format(&item->scheme, BQ_FORMAT_MXFP8))))
         return BQ_OK;
     bq_tensor tensor;
     bq_status status =

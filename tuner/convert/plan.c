@@ -1,7 +1,5 @@
-/* What becomes of each tensor, and which dialect can hold the result. Only headers are read. */
+/* What becomes of each tensor. No weights are read. */
 #include "tuner/convert/convert.h"
-
-const char *const bq_dialect_names[BQ_DIALECTS] = { "fp8", "compressed-tensors", "mlx" };
 
 static bool is_quantized(const bq_checkpoint *source)
 {
@@ -12,92 +10,62 @@ static bool is_quantized(const bq_checkpoint *source)
 }
 
 /* `said` holds what has been warned of, so that one warning serves for all layers. */
-static void warn_once(json_t *said, const char *name, const char *what)
+static void warn_once(json_t *said, const char *name, const char *why)
 {
     char pattern[BQ_MODULE_NAME_BYTES];
-    char *text = bq_text("%s %s", bq_name_pattern(name, pattern), what);
+    char *text = bq_text("%s is left as it is, since %s", bq_name_pattern(name, pattern), why);
     if (!json_object_get(said, text))
         bq_cli_warn("%s", text);
     json_object_set_new(said, text, json_true());
     free(text);
 }
 
-static bool is_chosen(const bq_conversion *conversion, const bq_module *module, bool quantized,
-                      json_t *said)
+static bool is_wanted(const bq_conversion *conversion, const bq_module *module, bool quantized)
 {
-    if (!bq_fqns_match(&conversion->fqns, module->name))
-        return false;
+    return bq_fqns_match(&conversion->fqns, module->name) &&
+           (conversion->target.storage == BQ_STORAGE_PLAIN ||
+            module->scheme->storage != BQ_STORAGE_PLAIN ||
+            bq_should_quantize(&conversion->fqns, &conversion->parts, module->name, quantized));
+}
+
+/* mlx-lm reads stacks under the names that it gave them. */
+static bool reader_takes_stacks(const bq_conversion *conversion)
+{
+    bq_engine reader = bq_reader_of(conversion);
+    return reader == BQ_ENGINE_BQTUNE ||
+           (reader == BQ_ENGINE_MLX_LM &&
+            strcmp(bq_checkpoint_dialect(conversion->source), "mlx") == 0);
+}
+
+static const char *why_left(const bq_conversion *conversion, const bq_module *module)
+{
     if (conversion->target.storage == BQ_STORAGE_PLAIN)
-        return true;
-    if (module->scheme->storage == BQ_STORAGE_PLAIN &&
-        !bq_should_quantize(&conversion->fqns, module->name, quantized))
-        return false;
+        return NULL;
     if (module->transposed)
-        warn_once(said, module->name, "is left as it is, since it is stored transposed");
-    else if (module->k % bq_format_describe(conversion->target.format)->k_multiple)
-        warn_once(said, module->name, "is left as it is, since its k is not whole blocks");
-    else
-        return true;
-    return false;
-}
-
-static bool has_whole_blocks(const bq_module *module)
-{
-    return module->n % 128 == 0 && module->k % 128 == 0;
-}
-
-/* `first` is the first quantized item. */
-static bool can_hold(bq_dialect dialect, const bq_item *item, const bq_item *first)
-{
-    const bq_scheme *scheme = &item->scheme;
-    if (bq_format_is_affine(scheme->format))
-        return dialect == BQ_DIALECT_MLX;
-    if (dialect == BQ_DIALECT_MLX) /* which has no float scales, not even nvfp4's */
-        return bq_format_describe(scheme->format)->scale_type != BQ_SCALE_F32 &&
-               !(scheme->format == BQ_FORMAT_NVFP4 && item->module->tensor_scale);
-    if (dialect == BQ_DIALECT_FP8)
-        return bq_has_format(&first->scheme, scheme->format) &&
-               (scheme->format == BQ_FORMAT_FP8_BLOCK || scheme->format == BQ_FORMAT_MXFP8) &&
-               bq_role_of(item->module->name)->kind != BQ_MODULE_EMBEDDING;
-    return true;
-}
-
-/* The first item that the dialect cannot hold, or NULL. */
-static const bq_item *find_misfit(const bq_conversion *conversion, bq_dialect dialect, bool asked)
-{
-    const bq_item *first = NULL;
-    for (const bq_item *item = conversion->items; item < conversion->items + conversion->item_count;
-         item++) {
-        if (item->scheme.storage == BQ_STORAGE_PLAIN)
-            continue;
-        first = first ? first : item;
-        /* On a CPU, Transformers takes the size of fp8's blocks from the shapes, and so misreads.
-         */
-        bool misread = dialect == BQ_DIALECT_FP8 && item->scheme.format == BQ_FORMAT_FP8_BLOCK &&
-                       !has_whole_blocks(item->module);
-        if (!can_hold(dialect, item, first) || (misread && !asked))
-            return item;
-    }
+        return "it is stored transposed";
+    if (module->k % bq_format_describe(conversion->target.format)->k_multiple)
+        return "its k is not whole blocks";
+    if (module->extra)
+        return "it has tensors that no linear layer has";
+    if (module->scheme->storage != BQ_STORAGE_PLAIN)
+        return NULL;
+    if (strstr(module->name, "_weight") && bq_reader_of(conversion) == BQ_ENGINE_TRANSFORMERS)
+        return "Transformers loses the scales of a module with \"weight\" in its name";
+    if (module->stacked && !reader_takes_stacks(conversion))
+        return "other engines misread a quantized stack; --engine bqtune converts it";
     return NULL;
 }
 
-static bq_status choose_dialect(bq_conversion *conversion)
+void bq_choose_modules(bq_conversion *conversion)
 {
-    bool asked = conversion->dialect != BQ_DIALECTS;
-    bool from_mlx = strcmp(bq_checkpoint_dialect(conversion->source), "mlx") == 0;
-    if (!asked && from_mlx && !find_misfit(conversion, BQ_DIALECT_MLX, false))
-        conversion->dialect = BQ_DIALECT_MLX;
-    else if (!asked)
-        conversion->dialect = find_misfit(conversion, BQ_DIALECT_FP8, false)
-                                  ? BQ_DIALECT_COMPRESSED_TENSORS
-                                  : BQ_DIALECT_FP8;
-    const bq_item *misfit = find_misfit(conversion, conversion->dialect, asked);
-    if (!misfit)
-        return BQ_OK;
-    return bq_fail(BQ_ERR_INPUT, "the %s dialect cannot hold %s in %s beside the others; %s",
-                   bq_dialect_names[conversion->dialect], misfit->module->name,
-                   bq_scheme_name(&misfit->scheme),
-                   asked ? "try without --dialect" : "convert that module too");
+    bool quantized = is_quantized(conversion->source);
+    for (bq_item *item = conversion->items; item < conversion->items + conversion->item_count;
+         item++) {
+        bool wanted = is_wanted(conversion, item->module, quantized);
+        item->left = wanted ? why_left(conversion, item->module) : NULL;
+        item->chosen = wanted && !item->left;
+        item->scheme = item->chosen ? conversion->target : *item->module->scheme;
+    }
 }
 
 static void warn_of_unmatched_fqns(const bq_conversion *conversion)
@@ -112,18 +80,28 @@ static void warn_of_unmatched_fqns(const bq_conversion *conversion)
     }
 }
 
-static bq_status add_modules(bq_conversion *conversion)
+static void add_modules(bq_conversion *conversion, const bq_checkpoint *source, bq_side *side)
 {
-    bool quantized = is_quantized(conversion->source), any = false;
-    json_t *said = json_object();
     const bq_module *module;
-    for (size_t i = 0; (module = bq_checkpoint_module(conversion->source, i)); i++) {
-        bq_item item = { .module = module,
-                         .chosen = is_chosen(conversion, module, quantized, said) };
-        item.scheme = item.chosen ? conversion->target : *module->scheme;
-        any |= item.chosen;
-        BQ_APPEND(conversion->items, conversion->item_count, item);
+    for (size_t i = 0; source && (module = bq_checkpoint_module(source, i)); i++)
+        BQ_APPEND(conversion->items, conversion->item_count,
+                  ((bq_item){ .module = module, .side = side }));
+}
+
+static bq_status report_choice(const bq_conversion *conversion)
+{
+    bool any = false;
+    json_t *said = json_object();
+    for (size_t i = 0; i < conversion->item_count; i++) {
+        any |= conversion->items[i].chosen;
+        if (conversion->items[i].left)
+            warn_once(said, conversion->items[i].module->name, conversion->items[i].left);
     }
+    const bq_array *array;
+    for (size_t i = 0; (array = bq_checkpoint_array(conversion->source, i)); i++)
+        if (bq_is_unknown_stack(array) && bq_fqns_match(&conversion->fqns, array->name) &&
+            bq_fqns_reach(&conversion->fqns, &conversion->parts, array->name))
+            warn_once(said, array->name, "it is a stack of matrices whose use is unknown");
     json_decref(said);
     warn_of_unmatched_fqns(conversion);
     if (any)
@@ -147,21 +125,27 @@ static int by_module_name(const void *name, const void *item)
     return strcmp(name, ((const bq_item *)item)->module->name);
 }
 
-/* Whatever is not a module's is copied, and so are the tensors of a module that needs no writing.
+/*
+ * Whatever is not a module's is copied, and so are the tensors of a module that needs no writing.
+ * The source's modules are so many items from `first` on.
  */
-static void add_arrays(bq_conversion *conversion)
+static void add_arrays(bq_conversion *conversion, const bq_checkpoint *source, bq_side *side,
+                       size_t first, size_t modules)
 {
-    size_t modules = conversion->item_count, dropped = 0;
+    bool moves = strcmp(bq_checkpoint_dialect(source), "quark") == 0;
+    size_t dropped = 0;
     const bq_array *array;
-    for (size_t i = 0; (array = bq_checkpoint_array(conversion->source, i)); i++) {
-        const bq_item *owner = array->module ? bsearch(array->module->name, conversion->items,
-                                                       modules, sizeof *owner, by_module_name)
-                                             : NULL;
+    for (size_t i = 0; (array = bq_checkpoint_array(source, i)); i++) {
+        const bq_item *owner = array->module
+                                   ? bsearch(array->module->name, conversion->items + first,
+                                             modules, sizeof *owner, by_module_name)
+                                   : NULL;
         if (!owner || !owner->slots[BQ_SLOT_DATA].name) {
-            BQ_APPEND(conversion->items, conversion->item_count, ((bq_item){ .array = array }));
-            bq_shape_slots(&conversion->items[conversion->item_count - 1], conversion->dialect);
+            bq_item copy = { .array = array, .side = side, .moves = moves };
+            bq_shape_slots(&copy, conversion->dialect);
+            BQ_APPEND(conversion->items, conversion->item_count, copy);
         } else {
-            dropped += !is_weight_data(array);
+            dropped += !is_weight_data(array) && strstr(bq_last_component(array->name), "scale");
         }
     }
     if (dropped && conversion->target.storage != BQ_STORAGE_PLAIN)
@@ -169,39 +153,66 @@ static void add_arrays(bq_conversion *conversion)
                     dropped);
 }
 
-static bool needs_magnitudes(const bq_item *item, bq_dialect dialect)
+static void add_all_arrays(bq_conversion *conversion)
 {
-    if (!item->chosen || item->scheme.storage != BQ_STORAGE_FORMAT ||
-        bq_has_format(item->module->scheme, item->scheme.format))
-        return false;
-    return item->scheme.format == BQ_FORMAT_FP8_TENSOR ||
-           (item->scheme.format == BQ_FORMAT_NVFP4 && dialect != BQ_DIALECT_MLX);
+    size_t modules = conversion->item_count;
+    for (size_t first = 0, end = 0; first < modules; first = end) {
+        bq_side *side = conversion->items[first].side;
+        while (end < modules && conversion->items[end].side == side)
+            end++;
+        if (!side || side->rewritten)
+            add_arrays(conversion, side ? side->checkpoint : conversion->source, side, first,
+                       end - first);
+    }
 }
 
-bq_status bq_plan_conversion(bq_conversion *conversion)
+static bool needs_magnitudes(const bq_item *item)
 {
-    bq_status status = add_modules(conversion);
+    if (!item->chosen || !bq_is_quantized(item) ||
+        (bq_has_format(item->module->scheme, item->scheme.format) && !item->requantizes))
+        return false;
+    return item->scheme.format == BQ_FORMAT_FP8_TENSOR || item->slots[BQ_SLOT_TENSOR_SCALE].name;
+}
+
+static void shape_module(bq_item *item, bq_dialect dialect)
+{
+    if (!item->chosen && !bq_is_quantized(item))
+        return;
+    if (item->side)
+        item->side->rewritten = true;
+    if (item->chosen || !bq_format_is_affine(item->scheme.format))
+        bq_shape_slots(item, dialect);
+    if (needs_magnitudes(item))
+        item->magnitudes = BQ_NEW(float, (size_t)item->module->matrices);
+}
+
+/* Unless an engine is named, vLLM may well be the one. */
+static bool may_be_fused(const bq_conversion *conversion)
+{
+    return conversion->dialect == BQ_DIALECT_COMPRESSED_TENSORS &&
+           (conversion->engine == BQ_ENGINES || conversion->engine == BQ_ENGINE_VLLM);
+}
+
+bq_status bq_plan_conversion(bq_conversion *conversion, const char *path)
+{
+    conversion->parts = bq_parts_of(conversion->source);
+    add_modules(conversion, conversion->source, NULL);
+    bq_status status = conversion->item_count ? bq_find_sides(conversion, path) : BQ_OK;
+    for (size_t i = 0; i < conversion->side_count; i++)
+        add_modules(conversion, conversion->sides[i].checkpoint, &conversion->sides[i]);
     if (status == BQ_OK)
-        status = choose_dialect(conversion);
+        status = bq_choose_dialect(conversion);
+    if (status == BQ_OK)
+        status = report_choice(conversion);
     if (status != BQ_OK)
         return status;
-    json_t *said = json_object();
-    for (bq_item *item = conversion->items; item < conversion->items + conversion->item_count;
-         item++) {
-        bool copied =
-            item->scheme.storage == BQ_STORAGE_PLAIN || bq_format_is_affine(item->scheme.format);
-        if (item->chosen || !copied)
-            bq_shape_slots(item, conversion->dialect);
-        if (needs_magnitudes(item, conversion->dialect))
-            item->magnitudes = BQ_NEW(float, (size_t)item->module->matrices);
-        if (item->scheme.storage == BQ_STORAGE_FORMAT && item->module->stacked &&
-            conversion->dialect == BQ_DIALECT_COMPRESSED_TENSORS)
-            warn_once(said, item->module->name,
-                      "stays a stack, which bqtune reads but compressed-tensors does not");
-    }
-    json_decref(said);
-    add_arrays(conversion);
-    return BQ_OK;
+    bq_link_fused_parts(conversion);
+    if (may_be_fused(conversion))
+        status = bq_requantize_unlike_parts(conversion);
+    for (size_t i = 0; i < conversion->item_count; i++)
+        shape_module(&conversion->items[i], conversion->dialect);
+    add_all_arrays(conversion);
+    return status;
 }
 
 void bq_conversion_free(bq_conversion *conversion)
@@ -213,6 +224,12 @@ void bq_conversion_free(bq_conversion *conversion)
     }
     for (size_t i = 0; i < conversion->shard_count; i++)
         free(conversion->shard_paths[i]);
+    for (size_t i = 0; i < conversion->side_count; i++) {
+        free(conversion->sides[i].name);
+        bq_checkpoint_close(conversion->sides[i].checkpoint);
+    }
+    free(conversion->sides);
+    bq_parts_free(&conversion->parts);
     free((void *)conversion->shard_paths);
     free(conversion->items);
     free((void *)conversion->fqns.items);

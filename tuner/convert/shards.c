@@ -30,15 +30,17 @@ bq_status bq_write_slot(const bq_slot *slot, size_t offset, const void *data, si
     return write_at(slot->path, slot->offset + offset, data, bytes);
 }
 
-static shard *divide_items(const bq_conversion *conversion, size_t *count)
+static shard *divide_items(const bq_conversion *conversion, const bq_side *side, size_t *count)
 {
     shard *shards = NULL;
     for (bq_item *item = conversion->items; item < conversion->items + conversion->item_count;
          item++) {
+        if (item->side != side)
+            continue;
         size_t bytes = 0;
         for (int i = 0; i < BQ_SLOTS; i++)
             bytes += item->slots[i].bytes;
-        if (!shards || (bytes && shards[*count - 1].bytes &&
+        if (!shards || (!side && bytes && shards[*count - 1].bytes &&
                         shards[*count - 1].bytes + bytes > conversion->shard_bytes))
             BQ_APPEND(shards, *count, ((shard){ 0 }));
         shard *last = &shards[*count - 1];
@@ -67,9 +69,9 @@ static json_t *entry_of(const bq_slot *slot)
                      (json_int_t)slot->offset, (json_int_t)end);
 }
 
-static bq_status write_header(const shard *part, const char *path, const char *framework)
+static bq_status write_header(const shard *part, const char *path, json_t *metadata)
 {
-    json_t *entries = json_pack("{s:{s:s}}", "__metadata__", "format", framework);
+    json_t *entries = json_pack("{s:O}", "__metadata__", metadata);
     for (size_t i = 0, offset = 0; i < part->count; offset += part->slots[i++]->bytes) {
         part->slots[i]->offset = offset;
         bq_need_memory(
@@ -115,29 +117,63 @@ static bq_status write_index(const char *folder, json_t *map, size_t bytes)
     return status;
 }
 
-bq_status bq_create_shards(bq_conversion *conversion, const char *folder)
+/* Those of the model itself, or else the one file of a side. */
+static bq_status create_files(bq_conversion *conversion, const bq_side *side, const char *folder,
+                              json_t *map, size_t *bytes)
 {
-    size_t count = 0, bytes = 0;
-    shard *shards = divide_items(conversion, &count);
-    json_t *map = json_object();
+    size_t count = 0;
+    shard *shards = divide_items(conversion, side, &count);
+    json_t *metadata =
+        json_loads(bq_checkpoint_metadata(side ? side->checkpoint : conversion->source), 0, NULL);
+    const char *framework = conversion->dialect == BQ_DIALECT_MLX ? "mlx" : "pt";
+    bq_need_memory(json_object_set_new(metadata, "format", json_string(framework)) == 0);
     bq_status status = BQ_OK;
     for (size_t i = 0; i < count; i++) {
         char *path = count == 1
-                         ? bq_text("%s/model.safetensors", folder)
+                         ? bq_text("%s/%s", folder, side ? side->name : "model.safetensors")
                          : bq_text("%s/model-%05zu-of-%05zu.safetensors", folder, i + 1, count);
         BQ_APPEND(conversion->shard_paths, conversion->shard_count, path);
         qsort((void *)shards[i].slots, shards[i].count, sizeof(bq_slot *), by_width);
         if (status == BQ_OK)
             status = add_to_map(map, &shards[i], strrchr(path, '/') + 1);
         if (status == BQ_OK)
-            status = write_header(&shards[i], path,
-                                  conversion->dialect == BQ_DIALECT_MLX ? "mlx" : "pt");
-        bytes += shards[i].bytes;
+            status = write_header(&shards[i], path, metadata);
+        *bytes += shards[i].bytes;
         free((void *)shards[i].slots);
     }
-    if (status == BQ_OK && count > 1)
+    json_decref(metadata);
+    free(shards);
+    return status;
+}
+
+/* Given an index, vLLM reads no other file. So a draft head's file goes into it. */
+static bq_status add_side(bq_conversion *conversion, const bq_side *side, const char *folder,
+                          json_t *map, size_t *bytes)
+{
+    json_t *own = json_object();
+    bq_status status = side->rewritten ? create_files(conversion, side, folder, own, bytes) : BQ_OK;
+    const bq_array *array;
+    for (size_t i = 0; !side->rewritten && (array = bq_checkpoint_array(side->checkpoint, i));
+         i++) {
+        bq_need_memory(json_object_set_new(own, array->name, json_string(side->name)) == 0);
+        *bytes += array->bytes;
+    }
+    bq_need_memory(json_object_update_missing(map, own) == 0);
+    json_decref(own);
+    return status;
+}
+
+bq_status bq_create_shards(bq_conversion *conversion, const char *folder)
+{
+    size_t bytes = 0;
+    json_t *map = json_object();
+    bq_status status = create_files(conversion, NULL, folder, map, &bytes);
+    bool sharded = conversion->shard_count > 1;
+    for (size_t i = 0; status == BQ_OK && i < conversion->side_count; i++)
+        if (conversion->sides[i].checkpoint)
+            status = add_side(conversion, &conversion->sides[i], folder, map, &bytes);
+    if (status == BQ_OK && sharded)
         status = write_index(folder, map, bytes);
     json_decref(map);
-    free(shards);
     return status;
 }

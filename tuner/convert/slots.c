@@ -17,14 +17,14 @@ static const naming namings[BQ_DIALECTS] = {
     [BQ_DIALECT_FP8] = { ".weight", NULL, ".weight_scale_inv", NULL },
     [BQ_DIALECT_COMPRESSED_TENSORS] = { ".weight", ".weight_packed", ".weight_scale",
                                         ".weight_global_scale" },
-    [BQ_DIALECT_MLX] = { ".weight", ".weight", ".scales", NULL },
+    [BQ_DIALECT_MLX] = { ".weight", ".weight", ".scales", ".global_scale" },
 };
 
 /* For a stack of experts that is a parameter itself, with no ".weight". */
 static const naming bare_namings[BQ_DIALECTS] = {
     [BQ_DIALECT_FP8] = { "", NULL, "_scale_inv", NULL },
     [BQ_DIALECT_COMPRESSED_TENSORS] = { "", "", "_weight_scale", "_weight_scale_2" },
-    [BQ_DIALECT_MLX] = { ".weight", ".weight", ".scales", NULL },
+    [BQ_DIALECT_MLX] = { ".weight", ".weight", ".scales", ".global_scale" },
 };
 
 static const element float_elements[] = {
@@ -95,16 +95,33 @@ static void shape_codes(bq_item *item, bq_dialect dialect)
         slot_of(module, names->scales, scale_element(info->scale_type, dialect),
                 info->block_rows ? blocks(module->n, info->block_rows) : 0,
                 blocks(module->k, info->block_columns));
-    if (item->scheme.format == BQ_FORMAT_NVFP4 && names->tensor_scale) {
+    bool mlx = dialect == BQ_DIALECT_MLX;
+    if (item->scheme.format == BQ_FORMAT_NVFP4 && (!mlx || bq_keeps_tensor_scale(item))) {
         item->slots[BQ_SLOT_TENSOR_SCALE] =
-            slot_of(module, names->tensor_scale, float_elements[BQ_DTYPE_F32], 0, 1);
-        item->divides = !is_bare(module);
+            slot_of(module, names->tensor_scale, float_elements[BQ_DTYPE_F32], 0, !mlx);
+        item->divides = !mlx && !is_bare(module);
+        item->multiple = mlx ? BQ_UNSCALED_MAGNITUDE : 1;
     }
 }
 
-static bq_slot copy_of(const bq_array *array)
+/* Engines know Quark's names for the scales of the KV cache only in its own dialect. */
+static char *name_of_copy(const char *name)
 {
-    bq_slot slot = { .name = bq_text("%s", array->name),
+    static const char *const moves[][2] = {
+        { "k_proj.output_scale", "k_scale" },
+        { "v_proj.output_scale", "v_scale" },
+    };
+    for (size_t i = 0; i < BQ_COUNT(moves); i++) {
+        const char *at = strstr(name, moves[i][0]);
+        if (at && strcmp(at, moves[i][0]) == 0 && (at == name || at[-1] == '.'))
+            return bq_text("%.*s%s", (int)(at - name), name, moves[i][1]);
+    }
+    return bq_text("%s", name);
+}
+
+static bq_slot copy_of(const bq_array *array, bool moves)
+{
+    bq_slot slot = { .name = moves ? name_of_copy(array->name) : bq_text("%s", array->name),
                      .dtype = array->dtype,
                      .element_bits = array->element_bits,
                      .rank = array->rank,
@@ -116,7 +133,7 @@ static bq_slot copy_of(const bq_array *array)
 void bq_shape_slots(bq_item *item, bq_dialect dialect)
 {
     if (!item->module)
-        item->slots[BQ_SLOT_DATA] = copy_of(item->array);
+        item->slots[BQ_SLOT_DATA] = copy_of(item->array, item->moves);
     else if (item->scheme.storage == BQ_STORAGE_PLAIN)
         shape_floats(item);
     else

@@ -1,23 +1,6 @@
 /* A model's matrices, from its tensors' headers. The config only says how some of them are used. */
 #include "tuner/model/private.h"
 
-/* Finds ".WORD.NUMBER." in a name. Returns where the number starts, or NULL. */
-static const char *number_after(const char *name, const char *word)
-{
-    const char *found = strstr(name, word);
-    const char *number = found ? found + strlen(word) : NULL;
-    size_t digits = number ? strspn(number, "0123456789") : 0;
-    return digits && number[digits] == '.' ? number : NULL;
-}
-
-/* Layers that predict further tokens are numbered on from the model's own. */
-static bool is_draft_layer(bq_model *model, const char *name)
-{
-    const char *number = number_after(name, "layers.");
-    return number && bq_key_size(model, "num_nextn_predict_layers", 0, 0) > 0 &&
-           strtoll(number, NULL, 10) >= bq_key_size(model, BQ_KEY_LAYERS, 0, INT64_MAX);
-}
-
 static bq_matrix matrix_of(bq_model *model, const bq_module *module)
 {
     bool batch = bq_role_of(module->name)->split == BQ_SPLIT_MATRICES;
@@ -65,16 +48,13 @@ static void add_tied_head(bq_model *model)
         bq_add_matrix(model, "lm_head", *embedding);
 }
 
-/* A convolution also has three dimensions, but its last is short. */
 static void warn_of_unknown_stacks(bq_model *model)
 {
-    enum { LEAST_SIDE = 64 };
     json_t *unknown = json_object();
     const bq_array *array;
     for (size_t i = 0; (array = bq_checkpoint_array(model->checkpoint, i)); i++) {
         char pattern[BQ_MODULE_NAME_BYTES];
-        if (!array->module && array->rank == 3 && array->shape[0] > 1 &&
-            array->shape[1] >= LEAST_SIDE && array->shape[2] >= LEAST_SIDE)
+        if (bq_is_unknown_stack(array))
             json_object_set_new(unknown, bq_name_pattern(array->name, pattern), json_true());
     }
     bq_warn_of_keys(model, "leaving out stacks of matrices whose use is unknown", unknown);
@@ -85,10 +65,10 @@ void bq_matrices_from_headers(bq_model *model)
     json_t *stacks = json_object(), *drafts = json_object();
     const bq_module *module;
     for (size_t i = 0; (module = bq_checkpoint_module(model->checkpoint, i)); i++) {
-        const char *expert = number_after(module->name, "experts.");
+        const char *expert = bq_number_after(module->name, "experts.");
         char name[BQ_MODULE_NAME_BYTES];
-        if (is_draft_layer(model, module->name)) {
-            const char *end = strchr(number_after(module->name, "layers."), '.');
+        if (bq_is_numbered_draft(&model->parts, module->name)) {
+            const char *end = strchr(bq_number_after(module->name, "layers."), '.');
             snprintf(name, sizeof name, "%.*s", (int)(end - module->name), module->name);
             json_object_set_new(drafts, name, json_true());
         } else if (expert) {

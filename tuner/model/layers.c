@@ -16,13 +16,14 @@ static const char *const reasons[VERDICTS] = {
     [RAGGED] = "leaving out modules whose k does not suit the format",
 };
 
-static int judge(bq_matrix *matrix, const bq_model_options *options, bool model_is_quantized)
+static int judge(const bq_parts *parts, bq_matrix *matrix, const bq_model_options *options,
+                 bool model_is_quantized)
 {
-    if (!bq_fqns_reach(&options->fqns, matrix->name))
+    if (!bq_fqns_reach(&options->fqns, parts, matrix->name))
         return ELSEWHERE;
     if (matrix->scheme.storage == BQ_STORAGE_PLAIN &&
         ((model_is_quantized && !options->format) ||
-         !bq_should_quantize(&options->fqns, matrix->name, model_is_quantized)))
+         !bq_should_quantize(&options->fqns, parts, matrix->name, model_is_quantized)))
         return PLAIN;
     if (!options->format)
         return TAKEN;
@@ -51,7 +52,7 @@ static matrices choose(bq_model *model, const bq_model_options *options)
         char pattern[BQ_MODULE_NAME_BYTES];
         if (!bq_fqns_match(&options->fqns, matrix.name))
             continue;
-        int verdict = judge(&matrix, options, quantized);
+        int verdict = judge(&model->parts, &matrix, options, quantized);
         if (verdict == TAKEN)
             BQ_APPEND(chosen.items, chosen.count, matrix);
         else if (bq_role_of(matrix.name)->kind != BQ_MODULE_EMBEDDING)

@@ -44,16 +44,6 @@ void bq_warn_of_keys(bq_model *model, const char *what, json_t *set)
     json_decref(set);
 }
 
-static json_t *language_part(json_t *config)
-{
-    static const char *const keys[] = { "thinker_config", "text_config", "llm_config",
-                                        "language_config" };
-    for (size_t i = 0; i < BQ_COUNT(keys); i++)
-        if (json_is_object(json_object_get(config, keys[i])))
-            config = json_object_get(config, keys[i]);
-    return config;
-}
-
 /* Tables and databases hold the name, so it has to be UTF-8. */
 static char *name_after_folder(const bq_checkpoint *checkpoint)
 {
@@ -96,7 +86,8 @@ bq_status bq_model_open(const char *path, bq_model **model)
     if (status == BQ_OK) {
         opened->name = name_after_folder(opened->checkpoint);
         opened->config = json_loads(bq_checkpoint_config(opened->checkpoint), 0, NULL);
-        opened->text = language_part(opened->config);
+        opened->text = bq_language_config(opened->config);
+        opened->parts = bq_parts_of(opened->checkpoint);
         opened->used_keys = json_object();
         opened->warnings = json_object();
         bq_need_memory(opened->config && opened->used_keys && opened->warnings);
@@ -116,6 +107,7 @@ void bq_model_close(bq_model *model)
     for (size_t i = 0; i < model->matrix_count; i++)
         free(model->matrices[i].name);
     free(model->matrices);
+    bq_parts_free(&model->parts);
     json_decref(model->warnings);
     json_decref(model->used_keys);
     json_decref(model->config);

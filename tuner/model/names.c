@@ -1,5 +1,6 @@
 #include "tuner/model/names.h"
 
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -49,15 +50,15 @@ static const bq_role roles[] = {
     SPECIAL("lm_head", VOCABULARY, HEAD), SPECIAL("head", VOCABULARY, HEAD),
     SPECIAL("embed_out", VOCABULARY, HEAD), SPECIAL("output", VOCABULARY, HEAD),
     SPECIAL("output_layer", VOCABULARY, HEAD), SPECIAL("unembedding", VOCABULARY, HEAD),
+    SPECIAL("lm_head.out_proj", VOCABULARY, HEAD),
     SPECIAL("score", NONE, HEAD), SPECIAL("classifier", NONE, HEAD),
     SPECIAL("embed_tokens", VOCABULARY, EMBEDDING), SPECIAL("wte", VOCABULARY, EMBEDDING),
     SPECIAL("embeddings", VOCABULARY, EMBEDDING), SPECIAL("embed", VOCABULARY, EMBEDDING),
     SPECIAL("word_embeddings", VOCABULARY, EMBEDDING), SPECIAL("embed_in", VOCABULARY, EMBEDDING),
     SPECIAL("tok_embeddings", VOCABULARY, EMBEDDING), SPECIAL("shared", VOCABULARY, EMBEDDING),
     SPECIAL("wpe", NONE, EMBEDDING), SPECIAL("relative_attention_bias", NONE, EMBEDDING),
-    SPECIAL("gate", NONE, ROUTER), SPECIAL("router", NONE, ROUTER),
-    SPECIAL("router.proj", NONE, ROUTER), SPECIAL("router.layer", NONE, ROUTER),
-    SPECIAL("shared_expert_gate", NONE, ROUTER), SPECIAL("weights_proj", NONE, ROUTER),
+    SPECIAL("gate", NONE, ROUTER), SPECIAL("shared_expert_gate", NONE, ROUTER),
+    SPECIAL("weights_proj", NONE, ROUTER),
 };
 /* clang-format on */
 
@@ -67,9 +68,27 @@ const char *bq_last_component(const char *name)
     return dot ? dot + 1 : name;
 }
 
+bool bq_matches(const char *pattern, const char *text)
+{
+    int result = fnmatch(pattern, text, FNM_EXTMATCH);
+    bq_need_memory(result == 0 || result == FNM_NOMATCH);
+    return result == 0;
+}
+
+bool bq_is_listed(const char *words, const char *text, size_t length)
+{
+    for (size_t own; (own = strcspn(words, "|")); words += own + (words[own] == '|'))
+        if (own == length && memcmp(words, text, length) == 0)
+            return true;
+    return false;
+}
+
 const bq_role *bq_role_of(const char *name)
 {
     static const bq_role embedding = SPECIAL("", NONE, EMBEDDING), unknown = NAMED("", UNKNOWN);
+    static const bq_role router = SPECIAL("", NONE, ROUTER);
+    if (strstr(name, "router") || strstr(name, ".gate."))
+        return &router;
     size_t length = strlen(name);
     for (const bq_role *role = roles; role < roles + BQ_COUNT(roles); role++) {
         size_t own = strlen(role->ending);
@@ -77,7 +96,8 @@ const bq_role *bq_role_of(const char *name)
             (own == length || name[length - own - 1] == '.'))
             return role;
     }
-    return strstr(bq_last_component(name), "embed") ? &embedding : &unknown;
+    const char *last = bq_last_component(name);
+    return strstr(last, "embed") || strstr(last, "_emb") ? &embedding : &unknown;
 }
 
 bool bq_fused_name(const char *name, char fused[BQ_MODULE_NAME_BYTES])
@@ -134,30 +154,4 @@ bool bq_fqns_match(const bq_fqns *fqns, const char *name)
         if (bq_fqn_matches(fqns->items[i], name))
             return true;
     return fqns->count == 0;
-}
-
-static bool mention(const bq_fqns *fqns, const char *word)
-{
-    for (size_t i = 0; i < fqns->count; i++)
-        if (strstr(fqns->items[i], word))
-            return true;
-    return false;
-}
-
-bool bq_fqns_reach(const bq_fqns *fqns, const char *name)
-{
-    static const char *const words[] = { "vision", "visual", "audio", "projector", "mtp" };
-    for (size_t i = 0; i < BQ_COUNT(words); i++)
-        if (strstr(name, words[i]))
-            return mention(fqns, words[i]);
-    return true;
-}
-
-bool bq_should_quantize(const bq_fqns *fqns, const char *name, bool model_is_quantized)
-{
-    bq_module_kind kind = bq_role_of(name)->kind;
-    if ((model_is_quantized && fqns->count == 0) || !bq_fqns_reach(fqns, name))
-        return false;
-    return kind == BQ_MODULE_LINEAR ||
-           (kind != BQ_MODULE_ROUTER && mention(fqns, bq_last_component(name)));
 }

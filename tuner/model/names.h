@@ -28,6 +28,11 @@ typedef struct bq_role {
     bq_module_kind kind;
 } bq_role;
 
+/* A shell pattern, with extensions such as @(a|b). */
+bool bq_matches(const char *pattern, const char *text);
+/* Whether so many bytes of text are one of the words, which have "|" between them. */
+bool bq_is_listed(const char *words, const char *text, size_t length);
+
 /* Never NULL. */
 const bq_role *bq_role_of(const char *name);
 const char *bq_last_component(const char *name);
@@ -49,12 +54,5 @@ bq_fqns bq_fqns_split(const char *list);
 /* `fqn` may also be part of the module's fused name, or have "*" for all of its numbers. */
 bool bq_fqn_matches(const char *fqn, const char *name);
 bool bq_fqns_match(const bq_fqns *fqns, const char *name);
-/* False for a vision or audio tower or a draft head, unless one of `fqns` has its word in it. */
-bool bq_fqns_reach(const bq_fqns *fqns, const char *name);
-/*
- * Whether a module that matches, and is not quantized, is to be. A quantized model left it out on
- * purpose, so there it takes `fqns`. A head or embedding must be named in full. A router never is.
- */
-bool bq_should_quantize(const bq_fqns *fqns, const char *name, bool model_is_quantized);
 
 #endif

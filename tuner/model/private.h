@@ -12,6 +12,7 @@
 #include "tuner/base/cli.h"
 #include "tuner/base/memory.h"
 #include "tuner/model/model.h"
+#include "tuner/model/parts.h"
 
 /* A layer's experts are one of these for each projection, named with no expert's number. */
 typedef struct bq_matrix {
@@ -24,6 +25,7 @@ typedef struct bq_matrix {
 struct bq_model {
     char *name;
     bq_checkpoint *checkpoint;
+    bq_parts parts;
     json_t *config;
     json_t *text;      /* the part of the config that describes the language model */
     json_t *used_keys; /* of `text` */
