@@ -36,6 +36,9 @@ static bq_status read_scheme(const bq_rules *rules, const json_t *entry, bq_sche
     bool two_stages = json_array_size(weight) > 1; /* the second quantizes the first's scales */
     if (json_is_false(json_object_get(json_array_get(weight, 1), "is_scale_quant")))
         return BQ_REFUSE("weights that are quantized twice are not supported");
+    const char *second = bq_json_text(json_array_get(weight, 1), "dtype");
+    if (*second && strcmp(second, "fp8_e4m3") != 0)
+        return BQ_REFUSE("%s scales are not supported; expected fp8_e4m3", second);
     if (json_is_array(weight))
         weight = json_array_get(weight, 0);
     const char *dtype = bq_json_text(weight, "dtype"), *unit = bq_json_text(weight, "qscheme");

@@ -129,6 +129,7 @@ static void test_settings(void **state)
         { QUARK_WEIGHT(
               "'dtype': 'fp4', 'qscheme': 'per_group', 'group_size': 32, 'scale_format': 'e5m3'"),
           "\"e5m3\"" },
+        { QUARK("'global_quant_config': {'weight': [{}, {'dtype': 'fp8_e5m3'}]}"), "fp8_e5m3" },
         { FP4_GROUP("'format': 'nvfp4-marlin'", "'group_size': 16"), "\"nvfp4-marlin\"" },
         { FP4_GROUP("'version': '0.13.0'", "'group_size': 32"), "version 0.13.0" },
         { FP4_GROUP("'ignore': []", "'group_size': 16, 'scale_dtype': 'torch.uint8'"),

@@ -11,8 +11,8 @@
  * model keeps apart costs next to nothing, so the groups are generous.
  */
 static const char *const groups[] = {
-    "q_proj|k_proj|v_proj|kv_proj|g_proj|b_proj|f_a_proj|g_a_proj|o_gate_proj|output_gate_proj|"
-    "index_q_proj|index_k_proj|q_a_proj|kv_a_proj_with_mqa|gate_proj|up_proj|dense_h_to_4h",
+    ("q_proj|k_proj|v_proj|kv_proj|g_proj|b_proj|f_a_proj|g_a_proj|o_gate_proj|output_gate_proj|"
+     "index_q_proj|index_k_proj|q_a_proj|kv_a_proj_with_mqa|gate_proj|up_proj|dense_h_to_4h"),
     "wq|wk|wv|wq_a|wkv|wkv_a|wkv_a_with_mqa|wgate|weights_proj",
     "w1|w3",
     "fc1|fc3",

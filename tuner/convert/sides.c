@@ -16,7 +16,8 @@
 enum { COPY_BYTES = 1 << 30 };
 
 /* Patterns for paths from the model's folder: two for its own entries, and one for those below. */
-static const char replaced[] = "@(config.json|?(hf_)quant?(ize|ization)_config.json|*.index.json|"
+static const char replaced[] = "@(config.json|?(hf_)quant?(ize|ization)_config.json|*.@("
+                               "safetensors|bin|h5|msgpack).index*.json|"
                                ".git|.cache)";
 static const char stale[] =
     "@(?(diffusion_)pytorch_model?([-.]*).bin|tf_model*.h5|flax_model*.msgpack|rust_model.ot|"
@@ -25,13 +26,6 @@ static const char stale[] =
 static const char exports[] =
     "@(original|metal|onnx|openvino|coreml)/*.@(safetensors?(.index.json)|"
     "bin|pt|pth|onnx*|xml|gguf|mlmodel)";
-
-static bool is_quantized_or_draft(const bq_conversion *conversion, const bq_module *module)
-{
-    return bq_is_draft(&conversion->parts, module->name) ||
-           (module->scheme->storage != BQ_STORAGE_PLAIN &&
-            strcmp(bq_checkpoint_dialect(conversion->source), "none") != 0);
-}
 
 /* A safetensors file beside the model's own is a copy of them, or a draft head, or unrelated. */
 static bq_status look_inside(const bq_conversion *conversion, const char *path, bq_side *side)
@@ -42,14 +36,17 @@ static bq_status look_inside(const bq_conversion *conversion, const char *path, 
         return BQ_OK;
     }
     size_t count = 0, repeated = 0;
-    bool described = false; /* by the model's settings */
+    bool draft = false, quantized = false;
     for (const bq_module *module;
          status == BQ_OK && (module = bq_checkpoint_module(side->checkpoint, count)); count++) {
-        repeated += bq_checkpoint_find_module(conversion->source, module->name) != NULL;
-        described |= is_quantized_or_draft(conversion, module);
+        bool known = bq_checkpoint_find_module(conversion->source, module->name);
+        repeated += known;
+        draft |= !known && bq_is_draft(&conversion->parts, module->name);
+        quantized |= module->scheme->storage != BQ_STORAGE_PLAIN;
     }
-    side->stale = 2 * repeated > count;
-    if (side->stale || !described) {
+    bool described = quantized && strcmp(bq_checkpoint_dialect(conversion->source), "none") != 0;
+    side->stale = !draft && 2 * repeated > count;
+    if (side->stale || !(draft || described)) {
         bq_checkpoint_close(side->checkpoint);
         side->checkpoint = NULL;
     }
