@@ -11,6 +11,7 @@ if(BQ_SANITIZE MATCHES address)
     file(GLOB fuzzed CONFIGURE_DEPENDS fuzz_target.c ${kernels}/checkpoint/*.c
         ${kernels}/format/*.c ${kernels}/runtime/error.c
         ${kernels}/runtime/problem.c ${kernels}/runtime/sized.c)
+    list(FILTER fuzzed EXCLUDE REGEX "/format/inputs\\.c$") # which needs the rest of the runtime
     add_custom_command(OUTPUT ${PROJECT_BINARY_DIR}/fuzz_checkpoint
         COMMAND ${BQ_CLANG} -std=c11 -D_GNU_SOURCE -g -fsanitize=fuzzer,address,undefined
                 -fno-sanitize-recover=all -DBQ_VERSION="${PROJECT_VERSION}"
