@@ -1,5 +1,4 @@
-add_library(bq_search STATIC
-    crossover.c features.c guess.c model.c search.c stats.c thresholds.c)
+add_library(bq_search STATIC features.c model.c search.c stats.c thresholds.c)
 target_include_directories(bq_search PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(bq_search PUBLIC m)
 # The model's loops must vectorise, and round alike on every processor so that a seed means one run.

@@ -29,8 +29,6 @@ enum { EXCUSED_FAILURES = 5, EXCUSED_PER_SUCCESS = 4 }; /* in each group */
 /* In log time, against the typical error of the priors. */
 #define OUTLIER_LIMIT 0.7
 #define FAILURE_PENALTY 0.05 /* for each failure of a group that is not excused */
-/* The model does not know why a hint is promising, so an untried one is worth at least this. */
-#define HINT_GAIN 0.02
 
 typedef enum trial_state { OPEN, ASKED, TOLD } trial_state;
 
@@ -39,11 +37,10 @@ struct bq_search {
     bq_search_settings settings;
     size_t count;
     uint8_t *states;
-    double *times;  /* of those told; INFINITY for a failure */
-    float *merits;  /* from the model, once it is trusted */
-    float *lots;    /* the merits until then, or for ever if there is no model */
-    float *scratch; /* for bq_search_wanted */
-    size_t *hints, hint_count;
+    double *times;     /* of those told; INFINITY for a failure */
+    float *merits;     /* from the model, once it is trusted */
+    float *lots;       /* the merits until then, or for ever if there is no model */
+    float *scratch;    /* for bq_search_wanted */
     int64_t *balances; /* [group]: failures that successes excuse, less failures */
     size_t told, successes;
     double best_time;
@@ -54,27 +51,7 @@ struct bq_search {
     double deviation; /* of the process */
 };
 
-static const char *const kind_names[] = {
-    [BQ_SEARCH_MODEL] = "model",
-    [BQ_SEARCH_RANDOM] = "random",
-    [BQ_SEARCH_EXHAUSTIVE] = "exhaustive",
-};
-
-const char *bq_search_kind_name(bq_search_kind kind)
-{
-    return kind_names[kind];
-}
-
-bool bq_search_kind_parse(const char *name, bq_search_kind *kind)
-{
-    for (size_t i = 0; i < sizeof kind_names / sizeof *kind_names; i++) {
-        if (strcmp(name, kind_names[i]) == 0) {
-            *kind = (bq_search_kind)i;
-            return true;
-        }
-    }
-    return false;
-}
+const char *const bq_search_kind_names[BQ_SEARCH_KINDS] = { "model", "random", "exhaustive" };
 
 /* SplitMix64, as a fraction of 1. */
 static float draw(uint64_t *state)
@@ -112,11 +89,10 @@ bq_search *bq_search_create_with(const bq_search_settings *settings, bq_search_k
                            .merits = calloc(count + 1, sizeof(float)),
                            .lots = calloc(count + 1, sizeof(float)),
                            .scratch = calloc(count + 1, sizeof(float)),
-                           .hints = calloc(count + 1, sizeof(size_t)),
                            .balances = calloc(count + 1, sizeof(int64_t)),
                            .best_time = INFINITY };
     if (!bq_model_init(&search->model, settings, candidates, count) || !search->states ||
-        !search->times || !search->merits || !search->lots || !search->scratch || !search->hints ||
+        !search->times || !search->merits || !search->lots || !search->scratch ||
         !search->balances) {
         bq_search_destroy(search);
         return NULL;
@@ -141,7 +117,6 @@ void bq_search_destroy(bq_search *search)
     free(search->merits);
     free(search->lots);
     free(search->scratch);
-    free(search->hints);
     free(search->balances);
     free(search);
 }
@@ -247,9 +222,6 @@ static bool is_open(const bq_search *search, const bool *allowed, size_t index)
 
 static size_t most_meriting(const bq_search *search, const float *merits, const bool *allowed)
 {
-    for (size_t i = 0; i < search->hint_count; i++)
-        if (is_open(search, allowed, search->hints[i]) && merits[search->hints[i]] > -INFINITY)
-            return search->hints[i];
     size_t best = BQ_SEARCH_NONE;
     float most = -INFINITY;
     for (size_t i = 0; i < search->count; i++) {
@@ -305,26 +277,12 @@ static void set_state(bq_search *search, size_t index, trial_state state, double
         bq_model_remove(&search->model, index);
 }
 
-void bq_search_hint(bq_search *search, size_t index)
-{
-    for (size_t i = 0; i < search->hint_count; i++)
-        if (search->hints[i] == index)
-            return;
-    search->hints[search->hint_count++] = index;
-}
-
 size_t bq_search_ask(bq_search *search, const bool *allowed)
 {
     size_t index = most_meriting(search, current_merits(search), allowed);
     if (index != BQ_SEARCH_NONE)
         set_state(search, index, ASKED, NAN);
     return index;
-}
-
-void bq_search_cancel(bq_search *search, size_t index)
-{
-    if (search->states[index] == ASKED)
-        set_state(search, index, OPEN, NAN);
 }
 
 /* Counts a candidate's result in (1) or out again (-1). */
@@ -344,11 +302,10 @@ void bq_search_tell(bq_search *search, size_t index, double time)
         count_result(search, index, -1);
     set_state(search, index, TOLD, time > 0 ? time : INFINITY);
     count_result(search, index, 1);
-    search->best_time = fmin(search->best_time, search->times[index]);
-    if (again) {
-        size_t best;
-        search->best_time = bq_search_best(search, &best, 1) ? search->times[best] : INFINITY;
-    }
+    search->best_time = again ? INFINITY : fmin(search->best_time, search->times[index]);
+    for (size_t i = 0; again && i < search->count; i++)
+        if (search->states[i] == TOLD)
+            search->best_time = fmin(search->best_time, search->times[i]);
 }
 
 size_t bq_search_wanted(bq_search *search, const bool *allowed, const size_t *kernels,
@@ -397,37 +354,5 @@ double bq_search_gain(bq_search *search, const bool *allowed)
         if (fmax(lead, 0) + deviation * 0.4 > most && lead > -4 * deviation)
             most = fmax(most, expected_excess(lead, deviation));
     }
-    double least = 1e-9;
-    for (size_t i = 0; i < search->hint_count; i++)
-        if (is_open(search, allowed, search->hints[i]))
-            least = HINT_GAIN;
-    return fmax(1 - to_time(search, best + most) / search->best_time, least);
-}
-
-double bq_search_predict(bq_search *search, size_t index)
-{
-    const bq_features *features = &search->model.features;
-    if (search->states[index] == TOLD)
-        return search->times[index];
-    if (!is_modelled(search))
-        return features->least_prior * exp((double)features->log_priors[index]);
-    catch_up(search);
-    return to_time(search, predicted_speed(search, index));
-}
-
-size_t bq_search_best(const bq_search *search, size_t *best, size_t limit)
-{
-    size_t found = 0;
-    for (size_t i = 0; i < search->count; i++) {
-        if (search->states[i] != TOLD || isinf(search->times[i]))
-            continue;
-        size_t place = found;
-        found += found < limit;
-        for (; place > 0 && search->times[best[place - 1]] > search->times[i]; place--)
-            if (place < limit)
-                best[place] = best[place - 1];
-        if (place < limit)
-            best[place] = i;
-    }
-    return found;
+    return fmax(1 - to_time(search, best + most) / search->best_time, 1e-9);
 }

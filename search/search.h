@@ -18,11 +18,10 @@ typedef enum bq_search_kind {
     BQ_SEARCH_MODEL,      /* a Gaussian process picks each trial */
     BQ_SEARCH_RANDOM,     /* a seeded shuffle */
     BQ_SEARCH_EXHAUSTIVE, /* best prior first, then list order */
+    BQ_SEARCH_KINDS,
 } bq_search_kind;
 
-/* The names are "model", "random" and "exhaustive". */
-const char *bq_search_kind_name(bq_search_kind kind);
-bool bq_search_kind_parse(const char *name, bq_search_kind *kind);
+extern const char *const bq_search_kind_names[BQ_SEARCH_KINDS];
 
 typedef struct bq_search_candidate {
     size_t group;          /* any label; candidates with the same one have the same axes */
@@ -38,18 +37,12 @@ bq_search *bq_search_create(bq_search_kind kind, uint64_t seed,
                             const bq_search_candidate *candidates, size_t count);
 void bq_search_destroy(bq_search *search);
 
-/* A likely winner, at any time. Hints are asked before anything else, in the order given. */
-void bq_search_hint(bq_search *search, size_t index);
-
 /*
  * The candidate to time next, among those with allowed[index] set (NULL allows all): those that are
  * compiled, say, or those of one strategy. BQ_SEARCH_NONE if every one of them has been asked or
  * told. Several asks may be outstanding.
  */
 size_t bq_search_ask(bq_search *search, const bool *allowed);
-
-/* Takes back an ask that will get no answer, so that the candidate can be asked again. */
-void bq_search_cancel(bq_search *search, size_t index);
 
 /*
  * A time that is not positive and finite (NAN, say) is a failure. The candidate need not have been
@@ -71,15 +64,5 @@ size_t bq_search_wanted(bq_search *search, const bool *allowed, const size_t *ke
  * Random and exhaustive searches have no model, and give the fraction of candidates untried.
  */
 double bq_search_gain(bq_search *search, const bool *allowed);
-
-/*
- * The time told (INFINITY for a failure), or else the model's estimate, or else the prior. Its
- * ratio to the prior carries what was learnt over to the priors of a neighbouring search.
- */
-double bq_search_predict(bq_search *search, size_t index);
-
-/* Writes up to `limit` candidates that succeeded, fastest first, ties by index. Returns how many.
- */
-size_t bq_search_best(const bq_search *search, size_t *best, size_t limit);
 
 #endif

@@ -1,5 +1,5 @@
 /*
- * A made-up GPU for testing searches and fits: two families of tiled matmul, whose times are
+ * A made-up GPU for testing searches : two families of tiled matmul, whose times are
  * staircases in the token count, and a cost model that is wrong about them in systematic ways.
  */
 #ifndef BQ_TESTS_SEARCH_LANDSCAPE_H

@@ -10,10 +10,12 @@ enum { TOKENS = 100 };
 
 static const bq_search_kind kinds[] = { BQ_SEARCH_MODEL, BQ_SEARCH_RANDOM, BQ_SEARCH_EXHAUSTIVE };
 static landscape land;
+static double best_time; /* that try_one has found */
 
 static bq_search *start(bq_search_kind kind, uint64_t seed, int64_t tokens, bool priors)
 {
     landscape_init(&land, seed, tokens);
+    best_time = INFINITY;
     for (size_t i = 0; !priors && i < LANDSCAPE_PLANS; i++)
         land.candidates[i].prior = 0;
     bq_search *search = bq_search_create(kind, seed, land.candidates, LANDSCAPE_PLANS);
@@ -26,16 +28,13 @@ static size_t try_one(bq_search *search, const bool *allowed, int64_t tokens)
     size_t plan = bq_search_ask(search, allowed);
     assert_in_range(plan, 0, LANDSCAPE_PLANS - 1);
     bq_search_tell(search, plan, landscape_time(&land, plan, tokens));
+    best_time = fmin(best_time, landscape_time(&land, plan, tokens));
     return plan;
 }
 
-static double score(const bq_search *search, int64_t tokens)
+static double score(int64_t tokens)
 {
-    size_t best;
-    if (!bq_search_best(search, &best, 1))
-        return 0;
-    return landscape_time(&land, landscape_best(&land, tokens), tokens) /
-           landscape_time(&land, best, tokens);
+    return landscape_time(&land, landscape_best(&land, tokens), tokens) / best_time;
 }
 
 /* There are more plans than the model has room for, so this also covers its thinning. */
@@ -55,54 +54,45 @@ static void test_every_candidate_is_asked_once(void **state)
         }
         assert_int_equal(bq_search_ask(search, NULL), BQ_SEARCH_NONE);
         assert_true(bq_search_gain(search, NULL) == 0);
-        assert_true(score(search, TOKENS) == 1);
+        assert_true(score(TOKENS) == 1);
         bq_search_destroy(search);
     }
 }
 
-static void test_hints_masks_and_cancelling(void **state)
+static void test_asks_keep_to_their_mask(void **state)
 {
     (void)state;
     for (size_t i = 0; i < BQ_COUNT(kinds); i++) {
         bq_search *search = start(kinds[i], 1, TOKENS, true);
         bool ready[LANDSCAPE_PLANS] = { [7] = true, [300] = true, [301] = true };
-        bq_search_hint(search, 99);
-        for (size_t repeat = 0; repeat <= LANDSCAPE_PLANS; repeat++)
-            bq_search_hint(search, 301);
-        bq_search_hint(search, 7);
-        assert_int_equal(try_one(search, ready, TOKENS), 301);
-        assert_int_equal(bq_search_ask(search, ready), 7);
-        assert_int_equal(bq_search_ask(search, ready), 300);
+        size_t sum = try_one(search, ready, TOKENS);
+        for (int outstanding = 0; outstanding < 2; outstanding++)
+            sum += bq_search_ask(search, ready);
+        assert_int_equal(sum, 7 + 300 + 301);
         assert_int_equal(bq_search_ask(search, ready), BQ_SEARCH_NONE);
-        assert_true(bq_search_gain(search, ready) == 0);
-        assert_true(bq_search_gain(search, NULL) >= 0.02);
-        bq_search_cancel(search, 300);
-        bq_search_cancel(search, 301); /* already told */
-        assert_int_equal(bq_search_ask(search, ready), 300);
-        assert_int_equal(bq_search_ask(search, ready), BQ_SEARCH_NONE);
-        assert_int_equal(bq_search_ask(search, NULL), 99);
+        assert_true(bq_search_gain(search, ready) == 0 && bq_search_gain(search, NULL) > 0);
         bq_search_destroy(search);
     }
 }
 
-static void test_best_skips_failures_and_breaks_ties(void **state)
+static void test_a_time_that_is_told_again_replaces_the_first(void **state)
 {
     (void)state;
-    const double times[] = { NAN, 5, 0, 3, -1, 5, INFINITY, 1 };
-    bq_search *search = start(BQ_SEARCH_MODEL, 1, TOKENS, true);
-    for (size_t i = BQ_COUNT(times); i-- > 0;)
-        bq_search_tell(search, i, times[i]);
-    size_t best[8];
-    assert_int_equal(bq_search_best(search, best, 0), 0);
-    assert_int_equal(bq_search_best(search, best, 3), 3);
-    assert_memory_equal(best, ((size_t[]){ 7, 3, 1 }), 3 * sizeof *best);
-    bq_search_tell(search, 7, NAN);
-    bq_search_tell(search, 0, 4);
-    assert_int_equal(bq_search_best(search, best, 8), 4);
-    assert_memory_equal(best, ((size_t[]){ 3, 0, 1, 5 }), 4 * sizeof *best);
-    assert_true(bq_search_predict(search, 0) == 4);
-    assert_true(isinf(bq_search_predict(search, 7)));
-    bq_search_destroy(search);
+    static const double failures[] = { NAN, 0, -1, INFINITY };
+    bq_search *once = start(BQ_SEARCH_MODEL, 1, TOKENS, true);
+    bq_search *twice = start(BQ_SEARCH_MODEL, 1, TOKENS, true);
+    for (size_t i = 0; i < BQ_COUNT(failures); i++) {
+        bq_search_tell(twice, i, 1);
+        bq_search_tell(twice, i, failures[i]);
+        bq_search_tell(once, i, NAN);
+        assert_true(bq_search_gain(twice, NULL) == 1); /* nothing has succeeded */
+    }
+    bq_search_tell(twice, 50, 1);
+    bq_search_tell(twice, 50, land.candidates[50].prior);
+    bq_search_tell(once, 50, land.candidates[50].prior);
+    assert_true(bq_search_gain(twice, NULL) == bq_search_gain(once, NULL));
+    bq_search_destroy(once);
+    bq_search_destroy(twice);
 }
 
 static void test_wanted_names_each_kernel_once(void **state)
@@ -185,17 +175,24 @@ static void test_awkward_lists(void **state)
     }
 }
 
+/* What one plan is expected to gain shows the time that is predicted. */
 static void test_predictions_learn_a_familys_bias(void **state)
 {
     (void)state;
     bq_search *search = start(BQ_SEARCH_MODEL, 1, TOKENS, true);
-    assert_true(fabs(bq_search_predict(search, 50) / land.candidates[50].prior - 1) < 1e-5);
-    for (size_t plan = 0; plan < LANDSCAPE_PLANS; plan += 23)
-        bq_search_tell(search, plan, land.candidates[plan].prior * (plan < 270 ? 3 : 2));
+    double told_best = INFINITY;
+    for (size_t plan = 0; plan < LANDSCAPE_PLANS; plan += 23) {
+        double time = land.candidates[plan].prior * (plan < 270 ? 3 : 2);
+        bq_search_tell(search, plan, time);
+        told_best = fmin(told_best, time);
+    }
     for (size_t plan = 0; plan < LANDSCAPE_PLANS; plan++) {
-        double bias = bq_search_predict(search, plan) / land.candidates[plan].prior;
-        if (!(fabs(bias / (plan < 270 ? 3 : 2) - 1) < 0.05))
-            fail_msg("plan %zu: bias %g", plan, bias);
+        bool only[LANDSCAPE_PLANS] = { 0 };
+        only[plan] = true;
+        double saved = 1 - land.candidates[plan].prior * (plan < 270 ? 3 : 2) / told_best;
+        double gain = bq_search_gain(search, only);
+        if (plan % 23 && !(fabs(gain - fmax(saved, 0)) < 0.05))
+            fail_msg("plan %zu: gain %g, and it saves %g", plan, gain, saved);
     }
     bq_search_destroy(search);
 }
@@ -239,11 +236,12 @@ static void test_failures_at_a_limit_spare_their_neighbours(void **state)
     bq_search_tell(failed, 0, landscape_time(&land, 0, TOKENS));
     tell_failures(failed, 8);
     bool runnable[LANDSCAPE_PLANS];
-    for (size_t plan = 0; plan < LANDSCAPE_PLANS; plan++) {
+    for (size_t plan = 0; plan < LANDSCAPE_PLANS; plan++)
         runnable[plan] = isfinite(landscape_time(&land, plan, TOKENS));
-        if (runnable[plan] && bq_search_predict(failed, plan) != bq_search_predict(spared, plan))
-            fail_msg("plan %zu: the prediction moved", plan);
-    }
+    size_t orders[2][LANDSCAPE_PLANS] = { 0 };
+    bq_search_wanted(failed, runnable, NULL, orders[0], LANDSCAPE_PLANS);
+    bq_search_wanted(spared, runnable, NULL, orders[1], LANDSCAPE_PLANS);
+    assert_memory_equal(orders[0], orders[1], sizeof *orders);
     assert_true(bq_search_gain(failed, runnable) == bq_search_gain(spared, runnable));
     bq_search_destroy(spared);
     bq_search_destroy(failed);
@@ -265,13 +263,13 @@ static tally survey(bq_search_kind kind, bool priors, int most, double least_gai
         int trials = 0;
         for (; trials < most && bq_search_gain(search, NULL) >= least_gain; trials++)
             try_one(search, NULL, tokens);
-        result.score += score(search, tokens) / RUNS;
-        result.worst = fmin(result.worst, score(search, tokens));
+        result.score += score(tokens) / RUNS;
+        result.worst = fmin(result.worst, score(tokens));
         result.trials += (double)trials / RUNS;
         bq_search_destroy(search);
     }
     print_message("%s, %s priors, gain %g: %.1f trials, score %.4f, worst %.3f\n",
-                  bq_search_kind_name(kind), priors ? "with" : "no", least_gain, result.trials,
+                  bq_search_kind_names[kind], priors ? "with" : "no", least_gain, result.trials,
                   result.score, result.worst);
     return result;
 }
@@ -303,8 +301,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_candidate_is_asked_once),
-        cmocka_unit_test(test_hints_masks_and_cancelling),
-        cmocka_unit_test(test_best_skips_failures_and_breaks_ties),
+        cmocka_unit_test(test_asks_keep_to_their_mask),
+        cmocka_unit_test(test_a_time_that_is_told_again_replaces_the_first),
         cmocka_unit_test(test_wanted_names_each_kernel_once),
         cmocka_unit_test(test_a_seed_fixes_the_run_and_telling_resumes_it),
         cmocka_unit_test(test_awkward_lists),

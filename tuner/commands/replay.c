@@ -13,7 +13,7 @@
 #include "tuner/replay/space.h"
 
 typedef struct request {
-    bq_search_kind kind;
+    int kind;
     bq_rows_format format;
     int64_t evaluations, seeds, first_seed;
 } request;
@@ -75,7 +75,7 @@ static bq_status print_outcome(const bq_space *space, const request *asked, cons
 {
     static const char *const names[] = { "search", "rows",  "optimum_ms",  "evaluations",
                                          "seeds",  "score", "worst_score", "optimum_rate" };
-    const bq_cell cells[] = { BQ_TEXT(bq_search_kind_name(asked->kind)),
+    const bq_cell cells[] = { BQ_TEXT(bq_search_kind_names[asked->kind]),
                               BQ_INTEGER(space->count),
                               BQ_REAL(space->optimum_ms),
                               BQ_INTEGER(result->evaluations),
@@ -147,8 +147,8 @@ int bq_command_replay(int argc, char **argv)
         status = bq_cli_integer("--first-seed", first_seed, 0, INT32_MAX, &asked.first_seed);
     if (status == BQ_OK)
         status = bq_rows_format_parse(format, &asked.format);
-    if (status == BQ_OK && !bq_search_kind_parse(kind, &asked.kind))
+    if (status == BQ_OK)
         status =
-            bq_fail(BQ_ERR_INPUT, "--search is \"%s\"; expected model, random or exhaustive", kind);
+            bq_cli_choice("--search", kind, bq_search_kind_names, BQ_SEARCH_KINDS, &asked.kind);
     return bq_cli_exit(status == BQ_OK ? replay_file(usage.given[0], &asked) : status);
 }

@@ -182,8 +182,8 @@ static size_t next_probe(const bq_job *job, size_t low, size_t high, size_t thre
 {
     size_t probe = low < threshold ? threshold : threshold + 1;
     if (job->points[low].surprised || job->points[high].surprised) {
-        bq_crossover gap = { .low = job->points[low].tokens, .high = job->points[high].tokens };
-        size_t round = bq_job_point_from(job, bq_crossover_next(&gap, 0));
+        size_t round = bq_job_point_from(
+            job, bq_threshold_probe(job->points[low].tokens, job->points[high].tokens));
         probe = round > low && round < high ? round : low + (high - low) / 2;
     }
     return probe;

@@ -11,6 +11,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "search/thresholds.h"
 #include "tuner/run/calibrate.h"
@@ -75,7 +76,7 @@ static bq_ranges fit(sheet *costs, size_t max_plans, double cut)
 {
     turn_into_regrets(costs);
     size_t width = costs->width;
-    double *times = BQ_NEW(double, width * costs->count);
+    double *table = BQ_NEW(double, width * costs->count);
     size_t *kernels = BQ_NEW(size_t, costs->count);
     size_t kept = 0;
     for (size_t plan = 0; plan < costs->count; plan++) {
@@ -85,41 +86,29 @@ static bq_ranges fit(sheet *costs, size_t max_plans, double cut)
             least = regrets[i] < least ? regrets[i] : least;
         if (least > cut)
             continue;
-        for (size_t i = 0; i < width; i++)
-            times[kept * width + i] = exp(regrets[i]);
+        memcpy(table + kept * width, regrets, width * sizeof *table);
         kernels[kept] = costs->plans[plan]->kernel;
         costs->plans[kept++] = costs->plans[plan];
     }
-    int64_t *tokens = BQ_NEW(int64_t, width);
     double *weights = BQ_NEW(double, width);
-    for (size_t i = 0; i < width; i++) {
-        tokens[i] = costs->job->points[costs->first + i].tokens;
+    for (size_t i = 0; i < width; i++)
         weights[i] = costs->job->points[costs->first + i].weight;
-    }
 
-    bq_fit problem = { .point_count = width,
-                       .plan_count = kept,
-                       .tokens = tokens,
-                       .times = times,
-                       .weights = weights,
-                       .kernels = kernels,
-                       .max_plans = max_plans,
-                       .range_cost = BQ_RANGE_COST };
-    bq_fit_range *fitted = BQ_NEW(bq_fit_range, width);
-    bq_fit_result result = { 0 };
-    if (width && kept)
-        bq_need_memory(bq_fit_ranges(&problem, fitted, &result));
-    bq_ranges ranges = { BQ_NEW(bq_stretch, result.range_count), result.range_count,
-                         result.over_cap };
-    for (size_t i = 0; i < ranges.count; i++)
-        ranges.items[i] =
-            (bq_stretch){ costs->plans[fitted[i].plan], costs->first + fitted[i].first,
-                          costs->first + fitted[i].last };
-    free(fitted);
+    size_t *chosen = BQ_NEW(size_t, width);
+    bq_fit_result result = bq_fit_ranges(
+        &(bq_fit){ width, kept, table, weights, kernels, max_plans, BQ_RANGE_COST }, chosen);
+    bq_need_memory(result != BQ_FIT_NO_MEMORY);
+    bq_ranges ranges = { .over_cap = result == BQ_FIT_OVER_CAP };
+    for (size_t i = 0; result != BQ_FIT_EMPTY && i < width; i++) {
+        bq_stretch next = { costs->plans[chosen[i]], .first = costs->first + i };
+        if (i == 0 || chosen[i] != chosen[i - 1])
+            BQ_APPEND(ranges.items, ranges.count, next);
+        ranges.items[ranges.count - 1].last = next.first;
+    }
+    free(chosen);
     free(weights);
-    free(tokens);
     free(kernels);
-    free(times);
+    free(table);
     free(costs->costs);
     free(costs->plans);
     return ranges;
