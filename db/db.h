@@ -6,8 +6,8 @@
  * was told is stored. Several processes of one host may share a file, and other hosts wait their
  * turn. A handle belongs to one thread at a time.
  *
- * Readers hand rows to a visitor. A row's strings last until the visitor returns, which it does
- * with false to stop early. A visitor must not use the handle.
+ * Readers hand rows to a visitor. A row's strings last until the visitor returns. A visitor must
+ * not use the handle.
  */
 #ifndef BQ_DB_H
 #define BQ_DB_H
@@ -129,7 +129,7 @@ typedef struct bq_db_trial {
 bq_db_status bq_db_trial_add(const bq_db_run *run, int64_t problem_id, const bq_db_trial *trial);
 
 /* For resuming: all of a problem's trials that hold in the run's environment, oldest first. */
-typedef bool bq_db_trial_visitor(void *user, const bq_db_trial *trial);
+typedef void bq_db_trial_visitor(void *user, const bq_db_trial *trial);
 bq_db_status bq_db_trials_read(const bq_db_run *run, int64_t problem_id, bq_db_trial_visitor *visit,
                                void *user);
 
@@ -164,14 +164,13 @@ typedef struct bq_db_winner {
     const char *problem; /* canonical JSON */
     bool same_device;    /* as the run's */
     bool fresh;          /* the plan's timing holds in the run's environment */
-    bool settled;        /* and it was decided there: no rival family has changed or come since */
 } bq_db_winner;
 
 /*
  * The latest decisions on the run's back end, by problem and then tokens. With a problem's id: only
  * its fresh ones, for resuming. With 0: every problem, device and timing, stale or not, for hints.
  */
-typedef bool bq_db_winner_visitor(void *user, const bq_db_winner *winner);
+typedef void bq_db_winner_visitor(void *user, const bq_db_winner *winner);
 bq_db_status bq_db_winners_read(const bq_db_run *run, int64_t problem_id,
                                 bq_db_winner_visitor *visit, void *user);
 

@@ -28,13 +28,6 @@ static void migrate(bq_db *db, int from_version)
 
 static const bq_sql_format format = { "job queue", 0x42514a42 /* "BQJB" */, 1, migrate };
 
-static bq_db_status change(bq_db *db, const char *sql, const bq_db_value *values, size_t count)
-{
-    bq_sql_begin(db, BQ_SQL_WRITING);
-    bq_sql_run(db, sql, values, count);
-    return bq_sql_end(db);
-}
-
 static bq_db_status read_rows(bq_db *db, const char *sql, const bq_db_value *values, size_t count,
                               json_t **rows)
 {
@@ -92,22 +85,23 @@ bq_db_status bq_db_job_claim(bq_db *db, const char *device, json_t **job)
 
 bq_db_status bq_db_job_move(bq_db *db, int64_t id, const char *state)
 {
-    return change(db,
-                  "UPDATE job SET state = ?2, attempts = attempts - (?2 = 'queued')"
-                  " WHERE id = ?1 AND finished ISNULL",
-                  BQ_VALUES(BQ_INTEGER(id), BQ_TEXT(state)));
+    return bq_sql_write(db,
+                        "UPDATE job SET state = ?2, attempts = attempts - (?2 = 'queued')"
+                        " WHERE id = ?1 AND finished ISNULL",
+                        BQ_VALUES(BQ_INTEGER(id), BQ_TEXT(state)));
 }
 
 bq_db_status bq_db_job_end(bq_db *db, int64_t id, const bq_db_job_ending *ending)
 {
-    return change(db,
-                  "UPDATE job SET state = iif(finished ISNULL, ?2, state),"
-                  " message = iif(finished ISNULL, ?3, message),"
-                  " finished = coalesce(finished, " NOW "), output = ?4, log = ?5, result = ?6,"
-                  " drifted = iif(?7 < 0, NULL, ?7) WHERE id = ?1",
-                  BQ_VALUES(BQ_INTEGER(id), BQ_TEXT(ending->state), BQ_TEXT(ending->message),
-                            BQ_TEXT(ending->output), BQ_TEXT(ending->log), BQ_TEXT(ending->result),
-                            BQ_INTEGER(ending->drifted)));
+    return bq_sql_write(db,
+                        "UPDATE job SET state = iif(finished ISNULL, ?2, state),"
+                        " message = iif(finished ISNULL, ?3, message),"
+                        " finished = coalesce(finished, " NOW
+                        "), output = ?4, log = ?5, result = ?6,"
+                        " drifted = iif(?7 < 0, NULL, ?7) WHERE id = ?1",
+                        BQ_VALUES(BQ_INTEGER(id), BQ_TEXT(ending->state), BQ_TEXT(ending->message),
+                                  BQ_TEXT(ending->output), BQ_TEXT(ending->log),
+                                  BQ_TEXT(ending->result), BQ_INTEGER(ending->drifted)));
 }
 
 bq_db_status bq_db_job_read(bq_db *db, int64_t id, json_t **job)
@@ -167,6 +161,6 @@ bq_db_status bq_db_bookmark_read(bq_db *db, bq_db_bookmark *bookmark)
 
 bq_db_status bq_db_bookmark_store(bq_db *db, bq_db_bookmark bookmark)
 {
-    return change(db, "UPDATE bookmark SET bytes = ?, digest = ?",
-                  BQ_VALUES(BQ_INTEGER(bookmark.bytes), BQ_INTEGER(bookmark.digest)));
+    return bq_sql_write(db, "UPDATE bookmark SET bytes = ?, digest = ?",
+                        BQ_VALUES(BQ_INTEGER(bookmark.bytes), BQ_INTEGER(bookmark.digest)));
 }

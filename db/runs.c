@@ -17,13 +17,15 @@ static const char *or_empty(const char *text)
     return text ? text : "";
 }
 
-const char *bq_sql_now(char text[BQ_SQL_TIME_BYTES])
+/* In UTC, to the microsecond: a run's start is what tells it from others when files are merged. */
+enum { TIME_BYTES = 48 };
+static const char *now_text(char text[TIME_BYTES])
 {
     struct timespec now;
     struct tm parts;
     clock_gettime(CLOCK_REALTIME, &now);
-    size_t used = strftime(text, BQ_SQL_TIME_BYTES, "%FT%T", gmtime_r(&now.tv_sec, &parts));
-    snprintf(text + used, BQ_SQL_TIME_BYTES - used, ".%06ldZ", now.tv_nsec / 1000);
+    size_t used = strftime(text, TIME_BYTES, "%FT%T", gmtime_r(&now.tv_sec, &parts));
+    snprintf(text + used, TIME_BYTES - used, ".%06ldZ", now.tv_nsec / 1000);
     return text;
 }
 
@@ -119,7 +121,7 @@ static int64_t mark_stale(const bq_db_run *run)
 
 bq_db_status bq_db_run_begin(bq_db *db, const bq_db_run_info *info, bq_db_run *run)
 {
-    char name[32], now[BQ_SQL_TIME_BYTES];
+    char name[32], now[TIME_BYTES];
     name_environment(info, name, sizeof name);
     bq_sql_begin(db, BQ_SQL_WRITING);
     *run = (bq_db_run){ .db = db, .device_id = add_device(db, &info->device) };
@@ -137,18 +139,16 @@ bq_db_status bq_db_run_begin(bq_db *db, const bq_db_run_info *info, bq_db_run *r
                          " VALUES (?1, ?2, ?3, ?4, ?5) RETURNING id",
                          BQ_VALUES(BQ_INTEGER(run->environment_id), BQ_TEXT(info->name),
                                    BQ_TEXT(info->version), BQ_TEXT(info->config_text),
-                                   BQ_TEXT(bq_sql_now(now))));
+                                   BQ_TEXT(now_text(now))));
     return bq_sql_end(db);
 }
 
 bq_db_status bq_db_run_end(const bq_db_run *run, const char *outcome, const char *message)
 {
-    char now[BQ_SQL_TIME_BYTES];
-    bq_sql_begin(run->db, BQ_SQL_WRITING);
-    bq_sql_run(run->db, "UPDATE run SET finished = ?4, outcome = ?2, message = ?3 WHERE id = ?1",
-               BQ_VALUES(BQ_INTEGER(run->id), BQ_TEXT(outcome), BQ_TEXT(message),
-                         BQ_TEXT(bq_sql_now(now))));
-    return bq_sql_end(run->db);
+    char now[TIME_BYTES];
+    return bq_sql_write(
+        run->db, "UPDATE run SET finished = ?4, outcome = ?2, message = ?3 WHERE id = ?1",
+        BQ_VALUES(BQ_INTEGER(run->id), BQ_TEXT(outcome), BQ_TEXT(message), BQ_TEXT(now_text(now))));
 }
 
 bq_db_status bq_db_problem_id(bq_db *db, const bq_db_problem *problem, int64_t *problem_id)
@@ -187,11 +187,10 @@ bq_db_status bq_db_progress_read(const bq_db_run *run, int64_t problem_id, bq_db
 bq_db_status bq_db_progress_store(const bq_db_run *run, int64_t problem_id,
                                   const bq_db_progress *progress)
 {
-    bq_sql_begin(run->db, BQ_SQL_WRITING);
-    bq_sql_run(run->db, "REPLACE INTO progress VALUES (?, ?, ?, ?)",
-               BQ_VALUES(BQ_INTEGER(problem_id), BQ_INTEGER(run->environment_id),
-                         BQ_INTEGER(progress->visits), BQ_INTEGER(progress->finished_work)));
-    return bq_sql_end(run->db);
+    return bq_sql_write(run->db, "REPLACE INTO progress VALUES (?, ?, ?, ?)",
+                        BQ_VALUES(BQ_INTEGER(problem_id), BQ_INTEGER(run->environment_id),
+                                  BQ_INTEGER(progress->visits),
+                                  BQ_INTEGER(progress->finished_work)));
 }
 
 int64_t bq_sql_plan_id(const bq_db_run *run, const bq_db_plan *plan)

@@ -208,6 +208,13 @@ bq_db_status bq_sql_end(bq_db *db)
     return db->status;
 }
 
+bq_db_status bq_sql_write(bq_db *db, const char *sql, const bq_db_value *values, size_t count)
+{
+    bq_sql_begin(db, BQ_SQL_WRITING);
+    bq_sql_run(db, sql, values, count);
+    return bq_sql_end(db);
+}
+
 bq_db_status bq_db_batch_begin(bq_db *db)
 {
     db->status = BQ_DB_OK;

@@ -70,6 +70,8 @@ void bq_sql_bind(bq_db *db, sqlite3_stmt *statement, const bq_db_value *values, 
 bool bq_sql_row(bq_db *db, sqlite3_stmt *statement);
 /* Runs a statement. Returns the first column of its first row, or 0. */
 int64_t bq_sql_run(bq_db *db, const char *sql, const bq_db_value *values, size_t count);
+/* Runs one statement as a transaction. */
+bq_db_status bq_sql_write(bq_db *db, const char *sql, const bq_db_value *values, size_t count);
 void bq_sql_script(bq_db *db, const char *sql);
 /* The same, for a format of sqlite3_mprintf. */
 void bq_sql_scriptf(bq_db *db, const char *format, ...);
@@ -109,10 +111,6 @@ void bq_sql_release_file(bq_db *db);
 extern const bq_sql_format bq_results_format;
 
 /* ---- runs.c ---- */
-
-/* In UTC, to the microsecond: a run's start is what tells it from others when files are merged. */
-enum { BQ_SQL_TIME_BYTES = 48 };
-const char *bq_sql_now(char text[BQ_SQL_TIME_BYTES]);
 
 /* Makes stale what the environment outdates on its device, and fresh what holds in it. */
 void bq_sql_enter_environment(bq_db *db, int64_t environment_id);

@@ -84,7 +84,7 @@ bq_db_status bq_db_trials_read(const bq_db_run *run, int64_t problem_id, bq_db_t
         " CROSS JOIN build b ON b.id = c.build_id WHERE x.problem_id = ?1"
         " AND b.id IN (SELECT build_id FROM member WHERE environment_id = ?2) ORDER BY x.id",
         BQ_VALUES(BQ_INTEGER(problem_id), BQ_INTEGER(run->environment_id)));
-    for (bool more = true; more && bq_sql_row(db, row);) {
+    while (bq_sql_row(db, row)) {
         bq_db_trial trial = { .tokens = sqlite3_column_int64(row, TOKENS),
                               .plan = plan_of(row),
                               .median_us = bq_sql_real(row, MEDIAN),
@@ -104,7 +104,8 @@ bq_db_status bq_db_trials_read(const bq_db_run *run, int64_t problem_id, bq_db_t
         trial.other_processes = sqlite3_column_int(row, column++);
         double *samples = samples_from_json(db, bq_sql_text(row, column), &trial.sample_count);
         trial.samples_us = samples;
-        more = samples && visit(user, &trial);
+        if (samples)
+            visit(user, &trial);
         free(samples);
     }
     return bq_sql_end(db);
@@ -130,7 +131,7 @@ bq_db_status bq_db_decide(const bq_db_run *run, int64_t problem_id, const bq_db_
 #define MEMBERS "(SELECT build_id FROM member WHERE environment_id = ?1)"
 #define WINNERS(view)                                                                              \
     "SELECT " TIMED_PLAN ", x.default_us, x.confirmed, p.id, p.json, b.device_id = ?2,"            \
-    " b.id IN " MEMBERS ", x.environment_id = ?1 FROM " view " x"                                  \
+    " b.id IN " MEMBERS " FROM " view " x"                                                         \
     " CROSS JOIN candidate c ON c.id = x.candidate_id CROSS JOIN build b ON b.id = c.build_id"     \
     " CROSS JOIN problem p ON p.id = x.problem_id"
 
@@ -157,7 +158,7 @@ bq_db_status bq_db_winners_read(const bq_db_run *run, int64_t problem_id,
 {
     bq_sql_begin(run->db, BQ_SQL_READING);
     sqlite3_stmt *row = start_winners(run, problem_id);
-    for (bool more = true; more && bq_sql_row(run->db, row);) {
+    while (bq_sql_row(run->db, row)) {
         bq_db_winner winner = { .decision = { .tokens = sqlite3_column_int64(row, TOKENS),
                                               .plan = plan_of(row),
                                               .median_us = bq_sql_real(row, MEDIAN),
@@ -169,9 +170,8 @@ bq_db_status bq_db_winners_read(const bq_db_run *run, int64_t problem_id,
         winner.problem_id = sqlite3_column_int64(row, column++);
         winner.problem = bq_sql_text(row, column++);
         winner.same_device = sqlite3_column_int(row, column++);
-        winner.fresh = sqlite3_column_int(row, column++);
-        winner.settled = sqlite3_column_int(row, column);
-        more = visit(user, &winner);
+        winner.fresh = sqlite3_column_int(row, column);
+        visit(user, &winner);
     }
     return bq_sql_end(run->db);
 }

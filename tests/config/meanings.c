@@ -42,10 +42,11 @@ static const char *problems_of(bq_config *config)
 
 static const char *settings_of(bq_config *config)
 {
-    const char *text = text_format("%s %s %s %g %g %d %d %d %s", config->name, config->device,
-                                   config->expect ? config->expect : "-", config->budget_s,
-                                   config->trial_timeout_s, (int)config->search, (int)config->seed,
-                                   config->max_plans, bq_config_timing_name(config->timing));
+    const char *text =
+        text_format("%s %s %s %g %g %s %d %d %s", config->name, config->device,
+                    config->expect ? config->expect : "-", config->budget_s,
+                    config->trial_timeout_s, bq_search_kind_names[config->search],
+                    (int)config->seed, config->max_plans, bq_method_name(config->timing));
     bq_config_free(config);
     return text;
 }
@@ -56,18 +57,18 @@ static void test_settings_and_their_defaults(void **state)
 {
     (void)state;
     assert_string_equal(settings_of(load(ONE_WORKLOAD "plugins: []\n")),
-                        "my.tuning auto - 0 0 0 0 0 graph,cold");
+                        "my.tuning auto - 0 0 model 0 0 graph,cold");
     assert_string_equal(
         settings_of(load(ONE_WORKLOAD
                          "name: 010\ndevice: CUDA:1\nexpect: SM_100\nbudget: 1h30m\n"
                          "trial_timeout: 2.5\nsearch: random\nseed: 7\nmax_plans: 12\n"
                          "timing: {launch: eager, cache: warm, dependent_launch: yes}\n")),
-        "010 cuda:1 sm_100 5400 2.5 2 7 12 eager,warm,pdl");
+        "010 cuda:1 sm_100 5400 2.5 random 7 12 eager,warm,pdl");
     static const char *const targets[] = { "sm90", "SM-90", "sm_90a", "'sm 90'" };
     for (size_t i = 0; i < BQ_COUNT(targets); i++)
         assert_string_equal(settings_of(load(text_format(
                                 ONE_WORKLOAD "device: ' cuda: 1'\nexpect: %s", targets[i]))),
-                            "my.tuning cuda:1 sm_90 0 0 0 0 0 graph,cold");
+                            "my.tuning cuda:1 sm_90 0 0 model 0 0 graph,cold");
 }
 
 static void test_workloads_become_distinct_problems(void **state)
@@ -223,7 +224,8 @@ static void test_a_miss_log_is_a_config(void **state)
     miss(BQ_FORMAT_MXFP8, 0);
     miss(BQ_FORMAT_NVFP4, 6);
     assert_string_equal(problems_of(load_file("misses.log")), want);
-    assert_string_equal(settings_of(load_file("misses.log")), "misses auto - 0 0 0 0 0 graph,cold");
+    assert_string_equal(settings_of(load_file("misses.log")),
+                        "misses auto - 0 0 model 0 0 graph,cold");
 
     const char *log = file_read("misses.log", NULL);
     const char *joined = text_format("\xef\xbb\xbf# two hosts\r\n%s\r\n\r\n%s", log, log);

@@ -14,11 +14,10 @@ static bq_db *tuned(const char *path, bq_db_run *run)
     return db;
 }
 
-static bool count_trial(void *user, const bq_db_trial *trial)
+static void count_trial(void *user, const bq_db_trial *trial)
 {
     (void)trial;
     ++*(int *)user;
-    return true;
 }
 
 static void test_each_change_marks_its_own_rows(void **state)
@@ -146,12 +145,11 @@ static void test_a_failure_holds_under_any_timing_until_its_code_changes(void **
     bq_db_close(db);
 }
 
-static bool list_winner(void *user, const bq_db_winner *winner)
+static void list_winner(void *user, const bq_db_winner *winner)
 {
     const char **text = user;
-    *text = text_format("%s%s:%d%d%d ", *text, winner->decision.plan.family, winner->same_device,
-                        winner->fresh, winner->settled);
-    return true;
+    *text = text_format("%s%s:%d%d ", *text, winner->decision.plan.family, winner->same_device,
+                        winner->fresh);
 }
 
 static const char *winners(const bq_db_run *run, int64_t problem_id)
@@ -166,13 +164,13 @@ static void test_stale_and_foreign_winners_remain_as_hints(void **state)
     (void)state;
     bq_db_run run;
     bq_db *db = tuned("a.db", &run);
-    assert_string_equal(winners(&run, 0), "fused:111 vendor:111 mine:111 ");
+    assert_string_equal(winners(&run, 0), "fused:11 vendor:11 mine:11 ");
     run = begin_run(db, (setting){ .fused_code = "f2" });
-    assert_string_equal(winners(&run, 0), "fused:100 vendor:110 mine:100 ");
+    assert_string_equal(winners(&run, 0), "fused:10 vendor:11 mine:10 ");
     assert_string_equal(winners(&run, problem_with_n(db, 1)), "");
-    assert_string_equal(winners(&run, problem_with_n(db, 2)), "vendor:110 ");
+    assert_string_equal(winners(&run, problem_with_n(db, 2)), "vendor:11 ");
     run = begin_run(db, (setting){ .device = "Card B" });
-    assert_string_equal(winners(&run, 0), "fused:000 vendor:000 mine:000 ");
+    assert_string_equal(winners(&run, 0), "fused:00 vendor:00 mine:00 ");
     bq_db_close(db);
 }
 

@@ -115,10 +115,9 @@ static const char *trial_text(const bq_db_trial *trial)
     return text;
 }
 
-static bool keep_trial_text(void *user, const bq_db_trial *trial)
+static void keep_trial_text(void *user, const bq_db_trial *trial)
 {
     *(const char **)user = trial_text(trial);
-    return true;
 }
 
 static void test_a_later_run_reads_a_trial_back_whole(void **state)

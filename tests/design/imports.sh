@@ -5,14 +5,14 @@ cd "$1"
 
 # The tuner's folders, from the top down.
 tuner_layers=(
-    "main.c daemon convert shapes"      # the programs
-    "commands"                          # a file for each command: its options, and what it prints
-    "bench compare replay report slurm" # the work behind one command
-    "run"                               # tuning
-    "config worker"                     # what to tune, and the process that times it
-    "export model"                      # dispatch tables, and a neural network's problems
-    "problem store"                     # libbq's problems and the database, as the tuner sees them
-    "base"                              # memory, text, files and options
+    "main.c daemon"                             # the programs
+    "commands"                                  # a file for each: its options, and what it prints
+    "bench compare convert replay report slurm" # the work behind one command
+    "run"                                       # tuning
+    "config worker"                             # what to tune, and the process that times it
+    "export model"                              # dispatch tables, and a neural network's problems
+    "problem store"                             # libbq's problems and the database, for the tuner
+    "base"                                      # memory, text, files, processes and options
 )
 
 include='^\s*#\s*include\s*["<]'

@@ -45,7 +45,7 @@ static bq_status score_space(const char *path, int64_t seeds, double scores[GRID
             double curve[MOST_EVALUATIONS] = { 0 };
             bq_replay replay = { &settings, BQ_SEARCH_MODEL, (uint64_t)(FIRST_SEED + seed),
                                  MOST_EVALUATIONS };
-            status = bq_space_replay(&space, &replay, curve);
+            bq_space_replay(&space, &replay, curve);
             for (size_t i = 0; i < BUDGETS; i++)
                 scores[point][i] += curve[budgets[i] - 1] / (double)seeds;
         }

@@ -127,12 +127,11 @@ static void text_stays_text_in_every_format(void **state)
     };
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
         bq_output output;
-        bq_rows *rows = NULL;
         assert_int_equal(bq_output_open("rows", &output), BQ_OK);
-        assert_int_equal(bq_rows_begin(output.file, cases[i].format, columns, 3, &rows), BQ_OK);
+        bq_rows *rows = bq_rows_begin(output.file, cases[i].format, columns, 3);
         for (size_t row = 0; row < cases[i].rows; row++)
             assert_int_equal(bq_rows_add(rows, cells[row]), BQ_OK);
-        assert_int_equal(bq_output_close(&output, bq_rows_end(rows)), BQ_OK);
+        assert_int_equal(bq_output_close(&output, bq_rows_end(rows, BQ_OK)), BQ_OK);
         assert_string_equal(file_read("rows", NULL), cases[i].want);
     }
 }

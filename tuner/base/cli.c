@@ -10,18 +10,19 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tuner/base/memory.h"
 #include "tuner/base/words.h"
 
 enum { MAX_OPTIONS = 32, FIRST_CODE = 256 };
 
+#define CLEAR_LINE "\r\033[K"
+
 /* Left to itself, Jansson would skip a value that it had no memory for, or blame the text. */
 static void *allocate_for_json(size_t bytes)
 {
-    void *memory = malloc(bytes);
-    bq_need_memory(memory != NULL);
-    return memory;
+    return bq_obtained(malloc(bytes));
 }
 
 void bq_cli_start(void)
@@ -157,14 +158,21 @@ int bq_cli_exit(bq_status status)
     return status == BQ_ERR_NO_DEVICE ? BQ_EXIT_NO_DEVICE : BQ_EXIT_FAILED;
 }
 
-void bq_cli_warn(const char *format, ...)
+void bq_cli_clear_line(void)
+{
+    if (isatty(STDERR_FILENO))
+        fputs(CLEAR_LINE, stderr);
+}
+
+void bq_cli_warn_to(FILE *log, const char *format, ...)
 {
     char text[2048];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    fprintf(stderr, "bqtune: warning: %s\n", text);
+    const char *clear = !log && isatty(STDERR_FILENO) ? CLEAR_LINE : "";
+    fprintf(log ? log : stderr, "%sbqtune: warning: %s\n", clear, text);
 }
 
 bq_status bq_cli_flush(FILE *file, const char *name)
@@ -177,6 +185,8 @@ bq_status bq_cli_flush(FILE *file, const char *name)
 bq_status bq_cli_choice(const char *what, const char *text, const char *const *names, size_t count,
                         int *index)
 {
+    if (!text)
+        return BQ_OK;
     char list[512] = "";
     for (size_t i = 0; i < count; i++) {
         if (bq_word_means(text, names[i])) {
@@ -193,6 +203,8 @@ bq_status bq_cli_choice(const char *what, const char *text, const char *const *n
 bq_status bq_cli_integer(const char *what, const char *text, int64_t least, int64_t most,
                          int64_t *value)
 {
+    if (!text)
+        return BQ_OK;
     char *end = NULL;
     errno = 0;
     int64_t number = strtoll(text, &end, 10);

@@ -6,7 +6,7 @@
  *
  *     const char *database = NULL;
  *     const bq_option options[] = {
- *         { .name = "db", .argument = "FILE", .value = &database, .help = "the database" },
+ *         { "db", 0, "the database", "FILE", .value = &database },
  *     };
  *     bq_usage usage = { .operands = "CONFIG", .least = 1, .most = 1, .summary = "Tunes.",
  *                        .options = options, .option_count = BQ_COUNT(options) };
@@ -54,12 +54,15 @@ bool bq_cli_parse(bq_usage *usage, int argc, char **argv);
 
 /* Prints a failure's message, and gives 2 for BQ_ERR_INPUT, 3 for BQ_ERR_NO_DEVICE, otherwise 1. */
 int bq_cli_exit(bq_status status);
-void bq_cli_warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* Takes a progress line off the terminal, as a warning does. A NULL log is standard error. */
+void bq_cli_clear_line(void);
+void bq_cli_warn_to(FILE *log, const char *format, ...) __attribute__((format(printf, 2, 3)));
+#define bq_cli_warn(...) bq_cli_warn_to(NULL, __VA_ARGS__)
 
 /* Fails if anything written to the file was lost. */
 bq_status bq_cli_flush(FILE *file, const char *name);
 
-/* These read an option's argument. Their messages start with `what`, such as "--format". */
+/* These read the argument of `what`, such as "--format". A NULL one leaves the result as it is. */
 bq_status bq_cli_choice(const char *what, const char *text, const char *const *names, size_t count,
                         int *index);
 bq_status bq_cli_integer(const char *what, const char *text, int64_t least, int64_t most,

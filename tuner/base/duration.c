@@ -55,6 +55,8 @@ static double read_duration(const char *text)
 
 bq_status bq_duration_parse(const char *what, const char *text, double *seconds)
 {
+    if (!text)
+        return BQ_OK;
     double total = read_duration(text);
     if (!(total > 0 && total < 1e9))
         return bq_fail(BQ_ERR_INPUT, "%s is \"%s\"; expected a duration such as 90s, 10m or 1h30m",

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "tuner/base/output.h"
@@ -11,36 +12,30 @@ struct bq_numbered {
     size_t ordinal; /* the number plus one; 0 in an empty slot */
 };
 
-static _Noreturn void out_of_memory(void)
+void bq_need_memory(bool obtained)
 {
+    if (obtained)
+        return;
     (void)fputs("bqtune: out of memory; finished trials are kept\n", stderr);
     bq_remove_draft();
     _exit(1);
 }
 
-void bq_need_memory(bool obtained)
+void *bq_obtained(void *memory)
 {
-    if (!obtained)
-        out_of_memory();
+    bq_need_memory(memory != NULL);
+    return memory;
 }
 
 void *bq_zeroed(size_t count, size_t size)
 {
-    void *memory = calloc(count ? count : 1, size);
-    if (!memory)
-        out_of_memory();
-    return memory;
+    return bq_obtained(calloc(count ? count : 1, size));
 }
 
 void *bq_grow(void *items, size_t count, size_t size)
 {
     bool full = (count & (count - 1)) == 0; /* capacities are powers of two */
-    if (!full)
-        return items;
-    void *grown = reallocarray(items, count ? 2 * count : 1, size);
-    if (!grown)
-        out_of_memory();
-    return grown;
+    return full ? bq_obtained(reallocarray(items, count ? 2 * count : 1, size)) : items;
 }
 
 uint64_t bq_mix(uint64_t hash, uint64_t value)
@@ -55,6 +50,11 @@ uint64_t bq_mix_bytes(uint64_t hash, const void *bytes, size_t count)
     for (size_t i = 0; i < count; i++)
         hash = bq_mix(hash, ((const unsigned char *)bytes)[i]);
     return bq_mix(hash, count);
+}
+
+uint64_t bq_mix_text(uint64_t hash, const char *text)
+{
+    return bq_mix_bytes(hash, text, text ? strlen(text) : 0);
 }
 
 static struct bq_numbered *slot_of(const bq_numbering *numbering, uint64_t key)

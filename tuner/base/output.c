@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "tuner/base/cli.h"
+#include "tuner/base/memory.h"
 
 enum { OPEN_FOLDERS = 8 };
 
@@ -139,9 +140,7 @@ bq_status bq_output_text(const char *path, const char *text)
 
 bq_status bq_output_folder(const char *path)
 {
-    char *part = strdup(path);
-    if (!part)
-        return bq_fail(BQ_ERR_MEMORY, "out of memory");
+    char *part = bq_obtained(strdup(path));
     for (char *slash = strchr(part, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = 0;
         mkdir(part, 0777); /* a failure that matters shows below */

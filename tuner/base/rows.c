@@ -38,8 +38,7 @@ bq_status bq_rows_format_parse(const char *text, bq_rows_format *format)
 {
     static const char *const names[] = { "table", "csv", "json" };
     int index = BQ_ROWS_TABLE;
-    bq_status status =
-        text ? bq_cli_choice("--format", text, names, BQ_COUNT(names), &index) : BQ_OK;
+    bq_status status = bq_cli_choice("--format", text, names, BQ_COUNT(names), &index);
     *format = (bq_rows_format)index;
     return status;
 }
@@ -158,8 +157,7 @@ static void release(bq_rows *rows)
     free(rows);
 }
 
-bq_status bq_rows_begin(FILE *file, bq_rows_format format, const char *const *columns, size_t count,
-                        bq_rows **rows)
+bq_rows *bq_rows_begin(FILE *file, bq_rows_format format, const char *const *columns, size_t count)
 {
     bq_rows *made = bq_zeroed(1, sizeof *made + count * sizeof(column));
     *made = (bq_rows){ .file = file, .format = format, .count = count };
@@ -173,8 +171,7 @@ bq_status bq_rows_begin(FILE *file, bq_rows_format format, const char *const *co
             put_csv(file, columns[i], true, i + 1 == count);
     if (format == BQ_ROWS_JSON)
         fputc('[', file);
-    *rows = made;
-    return BQ_OK;
+    return made;
 }
 
 bq_status bq_rows_add(bq_rows *rows, const bq_cell *cells)
@@ -203,13 +200,11 @@ bq_status bq_rows_flush(bq_rows *rows)
     return bq_cli_flush(rows->file, "the results");
 }
 
-bq_status bq_rows_end(bq_rows *rows)
+bq_status bq_rows_end(bq_rows *rows, bq_status status)
 {
-    if (!rows)
-        return BQ_OK;
     if (rows->format == BQ_ROWS_JSON)
         fputs(rows->row_count ? "\n]\n" : "]\n", rows->file);
-    bq_status status = bq_rows_flush(rows);
+    bq_status flushed = bq_rows_flush(rows);
     release(rows);
-    return status;
+    return status == BQ_OK ? flushed : status;
 }

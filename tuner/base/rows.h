@@ -11,6 +11,11 @@
 
 typedef enum bq_rows_format { BQ_ROWS_TABLE, BQ_ROWS_CSV, BQ_ROWS_JSON } bq_rows_format;
 
+#define BQ_FORMAT_OPTION(text)                                                                     \
+    {                                                                                              \
+        "format", 0, "table (the default), csv or json", "FORMAT", .value = &(text)                \
+    }
+
 /* Reads the argument of --format. NULL is a table. */
 bq_status bq_rows_format_parse(const char *text, bq_rows_format *format);
 
@@ -35,13 +40,12 @@ typedef struct bq_cell {
 typedef struct bq_rows bq_rows;
 
 /* Copies the names. */
-bq_status bq_rows_begin(FILE *file, bq_rows_format format, const char *const *columns, size_t count,
-                        bq_rows **rows);
+bq_rows *bq_rows_begin(FILE *file, bq_rows_format format, const char *const *columns, size_t count);
 /* One cell for each column. */
 bq_status bq_rows_add(bq_rows *rows, const bq_cell *cells);
 /* Shows the rows so far. A table's columns then only widen when a cell needs it. */
 bq_status bq_rows_flush(bq_rows *rows);
-/* Finishes the output and frees `rows`, which may be NULL. The file stays open. */
-bq_status bq_rows_end(bq_rows *rows);
+/* Finishes the output and frees `rows`. The file stays open. Returns the first failure. */
+bq_status bq_rows_end(bq_rows *rows, bq_status status);
 
 #endif

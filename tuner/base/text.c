@@ -78,9 +78,7 @@ FILE *bq_text_open(char **text, size_t *bytes)
     *text = BQ_NEW(char, 1);
     *bytes = 0;
     *to = (sink){ text, bytes, 1 };
-    FILE *stream = fopencookie(to, "w", hooks);
-    bq_need_memory(stream != NULL);
-    return stream;
+    return bq_obtained(fopencookie(to, "w", hooks));
 }
 
 bq_status bq_text_read(const char *path, size_t most_bytes, char **text, size_t *bytes)

@@ -69,20 +69,17 @@ bq_status bq_bench_read_comparisons(const char *what, const char *list,
                                     bool compare[BQ_COMPARISON_COUNT]);
 /* From the config. The caller then sets the device and `abandon`, and provides a worker and a pool.
  */
-bq_status bq_bench_set_options(bq_bench *bench);
+void bq_bench_set_options(bq_bench *bench);
 bq_status bq_bench_run(bq_bench *bench, bq_rows_format format, FILE *out);
 /* Leaves the config, the worker and the pool. */
 void bq_bench_free(bq_bench *bench);
-void bq_bench_warn(const bq_bench *bench, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
 
 bq_status bq_bench_prepare(bq_bench *bench);
 
 /* What goes wrong with a plan or a problem is said and counted, and is no failing status. */
 bq_status bq_bench_measure(bq_bench *bench, bq_bench_cell *cell, bq_bench_result *result);
 
-bq_status bq_bench_begin_rows(const bq_bench *bench, bq_rows_format format, FILE *out,
-                              bq_rows **rows);
+bq_rows *bq_bench_begin_rows(const bq_bench *bench, bq_rows_format format, FILE *out);
 bq_status bq_bench_add_row(const bq_bench *bench, bq_rows_format format, const bq_bench_cell *cell,
                            const bq_bench_result *result, bq_rows *rows);
 

@@ -3,18 +3,17 @@
  * time. The other cells are still timed, and the whole then fails.
  */
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
 
 #include "tuner/base/cli.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/text.h"
 #include "tuner/bench/bench.h"
 #include "tuner/problem/label.h"
-#include "tuner/run/progress.h"
-#include "tuner/run/setup.h"
-#include "tuner/worker/wire.h"
+#include "tuner/run/run.h"
 
 /* Few plans are run and none is suspect, so a slow first call into a library gets ample time. */
 static const double TIMEOUT_S = 30;
@@ -41,40 +40,23 @@ bq_status bq_bench_read_comparisons(const char *what, const char *list,
 /* The families that no workload allows, in an array for free(). */
 static const char **list_excluded(const bq_config *config, size_t *count)
 {
-    size_t families = 0;
-    while (bq_family_at(families))
-        families++;
-    const char **names = calloc(families + 1, sizeof *names);
-    for (size_t i = 0; names && i < families; i++) {
+    const char **names = NULL;
+    for (size_t i = 0; bq_family_at(i); i++) {
         bool allowed = false;
         for (size_t j = 0; j < config->workload_count; j++)
             allowed |= bq_workload_allows_family(&config->workloads[j], bq_family_at(i));
         if (!allowed)
-            names[(*count)++] = bq_family_at(i)->name;
+            BQ_APPEND(names, *count, bq_family_at(i)->name);
     }
     return names;
 }
 
-bq_status bq_bench_set_options(bq_bench *bench)
+void bq_bench_set_options(bq_bench *bench)
 {
     bq_worker_options *options = &bench->options;
     *options = bq_worker_options_of(bench->config);
     options->timeout_s = options->timeout_s > 0 ? options->timeout_s : TIMEOUT_S;
     options->excluded = list_excluded(bench->config, &options->excluded_count);
-    return options->excluded ? BQ_OK : bq_out_of_memory();
-}
-
-void bq_bench_warn(const bq_bench *bench, const char *format, ...)
-{
-    char text[2 * BQ_MESSAGE_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    if (bench->log)
-        fprintf(bench->log, "bqtune: warning: %s\n", text);
-    else
-        bq_progress_warn("%s", text);
 }
 
 static bool is_abandoned(const bq_bench *bench)
@@ -115,13 +97,14 @@ static void warn_of_caveats(const bq_bench *bench, const bq_bench_result *result
     bool missed = (bench->options.table || bench->options.database) &&
                   result->dispatch.source != BQ_SOURCE_TABLE;
     if (missed && !said->missed)
-        bq_bench_warn(bench,
-                      "some calls do not get the table's plan, as the `source` column shows: %s",
-                      result->dispatch.reason);
+        bq_cli_warn_to(bench->log,
+                       "some calls do not get the table's plan, as the `source` column shows: %s",
+                       result->dispatch.reason);
     if (vitals->other_processes && !said->shared)
-        bq_bench_warn(bench, "another process is using the device, which may slow these calls");
+        bq_cli_warn_to(bench->log,
+                       "another process is using the device, which may slow these calls");
     if (vitals->throttled && !said->throttled)
-        bq_bench_warn(bench, "the device is throttled, which slows these calls");
+        bq_cli_warn_to(bench->log, "the device is throttled, which slows these calls");
     said->missed |= missed;
     said->shared |= vitals->other_processes > 0;
     said->throttled |= vitals->throttled;
@@ -142,7 +125,7 @@ static bq_status time_cells(bq_bench *bench, bq_rows_format format, bq_rows *row
         bq_bench_result result;
         bq_status status = bq_bench_measure(bench, cell, &result);
         if (!bench->log)
-            bq_progress_clear();
+            bq_cli_clear_line();
         BQ_TRY(status);
         if (is_abandoned(bench) || result.measurement.outcome != BQ_OUTCOME_OK)
             continue;
@@ -157,18 +140,15 @@ bq_status bq_bench_run(bq_bench *bench, bq_rows_format format, FILE *out)
     const bq_caps *caps = bq_worker_caps(bench->worker);
     const char *expect = bench->config->expect;
     if (expect && strcasecmp(expect, caps->target) != 0)
-        bq_bench_warn(bench, "the config expects %s, but %s is %s", expect, caps->name,
-                      caps->target);
+        bq_cli_warn_to(bench->log, "the config expects %s, but %s is %s", expect, caps->name,
+                       caps->target);
     BQ_TRY(bq_config_fit_backend(bench->config, caps->backend));
     BQ_TRY(bq_bench_prepare(bench));
-    bq_rows *rows = NULL;
-    BQ_TRY(bq_bench_begin_rows(bench, format, out, &rows));
-    bq_status status = time_cells(bench, format, rows);
-    bq_status ended = bq_rows_end(rows);
-    BQ_TRY(status == BQ_OK ? ended : status);
+    bq_rows *rows = bq_bench_begin_rows(bench, format, out);
+    BQ_TRY(bq_rows_end(rows, time_cells(bench, format, rows)));
     if (bench->failures)
         return bq_fail(BQ_ERR_DEVICE, "%zu call%s could not be timed", bench->failures,
-                       bench->failures == 1 ? "" : "s");
+                       bq_plural(bench->failures));
     return BQ_OK;
 }
 

@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "tuner/bench/bench.h"
-#include "tuner/worker/wire.h"
 
 const char *const bq_comparison_names[BQ_COMPARISON_COUNT] = {
     "default", "dequant", "resident", "roofline", "host",
@@ -21,30 +20,6 @@ static bq_cell rounded(double value)
     return BQ_REAL(round(value * 1e4) / 1e4);
 }
 
-static bool is_all_plain(const bq_config *config)
-{
-    for (size_t i = 0; i < config->workload_count; i++)
-        if (!bq_problem_is_plain(&config->workloads[i].problem))
-            return false;
-    return true;
-}
-
-static bool has_gradients(const bq_config *config)
-{
-    for (size_t i = 0; i < config->workload_count; i++)
-        if (bq_is_gradient(config->workloads[i].problem.op))
-            return true;
-    return false;
-}
-
-static bool is_any_quantized(const bq_config *config)
-{
-    for (size_t i = 0; i < config->workload_count; i++)
-        if (config->workloads[i].problem.quantize_activations)
-            return true;
-    return false;
-}
-
 static row row_of(const bq_bench *bench, bq_rows_format format, const bq_bench_cell *cell,
                   const bq_bench_result *result, const char *problem_json)
 {
@@ -56,8 +31,13 @@ static row row_of(const bq_bench *bench, bq_rows_format format, const bq_bench_c
     const double *times_us = cell->times_us;
     const bool *compare = bench->compare;
     const bool all = format != BQ_ROWS_TABLE;
-    const bool layers = !is_all_plain(bench->config);
-    const bool quantized = is_any_quantized(bench->config);
+    bool layers = false, quantized = false, gradients = false;
+    for (size_t i = 0; i < bench->config->workload_count; i++) {
+        const bq_problem *each = &bench->config->workloads[i].problem;
+        layers |= !bq_problem_is_plain(each);
+        quantized |= each->quantize_activations;
+        gradients |= bq_is_gradient(each->op);
+    }
     const struct {
         const char *name;
         bool shown;
@@ -72,7 +52,7 @@ static row row_of(const bq_bench *bench, bq_rows_format format, const bq_bench_c
         { "quantize_activations", all, BQ_INTEGER(problem->quantize_activations) },
         { "scaling", quantized,
           BQ_TEXT(problem->quantize_activations ? bq_scaling_name((int)problem->scaling) : NULL) },
-        { "backward_override", has_gradients(bench->config),
+        { "backward_override", gradients,
           BQ_TEXT(bq_is_gradient(problem->op) ? bq_backward_name((int)problem->backward_override)
                                               : NULL) },
         { "n", true, BQ_INTEGER(problem->n) },
@@ -113,11 +93,10 @@ static row row_of(const bq_bench *bench, bq_rows_format format, const bq_bench_c
     return made;
 }
 
-bq_status bq_bench_begin_rows(const bq_bench *bench, bq_rows_format format, FILE *out,
-                              bq_rows **rows)
+bq_rows *bq_bench_begin_rows(const bq_bench *bench, bq_rows_format format, FILE *out)
 {
     row heading = row_of(bench, format, bench->cells, &(bq_bench_result){ 0 }, NULL);
-    return bq_rows_begin(out, format, heading.names, heading.count, rows);
+    return bq_rows_begin(out, format, heading.names, heading.count);
 }
 
 /* CSV and JSON go out row by row, so that a job that is killed keeps what it has measured. */

@@ -12,9 +12,7 @@
 #include "tuner/base/cli.h"
 #include "tuner/bench/bench.h"
 #include "tuner/problem/label.h"
-#include "tuner/run/progress.h"
 #include "tuner/store/store.h"
-#include "tuner/worker/wire.h"
 
 static void complain(bq_bench *bench, const bq_bench_cell *cell, const char *plan,
                      const bq_measurement *measurement)
@@ -23,9 +21,9 @@ static void complain(bq_bench *bench, const bq_bench_cell *cell, const char *pla
         return;
     char label[BQ_LABEL_BYTES];
     bench->failures++;
-    bq_bench_warn(bench, "%s, %" PRId64 " tokens, the %s plan: %s: %s",
-                  bq_problem_label(&cell->workload->problem, label), cell->tokens, plan,
-                  bq_outcome_name(measurement->outcome), measurement->message);
+    bq_cli_warn_to(bench->log, "%s, %" PRId64 " tokens, the %s plan: %s: %s",
+                   bq_problem_label(&cell->workload->problem, label), cell->tokens, plan,
+                   bq_outcome_name(measurement->outcome), measurement->message);
 }
 
 /* A problem that the device cannot hold leaves the others to be timed. */

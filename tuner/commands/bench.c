@@ -1,31 +1,23 @@
 /* `bqtune bench`. */
 #include <errno.h>
-#include <signal.h>
 #include <string.h>
 #include <strings.h>
 
 #include "tuner/base/cli.h"
+#include "tuner/base/process.h"
 #include "tuner/bench/bench.h"
 #include "tuner/commands/commands.h"
 #include "tuner/model/arguments.h"
-#include "tuner/worker/wire.h"
 
 typedef struct request {
     const char *config, *database, *table, *device, *format, *compare, *plugin;
     bq_model_arguments model;
 } request;
 
-static volatile sig_atomic_t interrupted;
-
-static void note_signal(int number)
-{
-    interrupted = number;
-}
-
 static bool is_interrupted(void *unused)
 {
     (void)unused;
-    return interrupted != 0;
+    return bq_stop_signal != 0;
 }
 
 /* So that a mistyped path is found out before a device is opened. */
@@ -45,7 +37,7 @@ static bq_status start_worker(bq_bench *bench, const request *asked)
     const bq_config *config = bench->config;
     const char *device = asked->device ? asked->device : config->device;
     bq_worker_options *options = &bench->options;
-    BQ_TRY(bq_bench_set_options(bench));
+    bq_bench_set_options(bench);
     options->device = strcasecmp(device, "all") == 0 ? "gpu" : device;
     options->table = asked->table;
     options->database = asked->database;
@@ -77,9 +69,7 @@ static bq_status run_bench(const request *asked)
     BQ_TRY(bq_config_read(&source, &config));
     bench.config = config;
 
-    const struct sigaction action = { .sa_handler = note_signal, .sa_flags = SA_RESTART };
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
+    bq_catch_stop_signals(false);
     bq_status status = start_worker(&bench, asked);
     if (status == BQ_OK)
         status = bq_bench_run(&bench, format, stdout);
@@ -87,7 +77,7 @@ static bq_status run_bench(const request *asked)
     bq_worker_stop(bench.worker);
     bq_bench_free(&bench);
     bq_config_free(config);
-    return interrupted ? bq_fail(BQ_ERR_IO, "interrupted") : status;
+    return bq_stop_signal ? bq_fail(BQ_ERR_IO, "interrupted") : status;
 }
 
 int bq_command_bench(int argc, char **argv)
@@ -98,7 +88,7 @@ int bq_command_bench(int argc, char **argv)
         { "table", 0, "dispatch by this JSON table", "FILE", .value = &asked.table },
         { "device", 0, "in place of the config's: auto, gpu, cpu, cuda:N or hip:N", "DEVICE",
           .value = &asked.device },
-        { "format", 0, "table (the default), csv or json", "FORMAT", .value = &asked.format },
+        BQ_FORMAT_OPTION(asked.format),
         { "compare", 0, "none, or any of default,dequant,resident,roofline (the default) and host",
           "LIST", .value = &asked.compare, .once = true },
         { "plugin", 0, "a plug-in to load before the config's", "FILE", .value = &asked.plugin,
@@ -116,5 +106,5 @@ int bq_command_bench(int argc, char **argv)
         return usage.exit_status;
     asked.config = usage.given[0];
     int exit_status = bq_cli_exit(run_bench(&asked));
-    return interrupted ? 128 + interrupted : exit_status;
+    return bq_stop_signal ? 128 + bq_stop_signal : exit_status;
 }

@@ -2,10 +2,10 @@
 #include <string.h>
 
 #include "tuner/base/cli.h"
+#include "tuner/base/text.h"
 #include "tuner/commands/commands.h"
 #include "tuner/compare/results.h"
 #include "tuner/store/store.h"
-#include "tuner/worker/wire.h"
 
 typedef struct request {
     const char *format, *tolerance;
@@ -86,24 +86,20 @@ static bq_status conclude(const comparison *all)
     fprintf(stderr, "%zu faster, %zu slower, %zu the same, %zu not compared.\n", faster, slower,
             same, all->unmatched);
     if (slower)
-        return bq_fail(BQ_ERR_UNSUPPORTED, "%zu problem%s regressed", slower,
-                       slower == 1 ? "" : "s");
+        return bq_fail(BQ_ERR_UNSUPPORTED, "%zu problem%s regressed", slower, bq_plural(slower));
     return BQ_OK;
 }
 
 static bq_status compare(comparison *all, char *const *paths, const request *asked)
 {
     bq_rows_format format;
-    bq_rows *rows = NULL;
     BQ_TRY(bq_rows_format_parse(asked->format, &format));
     BQ_TRY(bq_tolerance_parse("--tolerance", asked->tolerance, &all->tolerance));
     BQ_TRY(read_side(paths[0], asked, &all->before));
     BQ_TRY(read_side(paths[1], asked, &all->after));
     warn_of_settings(all->before.best.items, all->after.best.items);
-    BQ_TRY(bq_verdicts_begin(stdout, format, &rows));
-    bq_status status = judge_problems(all, rows);
-    bq_status ended = bq_rows_end(rows);
-    BQ_TRY(status == BQ_OK ? ended : status);
+    bq_rows *rows = bq_verdicts_begin(stdout, format);
+    BQ_TRY(bq_rows_end(rows, judge_problems(all, rows)));
     return conclude(all);
 }
 
@@ -113,7 +109,7 @@ int bq_command_compare(int argc, char **argv)
     const bq_option options[] = {
         { "tolerance", 0, "the change that is allowed beyond the noise (default: 5%)", "PERCENT",
           .value = &asked.tolerance },
-        { "format", 0, "table (the default), csv or json", "FORMAT", .value = &asked.format },
+        BQ_FORMAT_OPTION(asked.format),
         { "device", 0, "among several: a back end, or words of a name", "DEVICE",
           .value = &asked.selection.device },
         { "timing", 0, "among several: a timing method, such as graph,cold", "METHOD",

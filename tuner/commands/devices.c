@@ -7,7 +7,7 @@
 #include "tuner/base/cli.h"
 #include "tuner/base/rows.h"
 #include "tuner/commands/commands.h"
-#include "tuner/worker/wire.h"
+#include "tuner/worker/worker.h"
 
 static const char *const columns[] = {
     "device", "usable", "name",   "target",   "units", "memory_gb",
@@ -73,13 +73,10 @@ static bq_status list_devices(const char *plugin, const char *format_name)
     bq_found_device *found = NULL;
     size_t count = 0;
     BQ_TRY(bq_worker_survey(&options, &found, &count));
-    bq_rows *rows = NULL;
-    bq_status status = bq_rows_begin(stdout, format, columns, BQ_COUNT(columns), &rows);
-    if (status == BQ_OK)
-        status = add_rows(rows, found, count);
+    bq_rows *rows = bq_rows_begin(stdout, format, columns, BQ_COUNT(columns));
+    bq_status status = bq_rows_end(rows, add_rows(rows, found, count));
     free(found);
-    bq_status ended = bq_rows_end(rows);
-    return status == BQ_OK ? ended : status;
+    return status;
 }
 
 int bq_command_devices(int argc, char **argv)
@@ -87,7 +84,7 @@ int bq_command_devices(int argc, char **argv)
     const char *format = NULL;
     const char *plugin = NULL;
     const bq_option options[] = {
-        { "format", 0, "table (the default), csv or json", "FORMAT", .value = &format },
+        BQ_FORMAT_OPTION(format),
         { "plugin", 0, "also list the back ends of this plug-in", "FILE", .value = &plugin,
           .once = true },
     };

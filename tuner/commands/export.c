@@ -17,15 +17,12 @@ typedef struct request {
 
 static bq_status choose_format(const request *asked, int *format)
 {
-    if (asked->format)
-        return bq_cli_choice("--format", asked->format, format_names, BQ_COUNT(format_names),
-                             format);
     const char *dot = asked->path ? strrchr(asked->path, '.') : NULL;
     *format = HEADER;
     for (int i = JSON; dot && i <= CSV; i++)
         if (strcasecmp(dot + 1, format_names[i]) == 0)
             *format = i;
-    return BQ_OK;
+    return bq_cli_choice("--format", asked->format, format_names, BQ_COUNT(format_names), format);
 }
 
 static bq_status export_results(bq_db *db, const request *asked)
@@ -61,13 +58,10 @@ static bq_status export_as_asked(const request *asked)
 {
     int format = HEADER;
     bq_db *db = NULL;
-    bq_status status = bq_output_spares_databases(asked->path);
-    if (status == BQ_OK)
-        status = choose_format(asked, &format);
-    if (status == BQ_OK)
-        status = bq_from_db(bq_db_open(asked->database, BQ_DB_READ, &db));
-    if (status == BQ_OK)
-        status = export_from(db, asked, format);
+    BQ_TRY(bq_output_spares_databases(asked->path));
+    BQ_TRY(choose_format(asked, &format));
+    BQ_TRY(bq_from_db(bq_db_open(asked->database, BQ_DB_READ, &db)));
+    bq_status status = export_from(db, asked, format);
     bq_db_close(db);
     return status == BQ_ERR_MISS ? BQ_ERR_INPUT : status; /* asking for what is not there */
 }
@@ -76,36 +70,18 @@ int bq_command_export(int argc, char **argv)
 {
     request asked = { 0 };
     const bq_option options[] = {
-        { .name = "db",
-          .argument = "FILE",
-          .value = &asked.database,
-          .required = true,
-          .help = "the database" },
-        { .name = "format",
-          .argument = "FORMAT",
-          .value = &asked.format,
-          .help = "header, json or csv (default: by the output's extension, or header)" },
-        { .name = "out",
-          .letter = 'o',
-          .argument = "FILE",
-          .value = &asked.path,
-          .help = "where to write (default: standard output)" },
-        { .name = "name",
-          .argument = "NAME",
-          .value = &asked.name,
-          .help = "the table's name (default: that of the latest run)" },
-        { .name = "device",
-          .argument = "DEVICE",
-          .value = &asked.selection.device,
-          .help = "among several: a device_id, a back end, or words of a name" },
-        { .name = "timing",
-          .argument = "METHOD",
-          .value = &asked.selection.timing,
-          .help = "among several: a timing method, such as graph,cold" },
-        { .name = "environment",
-          .argument = "NAME",
-          .value = &asked.selection.environment,
-          .help = "what held in an environment of the `runs` view, stale or not" },
+        { "db", 0, "the database", "FILE", .value = &asked.database, .required = true },
+        { "format", 0, "header, json or csv (default: by the output's extension, or header)",
+          "FORMAT", .value = &asked.format },
+        { "out", 'o', "where to write (default: standard output)", "FILE", .value = &asked.path },
+        { "name", 0, "the table's name (default: that of the latest run)", "NAME",
+          .value = &asked.name },
+        { "device", 0, "among several: a device_id, a back end, or words of a name", "DEVICE",
+          .value = &asked.selection.device },
+        { "timing", 0, "among several: a timing method, such as graph,cold", "METHOD",
+          .value = &asked.selection.timing },
+        { "environment", 0, "what held in an environment of the `runs` view, stale or not", "NAME",
+          .value = &asked.selection.environment },
     };
     bq_usage usage = { .summary = "Writes a dispatch table, or the results behind it as CSV.",
                        .options = options,

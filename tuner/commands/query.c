@@ -8,11 +8,9 @@ static bq_status query(const char *path, const char *text, const char *format_na
     bq_rows_format format;
     bq_db *db = NULL;
     bq_db_rows *rows = NULL;
-    bq_status status = bq_rows_format_parse(format_name, &format);
-    if (status == BQ_OK)
-        status = bq_from_db(bq_db_open(path, BQ_DB_READ, &db));
-    if (status == BQ_OK)
-        status = bq_from_db(bq_db_query(db, text, &rows));
+    BQ_TRY(bq_rows_format_parse(format_name, &format));
+    BQ_TRY(bq_from_db(bq_db_open(path, BQ_DB_READ, &db)));
+    bq_status status = bq_from_db(bq_db_query(db, text, &rows));
     if (status == BQ_OK)
         status = bq_query_print(rows, format, stdout);
     bq_db_rows_free(rows);
@@ -24,15 +22,8 @@ int bq_command_query(int argc, char **argv)
 {
     const char *path = NULL, *format = NULL;
     const bq_option options[] = {
-        { .name = "db",
-          .argument = "FILE",
-          .value = &path,
-          .required = true,
-          .help = "the database" },
-        { .name = "format",
-          .argument = "FORMAT",
-          .value = &format,
-          .help = "table (the default), csv or json" },
+        { "db", 0, "the database", "FILE", .value = &path, .required = true },
+        BQ_FORMAT_OPTION(format),
     };
     bq_usage usage = { .operands = "VIEW|\"SELECT ...\"",
                        .least = 1,

@@ -8,11 +8,9 @@
 static bq_status report(const char *database, const char *path)
 {
     bq_db *db = NULL;
-    bq_status status = bq_output_spares_databases(path);
-    if (status == BQ_OK)
-        status = bq_from_db(bq_db_open(database, BQ_DB_READ, &db));
-    if (status == BQ_OK)
-        status = bq_report_save(db, path);
+    BQ_TRY(bq_output_spares_databases(path));
+    BQ_TRY(bq_from_db(bq_db_open(database, BQ_DB_READ, &db)));
+    bq_status status = bq_report_save(db, path);
     bq_db_close(db);
     return status;
 }

@@ -3,24 +3,20 @@
  * device or a problem that cannot be tuned. Only a failing database prevents that.
  */
 #include <math.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "tuner/base/cli.h"
 #include "tuner/base/output.h"
+#include "tuner/base/text.h"
 #include "tuner/commands/commands.h"
 #include "tuner/config/shard.h"
 #include "tuner/export/export.h"
 #include "tuner/model/arguments.h"
 #include "tuner/problem/label.h"
-#include "tuner/run/preview.h"
-#include "tuner/run/progress.h"
 #include "tuner/run/ranges.h"
-#include "tuner/run/schedule.h"
-#include "tuner/run/setup.h"
-#include "tuner/run/summary.h"
+#include "tuner/run/run.h"
 
 enum { MOST_COMPILERS = 64 };
 
@@ -30,19 +26,6 @@ typedef struct request {
     bq_model_arguments model;
     bq_shard shard; /* all zero for the whole config */
 } request;
-
-static void note_signal(int number)
-{
-    bq_run_signal = number;
-}
-
-/* A second Ctrl-C kills at once, which loses nothing either. */
-static void catch_signals(void)
-{
-    struct sigaction action = { .sa_handler = note_signal, .sa_flags = SA_RESTART | SA_RESETHAND };
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-}
 
 /* Warns of each problem that fell short, and returns how many could not be tuned at all. */
 static size_t warn_of_tasks(const bq_session *session, size_t *tuned)
@@ -77,7 +60,7 @@ static bq_status judge(const bq_session *session, bool shard, size_t tuned, size
     if (failed)
         return bq_fail(BQ_ERR_UNSUPPORTED, "%zu of %zu problems could not be tuned", failed,
                        session->task_count);
-    if (bq_run_signal)
+    if (bq_stop_signal)
         return BQ_OK;
     if (tuned == 0)
         return bq_fail(BQ_ERR_IO, "the budget ran out before anything was timed; raise --budget");
@@ -98,9 +81,8 @@ static bq_status judge(const bq_session *session, bool shard, size_t tuned, size
 static bq_status publish(bq_session *session, const char *database, const char *folder)
 {
     const char *name = session->config->name;
-    bq_status status = folder ? bq_export_files(&session->run, name, folder) : BQ_OK;
-    if (status != BQ_OK)
-        return status;
+    if (folder)
+        BQ_TRY(bq_export_files(&session->run, name, folder));
     bq_print_summary(session);
     if (folder)
         printf("Wrote %s, %s/%s_table.h and %s/%s_table.json.\n", database, folder, name, folder,
@@ -132,7 +114,7 @@ static bq_status conclude(bq_session *session, const request *asked, const char 
     if (status == BQ_OK)
         status = judge(session, shard, tuned, failed);
 
-    const char *outcome = status != BQ_OK ? "failed" : bq_run_signal ? "interrupted" : "done";
+    const char *outcome = status != BQ_OK ? "failed" : bq_stop_signal ? "interrupted" : "done";
     if (session->database_failed)
         bq_db_set_patience(session->database, 0);
     bq_db_status ended = bq_db_run_end(&session->run, outcome, status ? bq_last_error() : NULL);
@@ -144,15 +126,11 @@ static bq_status tune_into(bq_session *session, const request *asked, const char
 {
     /* A shard's own file is likely to be on a shared file system, in reach of any program. */
     bq_db_mode mode = asked->shard.count && !asked->database ? BQ_DB_ALONE : BQ_DB_WRITE;
-    bq_status status = writes_table(asked)
-                           ? bq_export_prepare(session->config->name, folder, &session->earlier)
-                           : bq_output_folder(folder);
-    if (status == BQ_OK)
-        status = bq_session_open_database(session, database, mode);
-    if (status != BQ_OK)
-        return status;
+    BQ_TRY(writes_table(asked) ? bq_export_prepare(session->config->name, folder, &session->earlier)
+                               : bq_output_folder(folder));
+    BQ_TRY(bq_session_open_database(session, database, mode));
     (void)fprintf(stderr, "Tuning %zu problem%s on %s.\n", session->task_count,
-                  session->task_count == 1 ? "" : "s", session->caps.name);
+                  bq_plural(session->task_count), session->caps.name);
     bq_schedule_run(session);
     return conclude(session, asked, database, folder);
 }
@@ -161,13 +139,11 @@ static bq_status tune_into(bq_session *session, const request *asked, const char
 static bq_status leave_empty(const char *database, const char *folder)
 {
     bq_db *db = NULL;
-    bq_status status = bq_output_folder(folder);
-    if (status == BQ_OK)
-        status = bq_from_db(bq_db_open(database, BQ_DB_WRITE, &db));
+    BQ_TRY(bq_output_folder(folder));
+    BQ_TRY(bq_from_db(bq_db_open(database, BQ_DB_WRITE, &db)));
     bq_db_close(db);
-    if (status == BQ_OK)
-        printf("This shard has no problem to tune. Wrote %s.\n", database);
-    return status;
+    printf("This shard has no problem to tune. Wrote %s.\n", database);
+    return BQ_OK;
 }
 
 /* `config` is the session's. A shard may have nothing to tune, at once or on this device. */
@@ -189,29 +165,24 @@ static bq_status tune(bq_session *session, bq_config *config, const request *ask
     return status;
 }
 
-static int run(const char *path, request *asked)
+static bq_status run(const char *path, request *asked)
 {
     bq_session session = { .start = bq_now(),
                            .database_lock = PTHREAD_MUTEX_INITIALIZER,
                            .lock = PTHREAD_MUTEX_INITIALIZER,
                            .changed = PTHREAD_COND_INITIALIZER };
     bq_config *config = NULL;
-    bq_status status = BQ_OK;
-    if (asked->dry_run && asked->compile_only)
-        status = bq_fail(BQ_ERR_INPUT, "give --dry-run or --compile-only, not both");
-    if (status == BQ_OK && asked->budget)
-        status = bq_duration_parse("--budget", asked->budget, &session.budget_s);
     int64_t compilers = 0;
-    if (status == BQ_OK && asked->compilers)
-        status = bq_cli_integer("--compilers", asked->compilers, 1, MOST_COMPILERS, &compilers);
-    if (status == BQ_OK && asked->shard_text)
-        status = bq_shard_parse(asked->shard_text, &asked->shard);
-    if (status == BQ_OK)
-        status = bq_config_read(
-            &(bq_config_source){ .path = path, .plugin = asked->plugin, .model = &asked->model },
-            &config);
-    if (status != BQ_OK)
-        return bq_cli_exit(status);
+    if (asked->dry_run && asked->compile_only)
+        return bq_fail(BQ_ERR_INPUT, "give --dry-run or --compile-only, not both");
+    BQ_TRY(bq_duration_parse("--budget", asked->budget, &session.budget_s));
+    BQ_TRY(bq_cli_integer("--compilers", asked->compilers, 1, MOST_COMPILERS, &compilers));
+    if (asked->shard_text)
+        BQ_TRY(bq_shard_parse(asked->shard_text, &asked->shard));
+    const bq_config_source source = { .path = path,
+                                      .plugin = asked->plugin,
+                                      .model = &asked->model };
+    BQ_TRY(bq_config_read(&source, &config));
 
     if (!asked->budget)
         session.budget_s = config->budget_s > 0 ? config->budget_s : INFINITY;
@@ -220,61 +191,44 @@ static int run(const char *path, request *asked)
     session.compilers = (int)compilers;
     session.deadline = session.start + session.budget_s;
     session.cutoff = session.deadline + fmax(1, session.budget_s / 20);
-    catch_signals();
+    bq_catch_stop_signals(true); /* a second Ctrl-C kills at once, which loses nothing either */
+    bq_status status = BQ_OK;
     if (asked->dry_run)
-        status = bq_dry_run(&part, session.budget_s);
+        bq_dry_run(&part, session.budget_s);
     else if (asked->compile_only)
         status = bq_compile_only(&part, session.compilers, session.deadline);
     else
         status = tune(&session, &part, asked);
-    int exit_status = bq_cli_exit(status);
     bq_session_close(&session);
     free(part.workloads);
     bq_config_free(config);
-    return bq_run_signal ? 128 + bq_run_signal : exit_status;
+    return status;
 }
 
 int bq_command_run(int argc, char **argv)
 {
     request asked = { 0 };
     const bq_option options[] = {
-        { .name = "db",
-          .argument = "FILE",
-          .value = &asked.database,
-          .help = "the database to add to (default: NAME.db in the output folder)" },
-        { .name = "device",
-          .argument = "DEVICE",
-          .value = &asked.device,
-          .help = "in place of the config's: auto, gpu, all, cpu, cuda:N or hip:N" },
-        { .name = "budget",
-          .argument = "TIME",
-          .value = &asked.budget,
-          .help = "in place of the config's, such as 90s or 10m" },
-        { .name = "out",
-          .letter = 'o',
-          .argument = "DIR",
-          .value = &asked.folder,
-          .help = "the output folder (default: the current one)" },
-        { .name = "compilers",
-          .argument = "N",
-          .value = &asked.compilers,
-          .help = "kernels to compile at once (default: the processors, less one)" },
-        { .name = "shard",
-          .argument = "I/N",
-          .value = &asked.shard_text,
-          .help = "tune every Nth problem from the Ith, into NAME.I-of-N.db" },
-        { .name = "plugin",
-          .argument = "FILE",
-          .value = &asked.plugin,
-          .once = true,
-          .help = "a plug-in to load before the config's" },
+        { "db", 0, "the database to add to (default: NAME.db in the output folder)", "FILE",
+          .value = &asked.database },
+        { "device", 0, "in place of the config's: auto, gpu, all, cpu, cuda:N or hip:N", "DEVICE",
+          .value = &asked.device },
+        { "budget", 0, "in place of the config's, such as 90s or 10m", "TIME",
+          .value = &asked.budget },
+        { "out", 'o', "the output folder (default: the current one)", "DIR",
+          .value = &asked.folder },
+        { "compilers", 0, "kernels to compile at once (default: the processors, less one)", "N",
+          .value = &asked.compilers },
+        { "shard", 0, "tune every Nth problem from the Ith, into NAME.I-of-N.db", "I/N",
+          .value = &asked.shard_text },
+        { "plugin", 0, "a plug-in to load before the config's", "FILE", .value = &asked.plugin,
+          .once = true },
         BQ_MODEL_OPTIONS(asked.model),
         BQ_TOKENS_OPTION(asked.model),
-        { .name = "no-table", .flag = &asked.no_table, .help = "write the database alone" },
-        { .name = "dry-run", .flag = &asked.dry_run, .help = "list the work, and do none" },
-        { .name = "compile-only",
-          .flag = &asked.compile_only,
-          .help = "compile kernels for the config's `expect`, with no GPU" },
+        { "no-table", 0, "write the database alone", .flag = &asked.no_table },
+        { "dry-run", 0, "list the work, and do none", .flag = &asked.dry_run },
+        { "compile-only", 0, "compile kernels for the config's `expect`, with no GPU",
+          .flag = &asked.compile_only },
     };
     bq_usage usage = { .operands = "CONFIG|MODEL",
                        .least = 1,
@@ -286,5 +240,6 @@ int bq_command_run(int argc, char **argv)
                        .option_count = BQ_COUNT(options) };
     if (!bq_cli_parse(&usage, argc, argv))
         return usage.exit_status;
-    return run(usage.given[0], &asked);
+    int exit_status = bq_cli_exit(run(usage.given[0], &asked));
+    return bq_stop_signal ? 128 + bq_stop_signal : exit_status;
 }

@@ -4,7 +4,6 @@
 #include "tuner/base/cli.h"
 #include "tuner/commands/commands.h"
 #include "tuner/slurm/campaign.h"
-#include "tuner/worker/wire.h"
 
 typedef struct request {
     const char *config, *shards, *out;
@@ -17,8 +16,7 @@ static bq_status carry_out(const request *asked, bq_campaign *campaign)
     int64_t shards = 0;
     double budget_s = 0;
     BQ_TRY(bq_cli_integer("--shards", asked->shards, 1, BQ_MOST_SHARDS, &shards));
-    if (campaign->budget)
-        BQ_TRY(bq_duration_parse("--budget", campaign->budget, &budget_s));
+    BQ_TRY(bq_duration_parse("--budget", campaign->budget, &budget_s));
     if (asked->slurm.option_count && asked->slurm.options[0][0] != '-')
         return bq_fail(BQ_ERR_INPUT,
                        "unexpected argument \"%s\"; expected one config, then -- and "

@@ -84,10 +84,10 @@ static const char *const columns[] = {
 };
 enum { PROBLEM_KEYS = 5, WIDE_COLUMNS = 3 };
 
-bq_status bq_verdicts_begin(FILE *file, bq_rows_format format, bq_rows **rows)
+bq_rows *bq_verdicts_begin(FILE *file, bq_rows_format format)
 {
     size_t count = BQ_COUNT(columns) - (format == BQ_ROWS_TABLE ? WIDE_COLUMNS : 0);
-    return bq_rows_begin(file, format, columns, count, rows);
+    return bq_rows_begin(file, format, columns, count);
 }
 
 bq_status bq_verdicts_add(bq_rows *rows, const bq_best_row *problem, const char *verdict,

@@ -28,7 +28,7 @@ bq_status bq_best_rows_read(const char *path, const bq_db_selection *selection, 
 void bq_best_rows_free(bq_best_rows *best);
 
 /* A row for each problem, with its verdict. A table leaves out what would not fit a screen. */
-bq_status bq_verdicts_begin(FILE *file, bq_rows_format format, bq_rows **rows);
+bq_rows *bq_verdicts_begin(FILE *file, bq_rows_format format);
 bq_status bq_verdicts_add(bq_rows *rows, const bq_best_row *problem, const char *verdict,
                           const bq_change *change);
 

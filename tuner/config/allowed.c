@@ -8,7 +8,6 @@
 #include <sys/stat.h>
 
 #include "reader.h"
-#include "tuner/base/text.h"
 
 static bool find_folder(const char *path, char real[PATH_MAX])
 {

@@ -7,8 +7,6 @@
 
 #include "reader.h"
 #include "tuner/base/cli.h"
-#include "tuner/base/memory.h"
-#include "tuner/base/text.h"
 
 static bool lacks_kernel(const char *backend, const bq_problem *problem)
 {

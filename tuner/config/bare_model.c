@@ -7,7 +7,6 @@
 #include <sys/stat.h>
 
 #include "reader.h"
-#include "tuner/base/text.h"
 #include "tuner/model/arguments.h"
 
 /* A config.json may also be one of ours, written as JSON. */

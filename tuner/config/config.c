@@ -47,16 +47,10 @@ static bool is_ignored(const char *key)
     return key[0] == '.' || strncmp(key, "x-", 2) == 0 || strcmp(key, "$schema") == 0;
 }
 
-static const char *file_name(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 /* A table in JSON holds its name, and a file's name, unlike its contents, may be any bytes. */
 static char *name_after_file(bq_reader *reader)
 {
-    const char *file = file_name(reader->config->path), *dot = strrchr(file, '.');
+    const char *file = basename(reader->config->path), *dot = strrchr(file, '.');
     size_t length = dot && dot > file ? (size_t)(dot - file) : strlen(file);
     json_t *text = length <= LONGEST_NAME ? json_stringn(file, length) : NULL;
     if (!text)
@@ -65,7 +59,7 @@ static char *name_after_file(bq_reader *reader)
                   "UTF-8, or a `name` key",
                   LONGEST_NAME);
     json_decref(text);
-    return bq_allocated(reader, strndup(file, length));
+    return bq_text("%.*s", (int)length, file);
 }
 
 static char *read_name(bq_reader *reader, bq_node *node)
@@ -78,13 +72,13 @@ static char *read_name(bq_reader *reader, bq_node *node)
     for (size_t i = 0; name[i]; i++)
         if (i == LONGEST_NAME || name[i] == '/' || iscntrl((unsigned char)name[i]))
             bq_refuse_value(reader, node, "name", expected);
-    return bq_allocated(reader, strdup(name));
+    return bq_text("%s", name);
 }
 
 /* In lower case, and without spaces. */
-static char *plain_copy(bq_reader *reader, const char *text)
+static char *lower_case(const char *text)
 {
-    char *copy = text ? bq_allocated(reader, calloc(strlen(text) + 1, 1)) : NULL;
+    char *copy = text ? BQ_NEW(char, strlen(text) + 1) : NULL;
     for (char *next = copy; copy && *text; text++)
         if (*text != ' ')
             *next++ = (char)tolower((unsigned char)*text);
@@ -103,7 +97,7 @@ static char *read_target(bq_reader *reader, bq_node *node)
         if (digits > 0 && digits < 5 && (!number[digits] || strcasecmp(number + digits, "a") == 0))
             text = spelled;
     }
-    return plain_copy(reader, text);
+    return lower_case(text);
 }
 
 /* A back end that this build lacks is no mistake in the config: opening it says what is missing. */
@@ -129,27 +123,21 @@ static char *read_device(bq_reader *reader, bq_node *node)
 {
     static const char expected[] = "gpu, auto, cpu, all, or a back end and an index, as cuda:1";
     const char *text = bq_read_text(reader, node, "device", expected);
-    char *device = plain_copy(reader, text ? text : "auto");
-    if (text && device && !names_device(device))
+    char *device = lower_case(text ? text : "auto");
+    if (text && !names_device(device))
         bq_refuse_value(reader, node, "device", expected);
     return device;
 }
 
 static void load_plugin(bq_reader *reader, size_t line, const char *path, const char *given)
 {
-    bq_config *config = reader->config;
-    char **plugins = reallocarray(config->plugins, config->plugin_count + 2, sizeof(char *));
-    if (!bq_allocated(reader, plugins))
-        return;
-    config->plugins = plugins;
     char *absolute = realpath(path, NULL);
     if (!absolute) {
         bq_refuse(reader, line, "plug-in \"%s\": %s; expected a shared library%s", given,
                   strerror(errno), line ? ", by a path from the config's folder" : "");
         return;
     }
-    plugins[config->plugin_count++] = absolute;
-    plugins[config->plugin_count] = NULL;
+    BQ_APPEND(reader->config->plugins, reader->config->plugin_count, absolute);
     if (bq_plugin_load(absolute) != BQ_OK)
         bq_refuse(reader, line, "%s", bq_last_error());
 }
@@ -164,19 +152,19 @@ static void read_plugin(bq_reader *reader, bq_node *node)
         return;
     const char *config = reader->config->path;
     char path[PATH_MAX + BQ_CONFIG_MAX_VALUE_BYTES];
-    int folder_length = given[0] == '/' ? 0 : (int)(file_name(config) - config);
+    int folder_length = given[0] == '/' ? 0 : (int)(basename(config) - config);
     snprintf(path, sizeof path, "%.*s%s", folder_length, config, given);
     load_plugin(reader, bq_node_line(node), path, given);
 }
 
-static bq_config_timing read_timing(bq_reader *reader, bq_node *node)
+static bq_method read_timing(bq_reader *reader, bq_node *node)
 {
     static const char *const names[] = { "launch", "cache", "dependent_launch", NULL };
     static const char *const launches[] = { "graph", "eager", NULL };
     static const char *const caches[] = { "cold", "warm", NULL };
     bq_node *values[3] = { 0 };
     bq_read_mapping(reader, node, &(bq_keys){ .what = "timing", .names = names }, values);
-    bq_config_timing timing;
+    bq_method timing;
     timing.eager = bq_read_choice(reader, values[0], names[0], launches);
     timing.warm = bq_read_choice(reader, values[1], names[1], caches);
     timing.dependent_launch = bq_read_boolean(reader, values[2], names[2]);
@@ -187,8 +175,9 @@ static bq_config_timing read_timing(bq_reader *reader, bq_node *node)
 static void read_settings(bq_reader *reader, bq_node *const *values)
 {
     static const char *const searches[] = { "model", "exhaustive", "random", NULL };
+    static const bq_search_kind kinds[] = { BQ_SEARCH_MODEL, BQ_SEARCH_EXHAUSTIVE,
+                                            BQ_SEARCH_RANDOM };
     bq_config *config = reader->config;
-    config->plugins = bq_allocated(reader, calloc(1, sizeof(char *)));
     if (reader->source->plugin && reader->status == BQ_OK)
         load_plugin(reader, 0, reader->source->plugin, reader->source->plugin);
     bq_node *plugins = values[PLUGINS], *item;
@@ -203,7 +192,7 @@ static void read_settings(bq_reader *reader, bq_node *const *values)
     config->expect_line = values[EXPECT] ? bq_node_line(values[EXPECT]) : 0;
     config->budget_s = bq_read_duration(reader, values[BUDGET], "budget");
     config->trial_timeout_s = bq_read_duration(reader, values[TRIAL_TIMEOUT], "trial_timeout");
-    config->search = bq_read_choice(reader, values[SEARCH], "search", searches);
+    config->search = kinds[bq_read_choice(reader, values[SEARCH], "search", searches)];
     config->seed = (uint64_t)bq_read_integer(reader, values[SEED], "seed", 0, INT64_MAX);
     if (values[MAX_PLANS])
         config->max_plans =
@@ -229,8 +218,7 @@ static void read_config(bq_reader *reader)
         bq_refuse(reader, bq_node_line(root), "that leaves no problem to tune");
     if (reader->written && reader->status == BQ_OK) {
         free(reader->config->name);
-        reader->config->name =
-            bq_allocated(reader, strndup(reader->config->models[0].name, LONGEST_NAME));
+        reader->config->name = bq_text("%.*s", LONGEST_NAME, reader->config->models[0].name);
     }
 }
 
@@ -245,15 +233,11 @@ bq_status bq_config_read(const bq_config_source *source, bq_config **config)
     const char *path = source->submitted ? source->path : bq_config_path(source->path, shipped);
     bq_reader reader = { .source = source, .status = BQ_OK };
     *config = NULL;
-    bq_status status = bq_config_for_model(source, path, &reader.written);
-    if (status != BQ_OK)
-        return status;
-    reader.positions = bq_allocated(&reader, json_object());
-    reader.config = bq_allocated(&reader, calloc(1, sizeof *reader.config));
-    if (reader.config)
-        reader.config->path = bq_allocated(&reader, strdup(path));
-    if (reader.config && reader.status == BQ_OK)
-        read_config(&reader);
+    BQ_TRY(bq_config_for_model(source, path, &reader.written));
+    reader.positions = json_object();
+    reader.config = BQ_NEW(bq_config, 1);
+    reader.config->path = bq_text("%s", path);
+    read_config(&reader);
     if (reader.loaded)
         yaml_document_delete(&reader.document);
     json_decref(reader.positions);
@@ -295,13 +279,4 @@ void bq_config_free(bq_config *config)
     free(config->text);
     free(config->path);
     free(config);
-}
-
-const char *bq_config_timing_name(bq_config_timing timing)
-{
-    static const char *const names[2][2][2] = {
-        { { "graph,cold", "graph,cold,pdl" }, { "graph,warm", "graph,warm,pdl" } },
-        { { "eager,cold", "eager,cold,pdl" }, { "eager,warm", "eager,warm,pdl" } },
-    };
-    return names[timing.eager][timing.warm][timing.dependent_launch];
 }

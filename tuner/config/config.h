@@ -6,18 +6,9 @@
 #define BQ_TUNER_CONFIG_CONFIG_H
 
 #include "bq_tuning.h"
+#include "search/search.h"
+#include "tuner/problem/method.h"
 #include "tuner/problem/routing.h"
-
-typedef enum bq_config_search {
-    BQ_CONFIG_SEARCH_MODEL = 0,
-    BQ_CONFIG_SEARCH_EXHAUSTIVE,
-    BQ_CONFIG_SEARCH_RANDOM,
-} bq_config_search;
-
-/* All false is the default: a graph, cold weights and no dependent launch. */
-typedef struct bq_config_timing {
-    bool eager, warm, dependent_launch;
-} bq_config_timing;
 
 typedef struct bq_filter bq_filter;
 
@@ -69,11 +60,11 @@ typedef struct bq_config {
     size_t expect_line;
     double budget_s;        /* 0 if there is none */
     double trial_timeout_s; /* 0 if not given */
-    bq_config_search search;
+    bq_search_kind search;
     uint64_t seed;
     int max_plans; /* 0 for no cap */
-    bq_config_timing timing;
-    char **plugins; /* absolute paths, then NULL */
+    bq_method timing;
+    char **plugins; /* absolute paths */
     size_t plugin_count;
     bq_workload *workloads; /* in the order of first mention; never empty */
     size_t workload_count;
@@ -114,8 +105,5 @@ bq_status bq_workload_to_json(const bq_workload *workload, char json[BQ_JSON_BYT
 /* By `strategies`, `families`, `exclude_families` and `axes`. Any one mention may allow it. */
 bool bq_workload_allows_family(const bq_workload *workload, const bq_family *family);
 bool bq_workload_allows(const bq_workload *workload, const bq_plan *plan);
-
-/* As tables and databases spell it: "graph,cold", "eager,warm,pdl". A literal. */
-const char *bq_config_timing_name(bq_config_timing timing);
 
 #endif

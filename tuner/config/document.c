@@ -23,9 +23,7 @@ typedef struct source {
 static void read_source(bq_reader *reader, source *file)
 {
     const bq_config_source *from = reader->source;
-    file->bytes = bq_allocated(reader, malloc(BQ_CONFIG_MAX_BYTES + 1));
-    if (!file->bytes)
-        return;
+    file->bytes = BQ_NEW(char, BQ_CONFIG_MAX_BYTES + 1);
     const char *text = reader->written ? reader->written : from->submitted;
     size_t bytes = reader->written ? strlen(text) : from->submitted_bytes;
     FILE *stream = text ? fmemopen((void *)text, bytes, "rb") : fopen(reader->config->path, "rbe");
@@ -107,9 +105,9 @@ static bool has_too_many_directives(const yaml_parser_t *parser)
 
 static void refuse_syntax(bq_reader *reader, const source *file, const yaml_parser_t *parser)
 {
-    if (parser->error == YAML_MEMORY_ERROR || !parser->problem) /* libyaml leaves some unnamed */
-        bq_allocated(reader, NULL);
-    else if (has_too_many_directives(parser))
+    /* libyaml leaves some failures for want of memory unnamed. */
+    bq_need_memory(parser->error != YAML_MEMORY_ERROR && parser->problem);
+    if (has_too_many_directives(parser))
         bq_refuse(reader, parser->mark.line + 1, "over the limit of %d %%TAG directives",
                   BQ_CONFIG_MAX_DIRECTIVES);
     else if (parser->error == YAML_READER_ERROR)
@@ -133,8 +131,7 @@ static bool start_parser(bq_reader *reader, source *file, yaml_parser_t *parser)
 {
     if (reader->status != BQ_OK)
         return false;
-    if (!yaml_parser_initialize(parser))
-        return bq_allocated(reader, NULL);
+    bq_need_memory(yaml_parser_initialize(parser));
     file->parser = parser;
     file->fed = 0;
     yaml_parser_set_input(parser, feed, file);
@@ -239,10 +236,8 @@ static void refuse_more_documents(bq_reader *reader, const source *file, yaml_pa
 static void keep_text(bq_reader *reader, const source *file, yaml_encoding_t encoding)
 {
     size_t left = file->count, room = 2 * left;
-    char *from = file->bytes, *text = bq_allocated(reader, calloc(room + 1, 1)), *to = text;
+    char *from = file->bytes, *text = BQ_NEW(char, room + 1), *to = text;
     reader->config->text = text;
-    if (!text)
-        return;
     iconv_t converter = iconv_open("UTF-8", encoding == YAML_UTF8_ENCODING ? "UTF-8" : "UTF-16");
     if ((intptr_t)converter == -1) {
         bq_refuse(reader, 0, "%s", strerror(errno));
@@ -253,8 +248,8 @@ static void keep_text(bq_reader *reader, const source *file, yaml_encoding_t enc
         bq_refuse(reader, line_at(file, (size_t)(from - file->bytes)),
                   "expected text saved as UTF-8");
     iconv_close(converter);
-    if (strncmp(text, "\xef\xbb\xbf", 3) == 0)
-        memmove(text, text + 3, strlen(text + 3) + 1);
+    const char *start = text + bq_mark_bytes(text);
+    memmove(text, start, strlen(start) + 1);
 }
 
 /* A miss log starts with a problem in JSON, and no config has a size among its top keys. */

@@ -67,11 +67,7 @@ static void read_narrowing(bq_reader *reader, bq_node *node, const bq_axis *axis
         int32_t value = (int32_t)bq_read_integer(reader, item, axis->name, INT32_MIN, INT32_MAX);
         if (axis->count > 0 && !contains(axis->values, axis->count, value))
             refuse_axis_value(reader, item, axis);
-        int32_t *values = reallocarray(kept->values, kept->count + 1, sizeof *values);
-        if (!bq_allocated(reader, values))
-            return;
-        values[kept->count++] = value;
-        kept->values = values;
+        BQ_APPEND(kept->values, kept->count, value);
     }
 }
 
@@ -83,16 +79,14 @@ static void read_family_axes(bq_reader *reader, bq_node *node, rule *own)
     for (size_t i = 0; i < family->axis_count; i++)
         names[i] = family->axes[i].name;
     bq_read_mapping(reader, node, &(bq_keys){ .what = family->name, .names = names }, values);
-    own->axes = bq_allocated(reader, calloc(BQ_MAX_AXES, sizeof *own->axes));
-    for (size_t i = 0; own->axes && i < family->axis_count; i++)
+    own->axes = BQ_NEW(narrowing, BQ_MAX_AXES);
+    for (size_t i = 0; i < family->axis_count; i++)
         read_narrowing(reader, values[i], &family->axes[i], &own->axes[i]);
 }
 
 static void read_axes(bq_reader *reader, bq_node *node, const char *const *names, bq_filter *filter)
 {
-    bq_node **values = bq_allocated(reader, calloc(filter->rule_count + 1, sizeof(bq_node *)));
-    if (!values)
-        return;
+    bq_node **values = BQ_NEW(bq_node *, filter->rule_count);
     bq_read_mapping(reader, node,
                     &(bq_keys){ .what = "axes", .names = names, .ignored = of_absent_backend },
                     values);
@@ -156,16 +150,12 @@ const bq_filter *bq_read_filter(bq_reader *reader, const bq_filter_nodes *nodes)
     size_t count = 0;
     while (bq_family_at(count))
         count++;
-    bq_filter *filter = bq_allocated(reader, calloc(1, sizeof *filter + count * sizeof(rule)));
-    if (!filter)
-        return NULL;
+    bq_filter *filter = bq_zeroed(1, sizeof *filter + count * sizeof(rule));
     filter->next = reader->config->filters;
     filter->rule_count = count;
     reader->config->filters = filter;
 
-    const char **names = bq_allocated(reader, calloc(count + 1, sizeof(const char *)));
-    if (!names)
-        return NULL;
+    const char **names = BQ_NEW(const char *, count + 1);
     for (size_t i = 0; i < count; i++) {
         filter->rules[i] = (rule){ .family = bq_family_at(i), .allowed = !nodes->families };
         names[i] = bq_family_at(i)->name;

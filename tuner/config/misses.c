@@ -42,8 +42,8 @@ static void read_miss(bq_reader *reader, size_t line, const char *text, size_t l
     mention.token_count = bq_range_tokens(1, take_max_tokens(reader, line, miss), tokens);
     mention.token_range = true;
 
-    char *json = bq_allocated(reader, json_dumps(miss, JSON_COMPACT));
-    if (json && bq_problem_from_json(json, &mention.problem) != BQ_OK)
+    char *json = json_dumps(miss, JSON_COMPACT);
+    if (bq_problem_from_json(json, &mention.problem) != BQ_OK)
         bq_refuse(reader, line, "%s", bq_last_error());
     bq_add_workload(reader, line, &mention, NULL);
     free(json);

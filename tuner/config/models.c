@@ -7,8 +7,6 @@
 #include <string.h>
 
 #include "reader.h"
-#include "tuner/base/memory.h"
-#include "tuner/base/text.h"
 #include "tuner/model/arguments.h"
 
 typedef struct request {
@@ -169,8 +167,7 @@ static void add_mentions(const request *asked, const bq_config_model *model)
 
 int64_t bq_layer_rows(const bq_config_layer *layer, int64_t tokens)
 {
-    int64_t rows = tokens * layer->rows_per_token;
-    return rows < BQ_MAX_EXTENT ? rows : BQ_MAX_EXTENT;
+    return bq_min(tokens * layer->rows_per_token, BQ_MAX_EXTENT);
 }
 
 static void add_activations(request *asked, const bq_layers *layers)

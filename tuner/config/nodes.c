@@ -44,15 +44,6 @@ void bq_refuse_value(bq_reader *reader, bq_node *node, const char *what, const c
     bq_refuse(reader, bq_node_line(node), "%s is %s; expected %s", what, found, expected);
 }
 
-void *bq_allocated(bq_reader *reader, void *memory)
-{
-    if (!memory && reader->status == BQ_OK) {
-        bq_refuse(reader, 0, "out of memory");
-        reader->status = BQ_ERR_MEMORY;
-    }
-    return memory;
-}
-
 bool bq_expand(bq_reader *reader, size_t line, size_t values)
 {
     reader->expanded += values;
@@ -132,8 +123,9 @@ static void refuse_duplicate(bq_reader *reader, bq_node *key, size_t first_line)
               "duplicate key %s, first given on line %zu; expected it once", quoted, first_line);
 }
 
-static void refuse_duplicates_in(bq_reader *reader, bq_node *mapping, json_t *lines)
+static void refuse_duplicates_in(bq_reader *reader, bq_node *mapping)
 {
+    json_t *lines = json_object();
     for (const yaml_node_pair_t *pair = mapping->data.mapping.pairs.start;
          pair < mapping->data.mapping.pairs.top; pair++) {
         bq_node *key = visit(reader, pair->key);
@@ -143,21 +135,17 @@ static void refuse_duplicates_in(bq_reader *reader, bq_node *mapping, json_t *li
         const json_t *first = json_object_get(lines, text);
         if (first)
             refuse_duplicate(reader, key, (size_t)json_integer_value(first));
-        if (json_object_set_new_nocheck(lines, text, json_integer((json_int_t)bq_node_line(key))))
-            bq_allocated(reader, NULL);
+        json_object_set_new_nocheck(lines, text, json_integer((json_int_t)bq_node_line(key)));
     }
+    json_decref(lines);
 }
 
 void bq_refuse_duplicates(bq_reader *reader)
 {
     for (bq_node *node = reader->document.nodes.start;
-         node < reader->document.nodes.top && reader->status == BQ_OK; node++) {
-        json_t *lines =
-            node->type == YAML_MAPPING_NODE ? bq_allocated(reader, json_object()) : NULL;
-        if (lines)
-            refuse_duplicates_in(reader, node, lines);
-        json_decref(lines);
-    }
+         node < reader->document.nodes.top && reader->status == BQ_OK; node++)
+        if (node->type == YAML_MAPPING_NODE)
+            refuse_duplicates_in(reader, node);
 }
 
 /* Takes a mapping's own keys where no value is set yet. Returns what it merges, if anything. */
@@ -166,10 +154,10 @@ static bq_node *read_pairs(bq_reader *reader, bq_node *node, const bq_keys *keys
     size_t count = 0;
     while (keys->names[count])
         count++;
-    size_t *first_lines = bq_allocated(reader, calloc(count + 1, sizeof *first_lines));
+    size_t *first_lines = BQ_NEW(size_t, count + 1);
     bq_node *merged = NULL;
     for (const yaml_node_pair_t *pair = node->data.mapping.pairs.start;
-         first_lines && pair < node->data.mapping.pairs.top; pair++) {
+         pair < node->data.mapping.pairs.top; pair++) {
         bq_node *key = visit(reader, pair->key);
         bq_node *value = visit(reader, pair->value);
         if (!bq_expand(reader, bq_node_line(key), 1))

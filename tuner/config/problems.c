@@ -19,22 +19,6 @@ size_t bq_range_tokens(int64_t min, int64_t max, int64_t tokens[BQ_RANGE_COUNTS]
     return count;
 }
 
-/* Arrays here have room for a power of two of items, so they need no record of their capacity. */
-static size_t capacity(size_t count)
-{
-    size_t room = 1;
-    while (room < count)
-        room *= 2;
-    return room;
-}
-
-static void *with_room(bq_reader *reader, void *array, size_t count, size_t more, size_t item_bytes)
-{
-    if (array && count + more <= capacity(count))
-        return array;
-    return bq_allocated(reader, reallocarray(array, capacity(count + more), item_bytes));
-}
-
 static bq_workload *find_or_add(bq_reader *reader, size_t line, const bq_workload *mention)
 {
     bq_config *config = reader->config;
@@ -58,15 +42,10 @@ static bq_workload *find_or_add(bq_reader *reader, size_t line, const bq_workloa
         bq_refuse(reader, line, "over the limit of %d problems", BQ_CONFIG_MAX_PROBLEMS);
         return NULL;
     }
-    if (json_object_set_new(reader->positions, json, json_integer((json_int_t)count)) != 0)
-        return bq_allocated(reader, NULL);
-    bq_workload *workloads = with_room(reader, config->workloads, count, 1, sizeof *workloads);
-    if (!workloads)
-        return NULL;
-    config->workloads = workloads;
-    workloads[config->workload_count++] =
-        (bq_workload){ .problem = mention->problem, .routing = mention->routing };
-    return &workloads[count];
+    json_object_set_new(reader->positions, json, json_integer((json_int_t)count));
+    bq_workload added = { .problem = mention->problem, .routing = mention->routing };
+    BQ_APPEND(config->workloads, config->workload_count, added);
+    return &config->workloads[count];
 }
 
 void bq_add_workload(bq_reader *reader, size_t line, const bq_workload *mention,
@@ -83,22 +62,10 @@ void bq_add_workload(bq_reader *reader, size_t line, const bq_workload *mention,
     own->weight += mention->weight;
     own->token_range = own->token_range || mention->token_range;
 
-    int64_t *tokens =
-        with_room(reader, own->tokens, own->token_count, mention->token_count, sizeof *tokens);
-    if (!tokens)
-        return;
-    memcpy(tokens + own->token_count, mention->tokens, mention->token_count * sizeof *tokens);
-    own->tokens = tokens;
-    own->token_count += mention->token_count;
-
-    if (own->filter_count > 0 && own->filters[own->filter_count - 1] == filter)
-        return;
-    const bq_filter **filters =
-        with_room(reader, own->filters, own->filter_count, 1, sizeof(const bq_filter *));
-    if (!filters)
-        return;
-    filters[own->filter_count++] = filter;
-    own->filters = filters;
+    for (size_t i = 0; i < mention->token_count; i++)
+        BQ_APPEND(own->tokens, own->token_count, mention->tokens[i]);
+    if (own->filter_count == 0 || own->filters[own->filter_count - 1] != filter)
+        BQ_APPEND(own->filters, own->filter_count, filter);
 }
 
 static int by_value(const void *a, const void *b)

@@ -11,6 +11,8 @@
 #include <yaml.h>
 
 #include "config.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/text.h"
 #include "tuner/base/words.h"
 
 /* The limits that docs/config.md states. */
@@ -67,8 +69,6 @@ void bq_refuse(bq_reader *reader, size_t line, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 /* "WHAT is VALUE; expected EXPECTED" */
 void bq_refuse_value(bq_reader *reader, bq_node *node, const char *what, const char *expected);
-/* Passes on the result of an allocation, and notes its failure. */
-void *bq_allocated(bq_reader *reader, void *memory);
 /* Counts towards BQ_CONFIG_MAX_EXPANDED. False after any mistake. */
 bool bq_expand(bq_reader *reader, size_t line, size_t values);
 

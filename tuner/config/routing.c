@@ -9,7 +9,6 @@
 #include <string.h>
 
 #include "reader.h"
-#include "tuner/base/memory.h"
 
 enum { MOST_FILE_BYTES = 1 << 16 };
 
@@ -25,7 +24,7 @@ static void parse_counts(bq_reader *reader, size_t line, const char *path, const
                          bq_routing *routing)
 {
     static const char separators[] = " \t\r\n,[]";
-    text += strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    text += bq_mark_bytes(text);
     while (reader->status == BQ_OK && *(text += strspn(text, separators))) {
         size_t length = strcspn(text, separators);
         if (strspn(text, "0123456789") != length)
@@ -104,12 +103,11 @@ const bq_routing *bq_read_routing(bq_reader *reader, bq_node *node)
 
 bq_status bq_workload_to_json(const bq_workload *workload, char json[BQ_JSON_BYTES])
 {
-    bq_status status = bq_problem_to_json(&workload->problem, json);
-    if (status != BQ_OK || !workload->routing)
-        return status;
+    BQ_TRY(bq_problem_to_json(&workload->problem, json));
+    if (!workload->routing)
+        return BQ_OK;
     json_t *object = json_loads(json, 0, NULL);
-    bq_need_memory(json_object_set_new(object, "routing", json_string(workload->routing->name)) ==
-                   0);
+    json_object_set_new(object, "routing", json_string(workload->routing->name));
     json[json_dumpb(object, json, BQ_JSON_BYTES - 1, JSON_COMPACT | JSON_SORT_KEYS)] = '\0';
     json_decref(object);
     return BQ_OK;

@@ -7,11 +7,6 @@
 
 enum { LONGEST_WORD = 64 };
 
-static int least(int a, int b)
-{
-    return a < b ? a : b;
-}
-
 /* Insertions, deletions, changes and swaps of neighbours, ignoring case. */
 static int edit_distance(const char *a, const char *b)
 {
@@ -23,9 +18,9 @@ static int edit_distance(const char *a, const char *b)
         for (int j = 1; j <= columns; j++) {
             bool differ = strncasecmp(a + i - 1, b + j - 1, 1) != 0;
             cost[i][j] =
-                least(cost[i - 1][j - 1] + differ, least(cost[i - 1][j], cost[i][j - 1]) + 1);
+                bq_min(cost[i - 1][j - 1] + differ, bq_min(cost[i - 1][j], cost[i][j - 1]) + 1);
             if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
-                cost[i][j] = least(cost[i][j], cost[i - 2][j - 2] + 1);
+                cost[i][j] = bq_min(cost[i][j], cost[i - 2][j - 2] + 1);
         }
     }
     return cost[rows][columns];
@@ -39,7 +34,7 @@ int bq_nearest_word(const char *word, const char *const *names)
         /* A word left off or added, as in "timeout" or "max_tokens", is as near as two slips. */
         if ((length >= 3 && strcasestr(names[i], word)) ||
             (strlen(names[i]) >= 3 && strcasestr(word, names[i])))
-            distance = least(distance, 2);
+            distance = bq_min(distance, 2);
         if (distance <= (length + 1) / 2 && (nearest < 0 || distance < shortest)) {
             nearest = i;
             shortest = distance;

@@ -56,21 +56,16 @@ const char *const bq_workload_keys[KEY_COUNT + 1] = {
     [UNFUSED] = "unfused",
 };
 
-static void append_tokens(bq_reader *reader, bq_workload *mention, const int64_t *more,
-                          size_t count)
+static void append_tokens(bq_workload *mention, const int64_t *more, size_t count)
 {
-    int64_t *tokens = reallocarray(mention->tokens, mention->token_count + count, sizeof *tokens);
-    if (!bq_allocated(reader, tokens))
-        return;
-    memcpy(tokens + mention->token_count, more, count * sizeof *tokens);
-    mention->tokens = tokens;
-    mention->token_count += count;
+    for (size_t i = 0; i < count; i++)
+        BQ_APPEND(mention->tokens, mention->token_count, more[i]);
 }
 
-static void append_range(bq_reader *reader, bq_workload *mention, int64_t min, int64_t max)
+static void append_range(bq_workload *mention, int64_t min, int64_t max)
 {
     int64_t tokens[BQ_RANGE_COUNTS];
-    append_tokens(reader, mention, tokens, bq_range_tokens(min, max, tokens));
+    append_tokens(mention, tokens, bq_range_tokens(min, max, tokens));
     mention->token_range = true;
 }
 
@@ -83,13 +78,13 @@ static void read_range(bq_reader *reader, bq_node *node, bq_workload *mention)
         bq_refuse(reader, bq_node_line(node), "tokens has no max; expected {min: 1, max: 8192}");
     int64_t min = bq_read_integer(reader, ends[0], "tokens min", 1, BQ_MAX_EXTENT);
     int64_t max = bq_read_integer(reader, ends[1], "tokens max", min, BQ_MAX_EXTENT);
-    append_range(reader, mention, min, max);
+    append_range(mention, min, max);
 }
 
 static void read_tokens(bq_reader *reader, bq_node *node, bq_workload *mention)
 {
     if (!node)
-        append_range(reader, mention, 1, BQ_DEFAULT_MAX_TOKENS);
+        append_range(mention, 1, BQ_DEFAULT_MAX_TOKENS);
     bq_node *item;
     for (size_t i = 0; (item = bq_read_item(reader, node, "tokens", i)); i++) {
         if (item->type == YAML_MAPPING_NODE) {
@@ -101,7 +96,7 @@ static void read_tokens(bq_reader *reader, bq_node *node, bq_workload *mention)
             bq_refuse_value(reader, item, "tokens",
                             "a range as {min: 1, max: 96} or a list as [1, 16, 1024]");
         int64_t count = bq_read_integer(reader, item, "tokens", 1, BQ_MAX_EXTENT);
-        append_tokens(reader, mention, &count, 1);
+        append_tokens(mention, &count, 1);
     }
 }
 

@@ -7,13 +7,13 @@
 #define BQ_TUNER_CONVERT_CONVERT_H
 
 #include <jansson.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "bq_tensor.h"
 #include "tuner/base/cli.h"
 #include "tuner/base/memory.h"
+#include "tuner/base/process.h"
 #include "tuner/base/text.h"
 #include "tuner/model/parts.h"
 
@@ -106,7 +106,6 @@ typedef struct bq_conversion {
 } bq_conversion;
 
 /* The signal that asked the conversion to stop, or 0. */
-extern atomic_int bq_convert_signal;
 
 static inline bool bq_has_format(const bq_scheme *scheme, bq_format format)
 {

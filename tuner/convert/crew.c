@@ -4,7 +4,6 @@
  */
 #include <math.h>
 #include <pthread.h>
-#include <sched.h>
 
 #include "tuner/base/output.h"
 #include "tuner/convert/convert.h"
@@ -12,8 +11,6 @@
 #define PROGRESS_S 5.0
 /* The threads' buffers take at most this, and half of the largest matrix as floats. */
 #define SPARE_BYTES ((size_t)96 << 20)
-
-atomic_int bq_convert_signal;
 
 typedef struct crew {
     bq_conversion *conversion;
@@ -46,7 +43,7 @@ static void report_progress(crew *all)
 /* NULL once there is no more to do. */
 static bq_item *take_piece(crew *all, bq_piece *piece)
 {
-    while (all->status == BQ_OK && !bq_convert_signal && all->item < all->conversion->item_count) {
+    while (all->status == BQ_OK && !bq_stop_signal && all->item < all->conversion->item_count) {
         bq_item *item = &all->conversion->items[all->item];
         int64_t left = extent_of(all, item) - all->first, count = bq_piece_count(item);
         if (left > 0) {
@@ -95,7 +92,7 @@ static void *work(void *context)
     return NULL;
 }
 
-static size_t count_threads(const bq_conversion *conversion)
+static size_t affordable_threads(const bq_conversion *conversion)
 {
     size_t piece_bytes = 1, largest_bytes = 0;
     for (const bq_item *item = conversion->items; item < conversion->items + conversion->item_count;
@@ -106,14 +103,9 @@ static size_t count_threads(const bq_conversion *conversion)
         largest_bytes = bytes > largest_bytes ? bytes : largest_bytes;
         piece_bytes = bq_piece_bytes(item) > piece_bytes ? bq_piece_bytes(item) : piece_bytes;
     }
-    cpu_set_t usable;
-    size_t processors =
-        sched_getaffinity(0, sizeof usable, &usable) ? 1 : (size_t)CPU_COUNT(&usable);
-    size_t affordable = (SPARE_BYTES + largest_bytes / 2) / piece_bytes;
-    return affordable < processors ? affordable : processors;
+    return (SPARE_BYTES + largest_bytes / 2) / piece_bytes;
 }
 
-/* This thread works too, so one that cannot be started only slows it. */
 static bq_status run_pass(bq_conversion *conversion, bool measuring)
 {
     crew all = { .conversion = conversion,
@@ -121,18 +113,11 @@ static bq_status run_pass(bq_conversion *conversion, bool measuring)
                  .draft = bq_draft(),
                  .lock = PTHREAD_MUTEX_INITIALIZER,
                  .reported = bq_now() };
-    size_t count = count_threads(conversion), started = 0;
-    pthread_t *threads = BQ_NEW(pthread_t, count + 1);
-    while (started + 1 < count && pthread_create(&threads[started], NULL, work, &all) == 0)
-        started++;
-    work(&all);
-    while (started)
-        pthread_join(threads[--started], NULL);
-    free(threads);
+    bq_run_threads((int64_t)affordable_threads(conversion), work, &all);
     if (all.status != BQ_OK)
         bq_fail(all.status, "%s", all.message);
     free(all.message);
-    return bq_convert_signal ? bq_fail(BQ_ERR_IO, "interrupted; nothing was written") : all.status;
+    return bq_stop_signal ? bq_fail(BQ_ERR_IO, "interrupted; nothing was written") : all.status;
 }
 
 bq_status bq_fill_shards(bq_conversion *conversion)

@@ -118,7 +118,7 @@ static bool copy_bytes(const char *from, const char *to, mode_t mode)
     int in = open(from, O_RDONLY | O_CLOEXEC);
     int out = in < 0 ? -1 : open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666 | (mode & 0111));
     ssize_t copied = out < 0 ? -1 : 1;
-    while (copied > 0 && !bq_convert_signal)
+    while (copied > 0 && !bq_stop_signal)
         copied = sendfile(out, in, NULL, COPY_BYTES);
     bool failed = (out >= 0 && close(out) != 0) || copied < 0;
     if (in >= 0)

@@ -24,7 +24,7 @@ bq_status bq_admit_config(const bq_daemon *daemon, const char *text, size_t byte
     return bq_config_read(&source, config);
 }
 
-bool bq_stations_alike(const bq_station *a, const bq_station *b)
+static bool are_alike(const bq_station *a, const bq_station *b)
 {
     return strcmp(a->found.backend, b->found.backend) == 0 &&
            strcmp(a->found.caps.name, b->found.caps.name) == 0 &&
@@ -62,8 +62,8 @@ static const bq_station *least_busy(const bq_daemon *daemon, const char *wanted,
     for (size_t i = 0; i < daemon->station_count; i++) {
         const bq_station *next = &daemon->stations[i];
         if (answers_to(&next->found, wanted) &&
-            (!chosen || (bq_stations_alike(chosen, next) &&
-                         pending_on(next, counts) < pending_on(chosen, counts))))
+            (!chosen ||
+             (are_alike(chosen, next) && pending_on(next, counts) < pending_on(chosen, counts))))
             chosen = next;
     }
     return chosen;
@@ -100,14 +100,12 @@ static bq_status admit_read(bq_daemon *daemon, const bq_submission *asked, const
                             int64_t *id)
 {
     int kind = TUNE;
-    if (asked->kind)
-        BQ_TRY(bq_cli_choice("kind", asked->kind, kinds, BQ_COUNT(kinds), &kind));
+    BQ_TRY(bq_cli_choice("kind", asked->kind, kinds, BQ_COUNT(kinds), &kind));
     if (kind == BENCH ? asked->budget : asked->compare)
         return bq_fail(BQ_ERR_INPUT,
                        "only tuning has a budget, and only a microbenchmark compares");
     bq_db_job job = { kinds[kind], asked->origin, .name = config->name, .config = config->text };
-    if (asked->budget)
-        BQ_TRY(bq_duration_parse("budget", asked->budget, &job.budget_s));
+    BQ_TRY(bq_duration_parse("budget", asked->budget, &job.budget_s));
     if (kind == BENCH) {
         job.compare = asked->compare ? asked->compare : "roofline";
         BQ_TRY(check_microbenchmark(config, &job));

@@ -19,12 +19,12 @@
 #define BQ_TUNER_DAEMON_DAEMON_H
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <sys/stat.h>
 
 #include "db/jobs.h"
 #include "tuner/config/config.h"
 #include "tuner/worker/pool.h"
-#include "tuner/worker/wire.h"
 
 #define BQ_SOCKET_NAME "bqtune.sock"
 
@@ -137,7 +137,6 @@ bq_status bq_admit_config(const bq_daemon *daemon, const char *text, size_t byte
                           bq_config **config);
 /* Checks a job and queues it. The id is 0 if the queue is full. */
 bq_status bq_admit(bq_daemon *daemon, const bq_submission *submission, int64_t *id);
-bool bq_stations_alike(const bq_station *a, const bq_station *b);
 
 /* ---- station.c ---- */
 

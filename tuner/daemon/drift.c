@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "tuner/base/cli.h"
+#include "tuner/base/text.h"
 #include "tuner/compare/results.h"
 #include "tuner/daemon/daemon.h"
 #include "tuner/store/store.h"
@@ -109,17 +110,16 @@ static bq_status judge_method(survey *all, bq_method method)
 
 bq_status bq_shift_drift(bq_shift *shift)
 {
-    survey all = { .station = shift->station };
-    bq_status status = bq_verdicts_begin(shift->result, BQ_ROWS_JSON, &all.rows);
+    survey all = { shift->station, .rows = bq_verdicts_begin(shift->result, BQ_ROWS_JSON) };
+    bq_status status = BQ_OK;
     for (int i = 0; i < METHODS && status == BQ_OK; i++)
         status = judge_method(&all, method_at(i));
-    bq_status ended = bq_rows_end(all.rows);
-    BQ_TRY(status == BQ_OK ? ended : status);
+    BQ_TRY(bq_rows_end(all.rows, status));
     bq_station_cool_down(all.station);
     shift->drifted = all.drifted;
     if (all.drifted)
         bq_cli_warn("on %s, the times of %lld problem%s have drifted; `bqtune jobs %lld` shows how",
-                    all.station->found.device, (long long)all.drifted, all.drifted == 1 ? "" : "s",
+                    all.station->found.device, (long long)all.drifted, bq_plural(all.drifted),
                     (long long)all.station->job_id);
     return BQ_OK;
 }

@@ -44,8 +44,7 @@ bq_status bq_get_jobs(bq_exchange *exchange)
     int64_t before = 0, limit = USUAL_LIMIT;
     int index = 0;
     json_t *jobs = NULL;
-    if (state)
-        BQ_TRY(bq_cli_choice("state", state, states, BQ_COUNT(states), &index));
+    BQ_TRY(bq_cli_choice("state", state, states, BQ_COUNT(states), &index));
     BQ_TRY(bq_parameter_count(exchange, "before", INT64_MAX, &before));
     BQ_TRY(bq_parameter_count(exchange, "limit", BQ_DB_JOBS_KEPT, &limit));
     BQ_TRY(BQ_WITH_JOBS(

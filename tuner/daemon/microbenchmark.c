@@ -21,7 +21,7 @@ static bq_status run(bq_shift *shift, bq_bench *bench)
     bq_station *station = shift->station;
     BQ_TRY(
         bq_bench_read_comparisons("compare", bq_field_text(shift->job, "compare"), bench->compare));
-    BQ_TRY(bq_bench_set_options(bench));
+    bq_bench_set_options(bench);
     BQ_TRY(choose_table(station, &bench->options));
     BQ_TRY(bq_station_warm_up(station, &bench->options));
     bench->options.abandon = bq_station_abandons;

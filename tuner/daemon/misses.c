@@ -43,7 +43,7 @@ static void gather(const bq_daemon *daemon, const char *text, size_t bytes, batc
     while (found->end < bytes && found->count < MOST_LINES) {
         const char *line = text + found->end, *newline = memchr(line, '\n', bytes - found->end);
         const char *after = newline ? newline + 1 : text + bytes;
-        line += strncmp(line, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+        line += bq_mark_bytes(line);
         line += strspn(line, " \t\r");
         int length = (int)strcspn(line, "\r\n");
         bool blank = length == 0 || *line == '#';

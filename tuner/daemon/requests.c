@@ -31,7 +31,7 @@ bq_status bq_reply_json(bq_exchange *exchange, json_t *value)
     int failed = json_dumpf(value, exchange->out, JSON_COMPACT | JSON_REAL_PRECISION(10));
     putc('\n', exchange->out);
     json_decref(value);
-    return failed ? bq_out_of_memory() : BQ_OK;
+    return failed ? bq_fail(BQ_ERR_IO, "the reply cannot be written as JSON") : BQ_OK;
 }
 
 static const char *header_of(const bq_exchange *exchange, const char *name)
@@ -112,10 +112,8 @@ static void take_bytes(bq_exchange *exchange, const char *bytes, size_t count)
     exchange->body_bytes += count;
     if (exchange->body_bytes > BQ_MOST_BODY_BYTES)
         return;
-    exchange->body = realloc(exchange->body, exchange->body_bytes);
-    if (exchange->body)
-        memcpy(exchange->body + start, bytes, count);
-    bq_need_memory(exchange->body != NULL);
+    exchange->body = bq_obtained(realloc(exchange->body, exchange->body_bytes));
+    memcpy(exchange->body + start, bytes, count);
 }
 
 static void describe_failure(bq_exchange *exchange, bq_status status)

@@ -97,9 +97,8 @@ bq_status bq_get_table(bq_exchange *exchange)
     enum { HEADER, JSON };
     static const char *const formats[] = { [HEADER] = "header", [JSON] = "json" };
     int format = HEADER;
-    if (bq_parameter(exchange, "format"))
-        BQ_TRY(bq_cli_choice("format", bq_parameter(exchange, "format"), formats, BQ_COUNT(formats),
-                             &format));
+    BQ_TRY(bq_cli_choice("format", bq_parameter(exchange, "format"), formats, BQ_COUNT(formats),
+                         &format));
     char *text = NULL;
     size_t bytes = 0;
     FILE *out = bq_text_open(&text, &bytes);

@@ -85,6 +85,5 @@ const char *bq_parameter(const bq_exchange *exchange, const char *name)
 bq_status bq_parameter_count(const bq_exchange *exchange, const char *name, int64_t most,
                              int64_t *value)
 {
-    const char *text = bq_parameter(exchange, name);
-    return text ? bq_cli_integer(name, text, 1, most, value) : BQ_OK;
+    return bq_cli_integer(name, bq_parameter(exchange, name), 1, most, value);
 }

@@ -41,8 +41,7 @@ static bq_status read_numbers(const request *asked, service *all)
     all->server.timeout_s = (unsigned)fmin(ceil(timeout_s), 86400);
     BQ_TRY(bq_duration_parse("--keep-warm", asked->keep_warm, &settings->keep_warm_s));
     BQ_TRY(bq_duration_parse("--miss-budget", asked->miss_budget, &settings->miss_budget_s));
-    if (asked->retime)
-        BQ_TRY(bq_duration_parse("--retime", asked->retime, &settings->retime_s));
+    BQ_TRY(bq_duration_parse("--retime", asked->retime, &settings->retime_s));
     return bq_tolerance_parse("--tolerance", asked->tolerance, &settings->tolerance);
 }
 

@@ -54,17 +54,16 @@ static bq_status print_rows(const json_t *all, bq_rows_format format, const char
     const char **names = BQ_NEW(const char *, json_object_size(first));
     bq_cell *cells = BQ_NEW(bq_cell, json_object_size(first));
     size_t width = list_columns(first, format == BQ_ROWS_TABLE ? on_screen : NULL, names);
-    bq_rows *rows = NULL;
-    bq_status status = bq_rows_begin(stdout, format, names, width, &rows);
+    bq_rows *rows = bq_rows_begin(stdout, format, names, width);
+    bq_status status = BQ_OK;
     for (size_t i = 0; i < json_array_size(all) && status == BQ_OK; i++) {
         for (size_t j = 0; j < width; j++)
             cells[j] = cell_of(json_object_get(json_array_get(all, i), names[j]));
         status = bq_rows_add(rows, cells);
     }
-    bq_status ended = bq_rows_end(rows);
     free((void *)names);
     free(cells);
-    return status == BQ_OK ? ended : status;
+    return bq_rows_end(rows, status);
 }
 
 /* A long log loses its start, so what is new is what follows the latter half of the last. */
@@ -199,7 +198,7 @@ int bq_command_submit(int argc, char **argv)
         { "budget", 0, "in place of the config's", "TIME", .value = &own.budget },
         { "compare", 0, "as for `bqtune bench` (default: roofline)", "LIST", .value = &own.compare,
           .once = true },
-        { "format", 0, "table (the default), csv or json", "FORMAT", .value = &own.format_name },
+        BQ_FORMAT_OPTION(own.format_name),
     };
     bq_usage usage = { .operands = "CONFIG",
                        .least = 1,
@@ -219,7 +218,7 @@ int bq_command_jobs(int argc, char **argv)
         { "cancel", 0, "cancel the job", .flag = &own.cancel },
         { "limit", 0, "how many to list, from the latest (default: 100)", "N",
           .value = &own.limit },
-        { "format", 0, "table (the default), csv or json", "FORMAT", .value = &own.format_name },
+        BQ_FORMAT_OPTION(own.format_name),
     };
     bq_usage usage = { .operands = "[ID]",
                        .most = 1,

@@ -5,7 +5,6 @@
 #include <math.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -14,6 +13,7 @@
 
 #include "tuner/base/cli.h"
 #include "tuner/base/output.h"
+#include "tuner/base/process.h"
 #include "tuner/base/text.h"
 #include "tuner/commands/commands.h"
 #include "tuner/daemon/daemon.h"
@@ -28,26 +28,6 @@ int bq_command_tune_job(int argc, char **argv)
     if (argc < 2 || strtol(argv[1], NULL, 10) != getppid())
         return bq_cli_exit(bq_fail(BQ_ERR_INPUT, "a job can only be started by the daemon"));
     return bq_command_run(argc - 1, argv + 1);
-}
-
-/* Returns an error number. */
-static int spawn(const bq_station *station, const char *const *arguments, pid_t *pid)
-{
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, station->output, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, station->log, STDERR_FILENO);
-    sigset_t none;
-    sigemptyset(&none);
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
-    int error = posix_spawn(pid, "/proc/self/exe", &actions, &attributes, (char *const *)arguments,
-                            environ);
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
-    return error;
 }
 
 static bq_status start_run(const bq_shift *shift, const char *config, pid_t *pid)
@@ -72,7 +52,10 @@ static bq_status start_run(const bq_shift *shift, const char *config, pid_t *pid
         arguments[used++] = options[i][0];
         arguments[used++] = options[i][1];
     }
-    int error = spawn(shift->station, arguments, pid);
+    const int files[] = { BQ_SAME_FILE, shift->station->output, shift->station->log };
+    sigset_t none;
+    sigemptyset(&none);
+    int error = bq_spawn("/proc/self/exe", arguments, files, BQ_COUNT(files), &none, pid);
     return error ? bq_fail(BQ_ERR_IO, "starting the run: %s", strerror(error)) : BQ_OK;
 }
 

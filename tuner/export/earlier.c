@@ -161,11 +161,11 @@ static json_t *from_json(const char *text)
     json_t *entries = json_is_array(json_object_get(root, "entries")) ? json_array() : NULL;
     add_entries(entries, json_object_get(root, "entries"), false);
     add_entries(entries, json_object_get(root, "failures"), true);
-    json_t *table =
-        json_pack("[O, O, O, O, O, O, I, o]", json_object_get(root, "bq_table"),
-                  json_object_get(root, "name"), json_object_get(root, "backend"),
-                  json_object_get(root, "device"), json_object_get(root, "units"),
-                  json_object_get(root, "timing"), (json_int_t)json_array_size(entries), entries);
+    const char *timing = json_string_value(json_object_get(root, "timing")); /* it is optional */
+    json_t *table = json_pack("[O, O, O, O, O, s, I, o]", json_object_get(root, "bq_table"),
+                              json_object_get(root, "name"), json_object_get(root, "backend"),
+                              json_object_get(root, "device"), json_object_get(root, "units"),
+                              timing ? timing : "", (json_int_t)json_array_size(entries), entries);
     json_decref(root);
     return table;
 }

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tuner/base/text.h"
 #include "tuner/export/export.h"
 
 /* `?` could start a trigraph, and `=` pass for a definition when CMake looks for a table's name. */
@@ -26,10 +27,8 @@ static void put_string(FILE *out, const char *before, const char *text)
 /* bq_table_entry and bq_table_range are types, so those two names gain an underscore. */
 static char *identifier(const char *name)
 {
-    char *word = NULL;
     bool taken = strcmp(name, "entry") == 0 || strcmp(name, "range") == 0;
-    if (asprintf(&word, "%s%s", name, taken ? "_" : "") < 0)
-        return NULL;
+    char *word = bq_text("%s%s", name, taken ? "_" : "");
     for (char *next = word; *next; next++)
         if (!isalnum((unsigned char)*next))
             *next = '_';
@@ -72,8 +71,6 @@ static void put_entries(FILE *out, const bq_table *table, const char *word)
 bq_status bq_table_write_header(const bq_table *table, FILE *out)
 {
     char *word = identifier(table->name);
-    if (!word)
-        return bq_fail(BQ_ERR_MEMORY, "out of memory for the table");
     fprintf(out,
             "/*\n"
             " * A dispatch table, written by bqtune. To use it:\n"

@@ -19,16 +19,6 @@ typedef struct joining {
     size_t kept;
 } joining;
 
-static int64_t least(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
-static int64_t most(int64_t a, int64_t b)
-{
-    return a > b ? a : b;
-}
-
 static int64_t top_of(const bq_table_entry *entry)
 {
     return entry->max_tuned ? entry->max_tuned : BQ_ANY_TOKENS;
@@ -115,7 +105,7 @@ static void overlay(joining *join, bq_table_entry *entry, int64_t from, int64_t 
     bq_table_range *ranges = BQ_NEW(bq_table_range, entry->range_count + 2);
     size_t count = 0;
     for (size_t i = 0; i < entry->range_count; i++)
-        extend(ranges, &count, least(entry->ranges[i].max_tokens, from - 1), &entry->ranges[i]);
+        extend(ranges, &count, bq_min(entry->ranges[i].max_tokens, from - 1), &entry->ranges[i]);
     extend(ranges, &count, to, plan);
     for (size_t i = 0; i < entry->range_count; i++)
         extend(ranges, &count, entry->ranges[i].max_tokens, &entry->ranges[i]);
@@ -147,13 +137,13 @@ static bq_status keep_range(joining *join, const bq_table_entry *old, size_t ind
 {
     const bq_table_range *range = &old->ranges[index];
     int64_t from = index ? range[-1].max_tokens + 1 : 1, to = range->max_tokens;
-    if (most(old->min_tuned, 1) < ours->min_tuned)
-        overlay(join, joined, from, least(to, least(top_of(old), ours->min_tuned - 1)), range);
+    if (bq_max(old->min_tuned, 1) < ours->min_tuned)
+        overlay(join, joined, from, bq_min(to, bq_min(top_of(old), ours->min_tuned - 1)), range);
     if (top_of(old) > top_of(ours))
-        overlay(join, joined, most(from, top_of(ours) + 1), to, range);
+        overlay(join, joined, bq_max(from, top_of(ours) + 1), to, range);
 
-    int64_t low = most(from, most(old->min_tuned, ours->min_tuned));
-    int64_t high = least(to, least(top_of(old), top_of(ours)));
+    int64_t low = bq_max(from, bq_max(old->min_tuned, ours->min_tuned));
+    int64_t high = bq_min(to, bq_min(top_of(old), top_of(ours)));
     if (!differs_within(joined, low, high, range))
         return BQ_OK;
     bq_db_record record;
@@ -177,7 +167,7 @@ static bq_status keep_entry(joining *join, const bq_table_entry *old)
     }
     bool same_layout = strcmp(ours->layout, old->layout) == 0;
     bq_table_entry joined = *ours;
-    joined.min_tuned = least(ours->min_tuned, most(old->min_tuned, 1));
+    joined.min_tuned = bq_min(ours->min_tuned, bq_max(old->min_tuned, 1));
     joined.max_tuned = top_of(old) > top_of(ours) ? top_of(old) : ours->max_tuned;
     if (!same_layout) {
         joined.ranges = &nothing;

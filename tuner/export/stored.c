@@ -4,18 +4,18 @@
 #include <stdlib.h>
 
 #include "tuner/base/cli.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/text.h"
 
-static bq_status arrange(bq_stored_table *stored)
+static void arrange(bq_stored_table *stored)
 {
     const bq_db_table *rows = &stored->rows;
     size_t entry_count = rows->entry_count + rows->failure_count;
     size_t range_count = rows->failure_count;
     for (size_t i = 0; i < rows->entry_count; i++)
         range_count += rows->entries[i].range_count;
-    stored->entries = calloc(entry_count, sizeof *stored->entries);
-    stored->ranges = calloc(range_count, sizeof *stored->ranges);
-    if (!stored->entries || !stored->ranges)
-        return bq_fail(BQ_ERR_MEMORY, "out of memory for the table");
+    stored->entries = BQ_NEW(bq_table_entry, entry_count);
+    stored->ranges = BQ_NEW(bq_table_range, range_count);
 
     bq_table_range *next = stored->ranges;
     for (size_t i = 0; i < rows->entry_count; i++) {
@@ -46,25 +46,23 @@ static bq_status arrange(bq_stored_table *stored)
                                 .timing = rows->timing,
                                 .entry_count = entry_count,
                                 .entries = stored->entries };
-    return BQ_OK;
 }
 
 bq_status bq_stored_table_read(bq_db *db, const bq_db_selection *selection, bq_stored_table *stored)
 {
     *stored = (bq_stored_table){ 0 };
-    bq_status status = bq_from_db(bq_db_table_read(db, selection, &stored->rows));
-    if (status != BQ_OK)
-        return status;
+    BQ_TRY(bq_from_db(bq_db_table_read(db, selection, &stored->rows)));
     const bq_db_table *rows = &stored->rows;
     if (rows->stale_count > 0)
         bq_cli_warn("the table leaves out %zu stale problem%s, tuned with another driver, compiler "
                     "or kernel; tune again, or use `bqtune export --environment NAME` with a name "
                     "from the `runs` view",
-                    rows->stale_count, rows->stale_count == 1 ? "" : "s");
+                    rows->stale_count, bq_plural(rows->stale_count));
     if (rows->entry_count + rows->failure_count == 0)
         return bq_fail(BQ_ERR_MISS, "the database has no current thresholds for %s (%s)",
                        rows->device, rows->timing);
-    return arrange(stored);
+    arrange(stored);
+    return BQ_OK;
 }
 
 void bq_stored_table_free(bq_stored_table *stored)
@@ -90,11 +88,10 @@ static bq_status add_selected(bq_db *db, const bq_db_selection *selection, bq_co
 bq_status bq_export_to_context(const char *db_path, const char *timing, bq_context *context)
 {
     bq_db *db = NULL;
-    bq_status status = bq_from_db(bq_db_open(db_path, BQ_DB_READ, &db));
-    if (status != BQ_OK)
-        return status;
+    BQ_TRY(bq_from_db(bq_db_open(db_path, BQ_DB_READ, &db)));
     const bq_db_device model = bq_device_for_db(&bq_context_device(context)->caps);
-    status = add_selected(db, &(bq_db_selection){ .model = &model, .timing = timing }, context);
+    bq_status status =
+        add_selected(db, &(bq_db_selection){ .model = &model, .timing = timing }, context);
     if (status == BQ_ERR_MISS)
         status = add_selected(db, &(bq_db_selection){ .model = &model }, context);
     bq_db_close(db);

@@ -20,10 +20,10 @@ bq_status bq_model_arguments_read(const bq_model_arguments *given, bq_format *fo
                                    .fqns = bq_fqns_split(given->fqns),
                                    .format = given->quantize ? format : NULL };
     bq_status status = given->quantize ? read_format(given->quantize, format) : BQ_OK;
-    if (status == BQ_OK && given->tensor_parallel)
+    if (status == BQ_OK)
         status = bq_cli_integer("--tp", given->tensor_parallel, 1, BQ_MOST_RANKS,
                                 &options->tensor_parallel);
-    if (status == BQ_OK && given->expert_parallel)
+    if (status == BQ_OK)
         status = bq_cli_integer("--ep", given->expert_parallel, 1, BQ_MOST_RANKS,
                                 &options->expert_parallel);
     return status;

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bq_driver.h"
 #include "bq_inputs.h"
+#include "tuner/base/memory.h"
 
 enum { MOST_TRIES = 32 };
 
@@ -86,9 +86,7 @@ bq_status bq_routing_draw(const bq_routing *routing, const bq_problem *problem, 
                           uint64_t seed, const bq_draw *draw)
 {
     bq_geometry sizes = bq_problem_geometry(problem);
-    urn from = { calloc((size_t)sizes.experts, sizeof(expert)), sizes.experts, seed };
-    if (!from.experts)
-        return bq_fail(BQ_ERR_MEMORY, "out of memory");
+    urn from = { BQ_NEW(expert, (size_t)sizes.experts), sizes.experts, seed };
     double end = 0;
     for (int64_t i = 0; i < sizes.experts; i++) {
         double share = share_of(routing, i);

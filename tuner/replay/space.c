@@ -14,6 +14,8 @@
 #include <strings.h>
 
 #include "bq_driver.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/text.h"
 
 enum { MAX_COLUMNS = 128, MAX_WORDS = 64 };
 
@@ -230,9 +232,7 @@ static int compare_rows(const void *a, const void *b)
 /* A configuration with two rows would have two times, and two chances of being found. */
 static bq_status check_distinct(const reader *in, const bq_space *space)
 {
-    bq_search_candidate *sorted = calloc(space->count, sizeof *sorted);
-    if (!sorted)
-        return bq_fail(BQ_ERR_MEMORY, "out of memory");
+    bq_search_candidate *sorted = BQ_NEW(bq_search_candidate, space->count);
     memcpy(sorted, space->candidates, space->count * sizeof *sorted);
     qsort(sorted, space->count, sizeof *sorted, compare_rows);
     bq_status status = BQ_OK;
@@ -254,12 +254,10 @@ static bq_status read_rows(reader *in, bq_space *space)
     size_t most = 1;
     for (const char *at = in->rest; at && *at; at++)
         most += *at == '\n' || (*at == '\r' && at[1] != '\n');
-    space->candidates = calloc(most, sizeof *space->candidates);
-    space->values = calloc(most, space->axis_count * sizeof *space->values);
-    space->times_ms = calloc(most, sizeof *space->times_ms);
-    in->lines = calloc(most, sizeof *in->lines);
-    if (!space->candidates || !space->values || !space->times_ms || !in->lines)
-        return bq_fail(BQ_ERR_MEMORY, "out of memory");
+    space->candidates = BQ_NEW(bq_search_candidate, most);
+    space->values = bq_zeroed(most, space->axis_count * sizeof *space->values);
+    space->times_ms = BQ_NEW(double, most);
+    in->lines = BQ_NEW(size_t, most);
 
     for (char *line; (line = next_line(in));) {
         bq_status status = read_row(in, line, space);
@@ -277,7 +275,7 @@ static bq_status read_text(char *text, size_t bytes, bq_space *space)
 {
     if (strlen(text) < bytes)
         return bq_fail(BQ_ERR_INPUT, "this is not UTF-8 text; unpack it, or save it as CSV UTF-8");
-    reader in = { .rest = text + (strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0) };
+    reader in = { .rest = text + bq_mark_bytes(text) };
     char *line;
     while ((line = next_line(&in)) && !(in.separator = header_separator(line)))
         continue;
@@ -316,12 +314,11 @@ void bq_space_free(bq_space *space)
     free(space->times_ms);
 }
 
-bq_status bq_space_replay(const bq_space *space, const bq_replay *replay, double *scores)
+void bq_space_replay(const bq_space *space, const bq_replay *replay, double *scores)
 {
     bq_search *search = bq_search_create_with(replay->settings, replay->kind, replay->seed,
                                               space->candidates, space->count);
-    if (!search)
-        return bq_fail(BQ_ERR_MEMORY, "no memory to search %zu rows", space->count);
+    bq_need_memory(search != NULL);
     double best_ms = INFINITY;
     for (size_t i = 0; i < replay->evaluations; i++) {
         size_t row = bq_search_ask(search, NULL);
@@ -330,5 +327,4 @@ bq_status bq_space_replay(const bq_space *space, const bq_replay *replay, double
         scores[i] = space->optimum_ms / best_ms;
     }
     bq_search_destroy(search);
-    return BQ_OK;
 }

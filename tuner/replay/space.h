@@ -30,6 +30,6 @@ typedef struct bq_replay {
  * Runs one search, which learns a row's time only by spending an evaluation on it. scores[i] gets
  * optimum time / best time found in i + 1 evaluations, or 0 if they all failed.
  */
-bq_status bq_space_replay(const bq_space *space, const bq_replay *replay, double *scores);
+void bq_space_replay(const bq_space *space, const bq_replay *replay, double *scores);
 
 #endif

@@ -87,9 +87,9 @@ static void write_summary(FILE *out, const page *all, const char *name)
             "<ul class='tiles'><li><b>%zu</b>problem%s<li><b>%.2f×</b>the untuned speed"
             "<li><b>%.0f%%</b>of the roofline<li><b>%lld</b>timings<li><b>%lld</b>failure%s"
             "</ul></header>\n",
-            all->totals.problems, all->totals.problems == 1 ? "" : "s",
+            all->totals.problems, bq_plural(all->totals.problems),
             bq_mean_value(all->totals.speedup), 100 * bq_mean_value(all->totals.roofline),
-            sum_of(all->runs, "measurements"), failures, failures == 1 ? "" : "s");
+            sum_of(all->runs, "measurements"), failures, bq_plural(failures));
 }
 
 static void write_problems(FILE *out, const page *all)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "tuner/base/memory.h"
+#include "tuner/base/text.h"
 #include "tuner/report/parts.h"
 #include "tuner/store/store.h"
 
@@ -69,7 +70,7 @@ static void write_ranges(FILE *out, const json_t *ranges)
     bq_html(out,
             "<details><summary>The table's %zu range%s of tokens</summary><div class='wide "
             "ranges'><table>",
-            count, count == 1 ? "" : "s");
+            count, bq_plural(count));
     for (size_t i = 0; i < count; i++) {
         const json_t *range = json_array_get(ranges, i);
         json_t *params = json_loads(bq_field_text(range, "params"), 0, NULL);

@@ -1,4 +1,5 @@
 /* What went wrong, and what the results were measured on. Long lists are cut, and say so. */
+#include "tuner/base/text.h"
 #include "tuner/report/parts.h"
 
 enum { MOST_FAILURES = 50, MOST_RUNS = 20 };
@@ -15,7 +16,7 @@ static void write_failure(FILE *out, const json_t *failure)
     bq_html(out, "<li><mark>%s</mark> <b>%s</b> on %s, %lld time%s%s<pre>%s</pre>",
             bq_field_text(failure, "status"), bq_field_text(failure, "family"),
             bq_field_text(failure, "device"), bq_field_integer(failure, "count"),
-            bq_field_integer(failure, "count") == 1 ? "" : "s",
+            bq_plural(bq_field_integer(failure, "count")),
             bq_field_integer(failure, "stale") ? " (stale)" : "",
             bq_field_text(failure, "message"));
     bq_html(out, "<small>For example at %s %s", bq_field_text(failure, "format"),

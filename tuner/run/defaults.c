@@ -6,7 +6,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "tuner/base/cli.h"
 #include "tuner/run/stages.h"
 
 #define DEFAULT_ROUNDS 3

@@ -10,7 +10,6 @@
 #include <stdlib.h>
 
 #include "search/search.h"
-#include "tuner/base/cli.h"
 #include "tuner/run/calibrate.h"
 #include "tuner/run/stages.h"
 
@@ -34,8 +33,7 @@ typedef struct hunt {
 
 static void release(hunt *one)
 {
-    if (one->search)
-        bq_search_destroy(one->search);
+    bq_search_destroy(one->search);
     free(one->plans);
     free(one->kernels);
     free(one->told);
@@ -317,18 +315,13 @@ static void step(bq_lane *lane, bq_job *job, hunt *one)
 
 static hunt *list_hunts(const bq_lane *lane, const bq_job *job, size_t *count)
 {
-    static const bq_search_kind kinds[] = {
-        [BQ_CONFIG_SEARCH_MODEL] = BQ_SEARCH_MODEL,
-        [BQ_CONFIG_SEARCH_EXHAUSTIVE] = BQ_SEARCH_EXHAUSTIVE,
-        [BQ_CONFIG_SEARCH_RANDOM] = BQ_SEARCH_RANDOM,
-    };
     hunt *hunts = NULL;
     for (size_t point = 0; point < job->point_count; point++) {
         const bq_point *here = &job->points[point];
         if (!here->champion || !(here->listed || job->workload->token_range))
             continue;
         hunt one = { .point = point,
-                     .kind = here->listed ? kinds[lane->session->config->search] : BQ_SEARCH_MODEL,
+                     .kind = here->listed ? lane->session->config->search : BQ_SEARCH_MODEL,
                      .gain = here->listed ? 1 : 0.02 };
         BQ_APPEND(hunts, *count, one);
     }

@@ -35,11 +35,6 @@ static int64_t count_after(bq_counts counts, int64_t tokens)
     return INT64_MAX;
 }
 
-static int64_t lesser(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
 static void add_point(bq_job *job, bq_counts listed, bq_counts earlier, int64_t tokens)
 {
     bool ranged = job->workload->token_range;
@@ -62,10 +57,10 @@ bq_job *bq_job_create(const bq_workload *workload, bq_counts earlier, const bq_s
     *job = (bq_job){ .workload = workload, .site = *site, .pool = pool, .pace = 1 };
     bq_counts listed = { workload->tokens, workload->token_count };
     for (int64_t tokens = 0;;) {
-        int64_t named = lesser(count_after(listed, tokens), count_after(earlier, tokens));
+        int64_t named = bq_min(count_after(listed, tokens), count_after(earlier, tokens));
         if (named == INT64_MAX)
             return job;
-        tokens = tokens ? lesser(named, next_round_count(tokens)) : named;
+        tokens = tokens ? bq_min(named, next_round_count(tokens)) : named;
         add_point(job, listed, earlier, tokens);
     }
 }

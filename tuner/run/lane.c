@@ -4,17 +4,13 @@
 #include <stdlib.h>
 
 #include "search/stats.h"
-#include "tuner/base/cli.h"
-#include "tuner/run/progress.h"
 #include "tuner/run/record.h"
 #include "tuner/run/session.h"
-
-atomic_int bq_run_signal;
 
 bool bq_lane_going(const bq_lane *lane, double until)
 {
     const bq_session *session = lane->session;
-    return lane->status == BQ_OK && !bq_run_signal && !session->stopping &&
+    return lane->status == BQ_OK && !bq_stop_signal && !session->stopping &&
            bq_now() < fmin(until, session->cutoff);
 }
 
@@ -75,10 +71,10 @@ static void warn_of_conditions(bq_lane *lane, const bq_vitals *vitals)
 {
     bq_session *session = lane->session;
     if (vitals->other_processes > 0 && !atomic_exchange(&session->warned_of_sharing, true))
-        bq_progress_warn("another process is using %s, which can spoil the timings", lane->device);
+        bq_cli_warn("another process is using %s, which can spoil the timings", lane->device);
     if (vitals->throttled && !atomic_exchange(&session->warned_of_throttling, true))
-        bq_progress_warn("%s stays throttled (%.0f MHz, %.0f C), so times will be slow",
-                         lane->device, vitals->clock_mhz, vitals->celsius);
+        bq_cli_warn("%s stays throttled (%.0f MHz, %.0f C), so times will be slow", lane->device,
+                    vitals->clock_mhz, vitals->celsius);
 }
 
 static void add_rounds(bq_measurement *total, const bq_measurement *more)
@@ -101,10 +97,7 @@ static bool failed_to_compile(bq_lane *lane, const bq_contender *contender, bq_m
     bq_status status = bq_pool_failure(lane->session->pool, contender->kernel_key);
     if (status != BQ_ERR_COMPILE)
         return !bq_lane_accept(lane, status);
-    *result = (bq_measurement){
-        .outcome = BQ_OUTCOME_COMPILE, .rel_error = NAN, .median_us = NAN, .spread = NAN
-    };
-    (void)snprintf(result->message, sizeof result->message, "%s", bq_last_error());
+    *result = bq_unmeasured(BQ_OUTCOME_COMPILE, bq_last_error());
     return true;
 }
 

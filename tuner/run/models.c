@@ -1,10 +1,10 @@
-#include "tuner/run/models.h"
-
+/* What a run says about the models that its config names. */
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "tuner/store/store.h"
+#include "tuner/base/text.h"
+#include "tuner/run/session.h"
 
 /* NULL if the problem is another shard's. */
 static const bq_task *task_of(const bq_session *session, const bq_config_layer *layer)
@@ -72,10 +72,10 @@ static void print_heading(const bq_config_model *model)
     printf("%s, %s, %s, tensor parallel %lld: the time of its %lld quantized %s%s", model->name,
            bq_config_model_format(model, "mixed formats"), bq_dtype_name((int)first->activation),
            (long long)model->tensor_parallel, (long long)calls, experts ? "module" : "dense matmul",
-           calls == 1 ? "" : "s");
+           bq_plural(calls));
     if (model->untuned_modules)
         printf(",\nleaving out %lld quantized module%s with no kernel to tune",
-               (long long)model->untuned_modules, model->untuned_modules == 1 ? "" : "s");
+               (long long)model->untuned_modules, bq_plural(model->untuned_modules));
     printf("\n%8s %11s %11s %12s\n", "tokens", "tuned_us", "untuned_us", "speedup");
 }
 

@@ -1,14 +1,12 @@
-#include "tuner/run/preview.h"
-
+/* --dry-run and --compile-only. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "tuner/base/cli.h"
+#include "tuner/base/text.h"
 #include "tuner/problem/label.h"
-#include "tuner/run/progress.h"
-#include "tuner/run/setup.h"
+#include "tuner/run/run.h"
 
 #define KERNELS_PER_COUNT 2 /* of each family, unless the search is exhaustive */
 
@@ -38,7 +36,7 @@ static void print_strategies(const bq_workload *workload)
     }
 }
 
-bq_status bq_dry_run(const bq_config *config, double budget_s)
+void bq_dry_run(const bq_config *config, double budget_s)
 {
     for (size_t i = 0; i < config->workload_count; i++) {
         const bq_workload *workload = &config->workloads[i];
@@ -54,8 +52,7 @@ bq_status bq_dry_run(const bq_config *config, double budget_s)
     if (isfinite(budget_s))
         bq_duration_text(budget_s, budget);
     printf("%zu problem%s; timing %s; budget %s\n", config->workload_count,
-           config->workload_count == 1 ? "" : "s", bq_config_timing_name(config->timing), budget);
-    return BQ_OK;
+           bq_plural(config->workload_count), bq_method_name(config->timing), budget);
 }
 
 typedef struct queued {
@@ -88,7 +85,7 @@ static bq_status submit_family(build *all, const bq_site *site, const bq_workloa
     bq_candidate *proposals = NULL;
     size_t count = 0;
     bq_status status = bq_plan_candidates(site, family, tokens, &proposals, &count);
-    size_t limit = all->config->search == BQ_CONFIG_SEARCH_EXHAUSTIVE ? count : KERNELS_PER_COUNT;
+    size_t limit = all->config->search == BQ_SEARCH_EXHAUSTIVE ? count : KERNELS_PER_COUNT;
     bq_numbering seen = { 0 };
     for (size_t i = 0; i < count && seen.count < limit && status == BQ_OK; i++) {
         uint64_t key = 0;
@@ -107,39 +104,36 @@ static bq_status submit_count(build *all, const bq_site *site, const bq_workload
 {
     bq_plan untuned;
     uint64_t key = 0;
-    bq_status status = bq_plan_default(site, tokens, &untuned);
-    if (status == BQ_OK && bq_workload_allows(workload, &untuned))
-        status = submit(all, site, workload, &untuned, 0, &key);
-    for (size_t i = 0; bq_family_at(i) && status == BQ_OK; i++) {
-        const bq_family *family = bq_family_at(i);
-        if (bq_workload_can_use(workload, site->layout, family))
-            status = submit_family(all, site, workload, family, tokens);
-    }
-    return status;
+    BQ_TRY(bq_plan_default(site, tokens, &untuned));
+    if (bq_workload_allows(workload, &untuned))
+        BQ_TRY(submit(all, site, workload, &untuned, 0, &key));
+    for (size_t i = 0; bq_family_at(i); i++)
+        if (bq_workload_can_use(workload, site->layout, bq_family_at(i)))
+            BQ_TRY(submit_family(all, site, workload, bq_family_at(i), tokens));
+    return BQ_OK;
 }
 
 static bq_status submit_all(build *all, const bq_context *context)
 {
     const bq_config *config = all->config;
-    bq_status status = BQ_OK;
-    for (size_t i = 0; i < config->workload_count && status == BQ_OK; i++) {
+    for (size_t i = 0; i < config->workload_count; i++) {
         const bq_workload *workload = &config->workloads[i];
         const bq_device *device = bq_context_device(context);
         bq_site site = { .device = device,
                          .problem = &workload->problem,
                          .layout = bq_layout_for(&device->caps, &workload->problem),
                          .dependent_launch = config->timing.dependent_launch };
-        for (size_t j = 0; j < workload->token_count && status == BQ_OK; j++)
-            status = submit_count(all, &site, workload, workload->tokens[j]);
+        for (size_t j = 0; j < workload->token_count; j++)
+            BQ_TRY(submit_count(all, &site, workload, workload->tokens[j]));
     }
-    return status;
+    return BQ_OK;
 }
 
 static bq_pool_counts await(const build *all, double deadline)
 {
     double next_line = bq_now() + 5;
     bq_pool_counts counts = bq_pool_wait(all->pool, 0, 0);
-    while (counts.queued + counts.running > 0 && bq_now() < deadline && !bq_run_signal) {
+    while (counts.queued + counts.running > 0 && bq_now() < deadline && !bq_stop_signal) {
         counts = bq_pool_wait(all->pool, counts.ready + counts.failed, 0.1);
         if (bq_now() > next_line) {
             (void)fprintf(stderr, "%zu of %zu kernels\n", counts.ready + counts.failed, all->count);
@@ -178,14 +172,12 @@ bq_status bq_compile_only(bq_config *config, int compilers, double deadline)
     bq_context *context = NULL;
     bq_worker_options options = bq_worker_options_of(config);
     build all = { .config = config };
-    bq_status status = bq_wrap(bq_caps_of_target(config->expect, &caps), "%s:%zu: expect",
-                               config->path, config->expect_line);
-    if (status == BQ_OK && config->workload_count)
-        status = bq_config_fit_backend(config, caps.backend);
-    if (status == BQ_OK)
-        status = bq_context_create_offline(&caps, &context);
-    if (status == BQ_OK && bq_context_device(context)->driver->compile)
-        status = bq_cache_check();
+    BQ_TRY(bq_wrap(bq_caps_of_target(config->expect, &caps), "%s:%zu: expect", config->path,
+                   config->expect_line));
+    if (config->workload_count)
+        BQ_TRY(bq_config_fit_backend(config, caps.backend));
+    BQ_TRY(bq_context_create_offline(&caps, &context));
+    bq_status status = bq_context_device(context)->driver->compile ? bq_cache_check() : BQ_OK;
     if (status == BQ_OK)
         status = bq_pool_create(&options, &caps, compilers ? compilers : bq_usable_processors(),
                                 &all.pool);
@@ -193,8 +185,7 @@ bq_status bq_compile_only(bq_config *config, int compilers, double deadline)
         status = submit_all(&all, context);
     if (status == BQ_OK)
         status = report(&all, await(&all, deadline));
-    if (all.pool)
-        bq_pool_destroy(all.pool);
+    bq_pool_destroy(all.pool);
     bq_context_destroy(context);
     bq_numbering_free(&all.keys);
     free(all.kernels);

@@ -1,13 +1,11 @@
-#include "tuner/run/progress.h"
-
+/* Progress on standard error: a bar on a terminal, and otherwise a line now and then. */
 #include <math.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "tuner/base/cli.h"
 #include "tuner/problem/label.h"
+#include "tuner/run/session.h"
 
 #define BAR_WIDTH 20
 
@@ -72,23 +70,4 @@ void bq_progress_show(const bq_session *session)
     int room = columns > BAR_WIDTH + 4 ? columns - BAR_WIDTH - 4 : 0;
     (void)fprintf(stderr, "\r[%-*.*s] %.*s\033[K", BAR_WIDTH, (int)(fraction * BAR_WIDTH),
                   "####################", room, line);
-}
-
-void bq_progress_clear(void)
-{
-    if (isatty(STDERR_FILENO))
-        (void)fputs("\r\033[K", stderr);
-}
-
-void bq_progress_warn(const char *format, ...)
-{
-    char text[2 * BQ_MESSAGE_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    flockfile(stderr);
-    bq_progress_clear();
-    bq_cli_warn("%s", text);
-    funlockfile(stderr);
 }

@@ -8,9 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tuner/base/cli.h"
-#include "tuner/store/store.h"
-
 static const struct {
     const char *lead, *others;
 } phases[] = {
@@ -34,12 +31,6 @@ static bool leave(bq_lane *lane, bq_status status)
     pthread_mutex_unlock(&lane->session->database_lock);
     lane->spent_s[BQ_SPENT_DATABASE] += bq_now();
     return status == BQ_OK;
-}
-
-static bq_status end_batch(const bq_db_run *run, bq_status status)
-{
-    bq_db_status ended = bq_db_batch_end(run->db, status == BQ_OK);
-    return status == BQ_OK ? bq_from_db(ended) : status;
 }
 
 static bq_status describe(const bq_job *job, const bq_contender *contender,
@@ -72,8 +63,8 @@ static bq_status store_trial(const bq_db_run *run, const bq_job *job, const bq_h
         .other_processes = result->vitals.other_processes,
     };
     char params[BQ_JSON_BYTES];
-    bq_status status = describe(job, heat->field.entrants[i], params, &trial.plan);
-    return status == BQ_OK ? bq_from_db(bq_db_trial_add(run, job->problem_id, &trial)) : status;
+    BQ_TRY(describe(job, heat->field.entrants[i], params, &trial.plan));
+    return bq_from_db(bq_db_trial_add(run, job->problem_id, &trial));
 }
 
 bool bq_record_heat(bq_lane *lane, bq_job *job, const bq_heat *heat)
@@ -85,7 +76,7 @@ bool bq_record_heat(bq_lane *lane, bq_job *job, const bq_heat *heat)
     for (size_t i = 0; i < heat->field.count && status == BQ_OK; i++)
         if (heat->results[i].outcome < BQ_OUTCOME_DECLINED)
             status = store_trial(run, job, heat, i);
-    if (!leave(lane, end_batch(run, status)))
+    if (!leave(lane, bq_end_batch(run->db, status)))
         return false;
 
     for (size_t i = 0; i < heat->field.count; i++) {
@@ -99,11 +90,10 @@ bool bq_record_heat(bq_lane *lane, bq_job *job, const bq_heat *heat)
     return true;
 }
 
-static bool take_count(void *user, const bq_db_winner *winner)
+static void take_count(void *user, const bq_db_winner *winner)
 {
     bq_counts *counts = user;
     BQ_APPEND(counts->items, counts->count, winner->decision.tokens);
-    return true;
 }
 
 bq_counts bq_record_decided(bq_lane *lane)
@@ -141,14 +131,14 @@ static void place_trial(replay *state, size_t point, const char *phase)
             heat->kind = (bq_heat_kind)kind;
 }
 
-static bool replay_trial(void *user, const bq_db_trial *trial)
+static void replay_trial(void *user, const bq_db_trial *trial)
 {
     replay *state = user;
     bq_job *job = state->job;
     bq_plan plan;
     if (strcmp(trial->plan.layout, job->site.layout->name) != 0 ||
         bq_plan_from_json(trial->plan.family, trial->plan.params, &plan) != BQ_OK)
-        return true;
+        return;
     bq_contender *contender = bq_job_contender(job, &plan);
     bool ok = strcmp(trial->status, bq_outcome_name(BQ_OUTCOME_OK)) == 0;
     size_t point = bq_job_point_from(job, trial->tokens);
@@ -157,7 +147,7 @@ static bool replay_trial(void *user, const bq_db_trial *trial)
         finish_heat(state);
         if (!ok)
             bq_job_bar(job, contender);
-        return true;
+        return;
     }
 
     place_trial(state, point, trial->phase ? trial->phase : "");
@@ -171,7 +161,6 @@ static bool replay_trial(void *user, const bq_db_trial *trial)
         trial->sample_count < BQ_MAX_SAMPLES ? trial->sample_count : BQ_MAX_SAMPLES;
     for (size_t i = 0; i < result->sample_count; i++)
         result->samples_us[i] = trial->samples_us[i];
-    return true;
 }
 
 bool bq_record_replay(bq_lane *lane, bq_job *job)
@@ -190,8 +179,7 @@ bool bq_record_replay(bq_lane *lane, bq_job *job)
 static bq_status store_decisions(const bq_db_run *run, const bq_task *task)
 {
     const bq_job *job = task->chosen;
-    bq_status status = BQ_OK;
-    for (size_t i = 0; i < job->point_count && status == BQ_OK; i++) {
+    for (size_t i = 0; i < job->point_count; i++) {
         const bq_point *point = &job->points[i];
         if (!point->listed || !point->champion)
             continue;
@@ -203,11 +191,10 @@ static bq_status store_decisions(const bq_db_run *run, const bq_task *task)
                                     .default_us = result.default_us,
                                     .confirmed = !point->contested && point->timing_count > 1 };
         char params[BQ_JSON_BYTES];
-        status = describe(job, point->champion, params, &decision.plan);
-        if (status == BQ_OK)
-            status = bq_from_db(bq_db_decide(run, task->problem_id, &decision));
+        BQ_TRY(describe(job, point->champion, params, &decision.plan));
+        BQ_TRY(bq_from_db(bq_db_decide(run, task->problem_id, &decision)));
     }
-    return status;
+    return BQ_OK;
 }
 
 static bq_status store_table(const bq_db_run *run, const bq_job *job)
@@ -250,7 +237,7 @@ bool bq_record_task(bq_lane *lane, bq_task *task)
     status = store_decisions(run, task);
     if (status == BQ_OK)
         status = store_table(run, task->chosen);
-    return leave(lane, end_batch(run, status));
+    return leave(lane, bq_end_batch(run->db, status));
 }
 
 bool bq_record_visit(bq_lane *lane, bool finished)
@@ -282,7 +269,7 @@ static double problem_distance(const bq_problem *ours, const char *json)
            (theirs.format != ours->format) + 0.25 * (theirs.activation != ours->activation);
 }
 
-static bool take_hint(void *user, const bq_db_winner *winner)
+static void take_hint(void *user, const bq_db_winner *winner)
 {
     hinting *state = user;
     bq_job *job = state->job;
@@ -292,7 +279,7 @@ static bool take_hint(void *user, const bq_db_winner *winner)
     size_t point = bq_job_point_from(job, winner->decision.tokens);
     if (point == job->point_count ||
         (winner->problem_id == job->problem_id && winner->same_device && winner->fresh))
-        return true;
+        return;
 
     bq_hint *farthest = job->points[point].hints;
     for (bq_hint *hint = farthest; hint < job->points[point].hints + BQ_HINTS_PER_POINT; hint++)
@@ -304,7 +291,6 @@ static bool take_hint(void *user, const bq_db_winner *winner)
         bq_plan_from_json(plan->family, plan->params, &hint.plan) == BQ_OK &&
         bq_workload_allows(job->workload, &hint.plan) && !bq_plan_why_not(&job->site, &hint.plan))
         *farthest = hint;
-    return true;
 }
 
 bool bq_record_hints(bq_lane *lane, bq_job *job)

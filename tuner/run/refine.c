@@ -5,7 +5,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "tuner/base/cli.h"
 #include "tuner/run/errands.h"
 #include "tuner/run/stages.h"
 

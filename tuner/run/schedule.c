@@ -8,13 +8,10 @@
  * only while the first round has time to spare, and otherwise when their visit comes. The least
  * visited go first, and those that were finished last.
  */
-#include "tuner/run/schedule.h"
-
 #include <math.h>
 #include <time.h>
 
-#include "tuner/base/cli.h"
-#include "tuner/run/progress.h"
+#include "tuner/run/run.h"
 #include "tuner/run/stages.h"
 
 #define ANSWERS_SHARE 0.15   /* of the budget, for defaults beyond each problem's first */
@@ -163,8 +160,7 @@ static void *run_lane(void *argument)
     }
     session->lanes_running--;
     if (lane->status != BQ_OK && session->lanes_running > 0 && !session->stopping)
-        bq_progress_warn("%s has dropped out, and the other devices take over its work",
-                         lane->device);
+        bq_cli_warn("%s has dropped out, and the other devices take over its work", lane->device);
     pthread_cond_broadcast(&session->changed);
     pthread_mutex_unlock(&session->lock);
     return NULL;
@@ -190,5 +186,5 @@ void bq_schedule_run(bq_session *session)
     pthread_mutex_unlock(&session->lock);
     for (size_t i = 0; i < session->lane_count; i++)
         pthread_join(session->lanes[i].thread, NULL);
-    bq_progress_clear();
+    bq_cli_clear_line();
 }

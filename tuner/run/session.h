@@ -11,6 +11,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "tuner/base/cli.h"
+#include "tuner/base/process.h"
 #include "tuner/export/earlier.h"
 #include "tuner/run/job.h"
 
@@ -109,9 +111,6 @@ struct bq_session {
     atomic_size_t faults[BQ_OUTCOME_DECLINED];
 };
 
-/* The signal that asked the run to stop, or 0. */
-extern atomic_int bq_run_signal;
-
 /* False once the time is past `until`, or the lane or the whole run has to stop. */
 bool bq_lane_going(const bq_lane *lane, double until);
 /* True for BQ_OK. Anything else stops the lane, with this thread's message. */
@@ -139,5 +138,15 @@ bool bq_lane_time(bq_lane *lane, bq_job *job, bq_heat *heat, const bool *running
 /* Times a new heat and records it. False if it could not be timed. */
 bool bq_lane_run_heat(bq_lane *lane, bq_job *job, bq_heat_kind kind, size_t point,
                       const bq_field *field, size_t rounds);
+
+/* progress.c. Call with the session's lock held, as often as you like. */
+void bq_progress_show(const bq_session *session);
+/* Notes that the lane's task is a stage further on. */
+void bq_progress_advance(bq_lane *lane);
+
+/* models.c. Fills the `layers` view, once the tasks have their problems' ids. */
+bq_status bq_record_layers(const bq_session *session);
+/* For each model and token count, the time of all its matmuls, tuned and untuned. */
+void bq_print_model_times(const bq_session *session);
 
 #endif

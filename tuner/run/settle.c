@@ -24,7 +24,7 @@ static rules rules_at(const bq_lane *lane, const bq_point *point)
 {
     if (!point->listed)
         return (rules){ 3, 8, 1.02 };
-    if (lane->session->config->search == BQ_CONFIG_SEARCH_EXHAUSTIVE)
+    if (lane->session->config->search == BQ_SEARCH_EXHAUSTIVE)
         return (rules){ 16, 24, 1.08 };
     return (rules){ 5, 16, 1.04 };
 }

@@ -1,5 +1,5 @@
-#include "tuner/run/setup.h"
-
+/* Opening and closing a session: its devices, its database and its tasks. */
+#include "tuner/run/run.h"
 #include <ctype.h>
 #include <math.h>
 #include <stdio.h>
@@ -7,17 +7,12 @@
 #include <string.h>
 #include <strings.h>
 
-#include "tuner/base/cli.h"
-#include "tuner/run/models.h"
-#include "tuner/store/store.h"
-
 bq_worker_options bq_worker_options_of(const bq_config *config)
 {
-    bq_config_timing timing = config->timing;
     return (bq_worker_options){
         .plugins = (const char *const *)config->plugins,
         .plugin_count = config->plugin_count,
-        .method = { timing.eager, timing.warm, timing.dependent_launch },
+        .method = config->timing,
         .timeout_s = config->trial_timeout_s,
     };
 }
@@ -43,9 +38,9 @@ static bq_status add_identical_gpus(bq_session *session)
     bq_worker_options options = bq_worker_options_of(session->config);
     bq_found_device *found = NULL;
     size_t count = 0;
-    bq_status status = bq_worker_survey(&options, &found, &count);
+    BQ_TRY(bq_worker_survey(&options, &found, &count));
     const bq_found_device *first = NULL;
-    for (size_t i = 0; i < count && status == BQ_OK; i++) {
+    for (size_t i = 0; i < count; i++) {
         if (!found[i].gpu || !found[i].usable)
             continue;
         first = first ? first : &found[i];
@@ -55,16 +50,16 @@ static bq_status add_identical_gpus(bq_session *session)
             bq_cli_warn("leaving out %s (%s), which is not like %s; tune it with --device %s",
                         found[i].device, found[i].caps.name, first->device, found[i].device);
     }
-    if (status == BQ_OK && !first)
+    if (!first)
         add_lane(session, "gpu"); /* which fails, and says why */
     free(found);
-    return status;
+    return BQ_OK;
 }
 
 static bool should_abandon(void *context)
 {
     const bq_lane *lane = context;
-    return lane->started ? !bq_lane_going(lane, INFINITY) : bq_run_signal != 0;
+    return lane->started ? !bq_lane_going(lane, INFINITY) : bq_stop_signal != 0;
 }
 
 static bq_status start_workers(bq_session *session)
@@ -82,8 +77,7 @@ static bq_status start_workers(bq_session *session)
                            "`bqtune devices` lists what there is.",
                            lane->message);
         }
-        if (status != BQ_OK)
-            return status;
+        BQ_TRY(status);
         lane->started = true;
     }
     return BQ_OK;
@@ -118,17 +112,13 @@ static void warn_of_emulation(const bq_session *session)
 
 bq_status bq_session_open_devices(bq_session *session, const char *device)
 {
-    bq_status status = BQ_OK;
     if (strlen(device) >= sizeof session->lanes->device)
         return bq_fail(BQ_ERR_INPUT, "there is no device \"%s\"", device);
     if (strcasecmp(device, "all") == 0)
-        status = add_identical_gpus(session);
+        BQ_TRY(add_identical_gpus(session));
     else
         add_lane(session, device);
-    if (status == BQ_OK)
-        status = start_workers(session);
-    if (status != BQ_OK)
-        return status;
+    BQ_TRY(start_workers(session));
 
     const bq_worker *worker = session->lanes[0].worker;
     session->caps = *bq_worker_caps(worker);
@@ -144,13 +134,10 @@ bq_status bq_session_open_devices(bq_session *session, const char *device)
             "the config expects %s, but %s is %s; the results are recorded under that device",
             expect, session->caps.name, session->caps.target);
 
-    status = bq_context_create_offline(&session->caps, &session->offline);
-    if (status == BQ_OK)
-        warn_of_emulation(session);
-    if (status == BQ_OK)
-        status = bq_pool_create(&session->lanes[0].options, &session->caps, session->compilers,
-                                &session->pool);
-    return status;
+    BQ_TRY(bq_context_create_offline(&session->caps, &session->offline));
+    warn_of_emulation(session);
+    return bq_pool_create(&session->lanes[0].options, &session->caps, session->compilers,
+                          &session->pool);
 }
 
 static bq_status begin_run(bq_session *session, bq_db *db)
@@ -170,7 +157,7 @@ static bq_status begin_run(bq_session *session, bq_db *db)
                             .device = bq_device_for_db(&session->caps),
                             .driver = session->caps.driver,
                             .compiler = session->caps.compiler,
-                            .timing = bq_config_timing_name(config->timing),
+                            .timing = bq_method_name(config->timing),
                             .families = families,
                             .family_count = session->family_count };
     bq_status status = bq_from_db(bq_db_run_begin(db, &info, &session->run));
@@ -186,64 +173,48 @@ static int64_t digest_work(uint64_t config, const bq_workload *workload)
 
 static bq_status add_tasks(bq_session *session)
 {
-    bq_db *db = session->run.db;
     session->task_count = session->config->workload_count;
     session->tasks = BQ_NEW(bq_task, session->task_count);
-    const char *text = session->config->text;
-    uint64_t config = bq_mix_bytes(0, text, text ? strlen(text) : 0);
-    bq_status status = bq_from_db(bq_db_batch_begin(db));
-    if (status != BQ_OK)
-        return status;
-    for (size_t i = 0; i < session->task_count && status == BQ_OK; i++) {
+    uint64_t config = bq_mix_text(0, session->config->text);
+    for (size_t i = 0; i < session->task_count; i++) {
         bq_task *task = &session->tasks[i];
         task->workload = &session->config->workloads[i];
         task->work = digest_work(config, task->workload);
         char json[BQ_JSON_BYTES];
         bq_db_problem described;
-        status = bq_problem_for_db(&task->workload->problem, json, &described);
-        if (status == BQ_OK)
-            status = bq_workload_to_json(task->workload, json);
-        if (status == BQ_OK)
-            status = bq_from_db(bq_db_problem_id(db, &described, &task->problem_id));
-        if (status == BQ_OK)
-            status =
-                bq_from_db(bq_db_progress_read(&session->run, task->problem_id, &task->stored));
+        BQ_TRY(bq_problem_for_db(&task->workload->problem, json, &described));
+        BQ_TRY(bq_workload_to_json(task->workload, json));
+        BQ_TRY(bq_from_db(bq_db_problem_id(session->database, &described, &task->problem_id)));
+        BQ_TRY(bq_from_db(bq_db_progress_read(&session->run, task->problem_id, &task->stored)));
     }
-    if (status == BQ_OK)
-        status = bq_record_layers(session);
-    bq_db_status ended = bq_db_batch_end(db, status == BQ_OK);
-    return status == BQ_OK ? bq_from_db(ended) : status;
+    return bq_record_layers(session);
 }
 
 bq_status bq_session_open_database(bq_session *session, const char *path, bq_db_mode mode)
 {
-    bq_status status = bq_from_db(bq_db_open(path, mode, &session->database));
-    if (status != BQ_OK)
-        return status;
+    BQ_TRY(bq_from_db(bq_db_open(path, mode, &session->database)));
     /* Another run holds the lock for milliseconds. A longer wait must not break the budget. */
     bq_db_set_patience(session->database, (int)(1000 * fmin(fmax(session->budget_s / 10, 2), 10)));
-    status = begin_run(session, session->database);
-    if (status == BQ_OK && session->run.stale_trials > 0)
+    BQ_TRY(begin_run(session, session->database));
+    if (session->run.stale_trials > 0)
         bq_cli_warn("a driver, compiler, library or kernel has changed, so %lld stored trials are "
                     "now stale; they are kept, and will be timed again",
                     (long long)session->run.stale_trials);
-    return status == BQ_OK ? add_tasks(session) : status;
+    BQ_TRY(bq_from_db(bq_db_batch_begin(session->database)));
+    return bq_end_batch(session->database, add_tasks(session));
 }
 
 void bq_session_close(bq_session *session)
 {
-    if (session->pool)
-        bq_pool_destroy(session->pool);
+    bq_pool_destroy(session->pool);
     for (size_t i = 0; i < session->lane_count; i++)
-        if (session->lanes[i].worker)
-            bq_worker_stop(session->lanes[i].worker);
+        bq_worker_stop(session->lanes[i].worker);
     for (size_t i = 0; i < session->task_count; i++) {
         for (size_t j = 0; j < session->tasks[i].job_count; j++)
             bq_job_destroy(session->tasks[i].jobs[j]);
         free(session->tasks[i].jobs);
     }
-    if (session->database)
-        bq_db_close(session->database);
+    bq_db_close(session->database);
     bq_context_destroy(session->offline);
     bq_earlier_free(&session->earlier);
     free(session->tasks);

@@ -1,22 +1,15 @@
-#include "tuner/run/summary.h"
-
+/* What a run prints at its end. */
 #include <math.h>
 #include <stdio.h>
 
-#include "tuner/base/cli.h"
+#include "tuner/base/text.h"
 #include "tuner/problem/label.h"
 #include "tuner/run/errands.h"
-#include "tuner/run/models.h"
-#include "tuner/run/progress.h"
 #include "tuner/run/ranges.h"
+#include "tuner/run/run.h"
 
 #define MOST_LINES 10 /* a longer table is shown by family */
 #define LINE_COLUMNS 92
-
-static const char *plural(size_t count)
-{
-    return count == 1 ? "" : "s";
-}
 
 static void print_gain(const bq_task *task)
 {
@@ -42,13 +35,13 @@ static void print_gain(const bq_task *task)
         }
     }
     if (count && !rivalled)
-        printf("only the default was timed, at %zu count%s\n", count, plural(count));
+        printf("only the default was timed, at %zu count%s\n", count, bq_plural(count));
     else if (count && best < 1 + BQ_TIE)
-        printf("nothing beat the default at %zu count%s\n", count, plural(count));
+        printf("nothing beat the default at %zu count%s\n", count, bq_plural(count));
     else if (count)
         printf("%.2fx the default over %zu count%s, and %.2fx at %lld token%s\n",
-               exp(sum / (double)count), count, plural(count), best, (long long)best_tokens,
-               plural((size_t)best_tokens));
+               exp(sum / (double)count), count, bq_plural(count), best, (long long)best_tokens,
+               bq_plural((size_t)best_tokens));
     else
         printf("the default fails its check, and is replaced\n");
 }
@@ -104,11 +97,11 @@ static void print_checks(const bq_job *job)
         worst = fmax(worst, bq_check_regret(job, i));
     }
     size_t kernels = bq_ranges_kernels(&job->table);
-    printf("  %zu range%s, %zu kernel%s", job->table.count, plural(job->table.count), kernels,
-           plural(kernels));
+    printf("  %zu range%s, %zu kernel%s", job->table.count, bq_plural(job->table.count), kernels,
+           bq_plural(kernels));
     if (count)
         printf("; checks at %zu untuned count%s found %.1f%% to gain on average, %.1f%% at most",
-               count, plural(count), 100 * sum / (double)count, 100 * worst);
+               count, bq_plural(count), 100 * sum / (double)count, 100 * worst);
     printf("\n");
 }
 
@@ -154,9 +147,9 @@ static void print_spending(const bq_session *session)
     bq_pool_counts kernels = bq_pool_wait(session->pool, 0, 0);
     if (kernels.ready)
         printf("; %zu kernel%s compiled in %.0fs, %d at a time", kernels.ready,
-               plural(kernels.ready), kernels.seconds, bq_pool_processes(session->pool));
+               bq_plural(kernels.ready), kernels.seconds, bq_pool_processes(session->pool));
     if (restarts > 0)
-        printf("; %d worker restart%s", restarts, plural((size_t)restarts));
+        printf("; %d worker restart%s", restarts, bq_plural((size_t)restarts));
     printf(".\n");
 }
 
@@ -182,12 +175,12 @@ void bq_print_summary(const bq_session *session)
     bq_print_model_times(session);
     char elapsed[BQ_DURATION_BYTES];
     printf("Tuned %zu of %zu problem%s on ", tuned, session->task_count,
-           plural(session->task_count));
+           bq_plural(session->task_count));
     if (session->lane_count > 1)
         printf("%zu x ", session->lane_count);
     printf("%s in %s, with %zu trial%s", session->caps.name,
            bq_duration_text(bq_now() - session->start, elapsed), (size_t)session->trials,
-           plural(session->trials));
+           bq_plural(session->trials));
     if (session->resumed_trials)
         printf(" beyond the %zu already stored", (size_t)session->resumed_trials);
     printf(". %s\n", finished ? "The search is finished." : "Run it again to go on from here.");

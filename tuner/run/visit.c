@@ -10,8 +10,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tuner/base/cli.h"
-#include "tuner/run/progress.h"
 #include "tuner/run/ranges.h"
 #include "tuner/run/record.h"
 #include "tuner/run/stages.h"

@@ -11,22 +11,16 @@
 #include "tuner/base/text.h"
 #include "tuner/export/earlier.h"
 #include "tuner/store/store.h"
-#include "tuner/worker/wire.h"
-
-static uint64_t mix_text(uint64_t hash, const char *text)
-{
-    return bq_mix_bytes(hash, text, text ? strlen(text) : 0);
-}
 
 /* The problems count as well as the text, since a model can change under its name. */
 static bq_status make_stamp(bq_campaign *campaign)
 {
     const bq_config *config = campaign->config;
-    uint64_t hash = mix_text(mix_text(0, config->text), campaign->device);
+    uint64_t hash = bq_mix_text(bq_mix_text(0, config->text), campaign->device);
     for (size_t i = 0; i < config->workload_count; i++) {
         char json[BQ_JSON_BYTES];
         BQ_TRY(bq_workload_to_json(&config->workloads[i], json));
-        hash = mix_text(hash, json);
+        hash = bq_mix_text(hash, json);
     }
     snprintf(campaign->stamp, sizeof campaign->stamp, "%016llx", (unsigned long long)hash);
     return BQ_OK;

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -10,6 +9,7 @@
 
 #include "bq_driver.h"
 #include "tuner/base/memory.h"
+#include "tuner/base/process.h"
 #include "tuner/base/text.h"
 
 void bq_words_add(bq_words *words, char *word)
@@ -52,13 +52,9 @@ char *bq_shell_line(const bq_words *words)
 /* Returns an error number. */
 static int spawn(const bq_words *words, int output, pid_t *pid)
 {
-    char **arguments = BQ_NEW(char *, words->count + 1);
+    const char **arguments = BQ_NEW(const char *, words->count + 1);
     memcpy((void *)arguments, (void *)words->items, words->count * sizeof *arguments);
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-    int error = posix_spawnp(pid, arguments[0], &actions, NULL, arguments, environ);
-    posix_spawn_file_actions_destroy(&actions);
+    int error = bq_spawn(arguments[0], arguments, (int[]){ BQ_SAME_FILE, output }, 2, NULL, pid);
     free((void *)arguments);
     return error;
 }

@@ -11,7 +11,6 @@
 #include "tuner/base/text.h"
 #include "tuner/slurm/campaign.h"
 #include "tuner/slurm/programs.h"
-#include "tuner/worker/wire.h"
 
 typedef struct submission {
     const bq_campaign *campaign;
@@ -25,7 +24,7 @@ static void name_jobs(submission *all)
 {
     char real[PATH_MAX];
     const char *folder = realpath(all->campaign->folder, real) ? real : all->campaign->folder;
-    unsigned tag = (unsigned)bq_mix_bytes(0, folder, strlen(folder));
+    unsigned tag = (unsigned)bq_mix_text(0, folder);
     snprintf(all->array_name, sizeof all->array_name, "bqtune-%08x-%zu", tag,
              all->campaign->shards);
     snprintf(all->merge_name, sizeof all->merge_name, "bqtune-%08x-merge", tag);

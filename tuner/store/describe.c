@@ -14,6 +14,12 @@ bq_status bq_from_db(bq_db_status status)
     return status == BQ_DB_OK ? BQ_OK : bq_fail(statuses[status], "%s", bq_db_last_error());
 }
 
+bq_status bq_end_batch(bq_db *db, bq_status status)
+{
+    bq_db_status ended = bq_db_batch_end(db, status == BQ_OK);
+    return status == BQ_OK ? bq_from_db(ended) : status;
+}
+
 bq_db_device bq_device_for_db(const bq_caps *caps)
 {
     return (bq_db_device){ .backend = caps->backend,
@@ -29,9 +35,7 @@ bq_db_device bq_device_for_db(const bq_caps *caps)
 bq_status bq_problem_for_db(const bq_problem *problem, char json[BQ_JSON_BYTES],
                             bq_db_problem *described)
 {
-    bq_status status = bq_problem_to_json(problem, json);
-    if (status != BQ_OK)
-        return status;
+    BQ_TRY(bq_problem_to_json(problem, json));
     bq_geometry sizes = bq_problem_geometry(problem);
     *described = (bq_db_problem){
         .json = json,

@@ -29,10 +29,8 @@ static bq_status merge_into(const char *output, const char *const *inputs, size_
 {
     bool existed = access(output, F_OK) == 0;
     bq_db *db = NULL;
-    bq_status status = bq_from_db(bq_db_open(output, BQ_DB_WRITE, &db));
-    if (status != BQ_OK)
-        return status;
-    status = add_others(db, output, existed, inputs, count, merged);
+    BQ_TRY(bq_from_db(bq_db_open(output, BQ_DB_WRITE, &db)));
+    bq_status status = add_others(db, output, existed, inputs, count, merged);
     bq_db_close(db);
     if (status == BQ_ERR_INPUT && !existed)
         unlink(output);

@@ -1,20 +1,7 @@
 #include <stdlib.h>
 
+#include "tuner/base/memory.h"
 #include "tuner/store/print.h"
-
-static bq_status begin_printing(const bq_db_rows *rows, bq_rows_format format, FILE *out,
-                                bq_rows **printer)
-{
-    size_t width = bq_db_rows_width(rows);
-    const char **names = calloc(width, sizeof *names);
-    if (!names)
-        return bq_fail(BQ_ERR_MEMORY, "out of memory");
-    for (size_t i = 0; i < width; i++)
-        names[i] = bq_db_rows_name(rows, i);
-    bq_status status = bq_rows_begin(out, format, names, width, printer);
-    free(names);
-    return status;
-}
 
 static bq_cell cell_of(const bq_db_value *value)
 {
@@ -29,15 +16,17 @@ static bq_cell cell_of(const bq_db_value *value)
 
 bq_status bq_query_print(bq_db_rows *rows, bq_rows_format format, FILE *out)
 {
-    size_t width = bq_db_rows_width(rows);
-    bq_cell *cells = calloc(width, sizeof *cells);
-    if (!cells)
-        return bq_fail(BQ_ERR_MEMORY, "out of memory");
     const bq_db_value *values = NULL;
-    bq_rows *printer = NULL;
-    bq_status status = bq_from_db(bq_db_rows_next(rows, &values));
-    if (status == BQ_OK)
-        status = begin_printing(rows, format, out, &printer);
+    BQ_TRY(bq_from_db(bq_db_rows_next(rows, &values)));
+    size_t width = bq_db_rows_width(rows);
+    const char **names = BQ_NEW(const char *, width);
+    for (size_t i = 0; i < width; i++)
+        names[i] = bq_db_rows_name(rows, i);
+    bq_rows *printer = bq_rows_begin(out, format, names, width);
+    free((void *)names);
+
+    bq_cell *cells = BQ_NEW(bq_cell, width);
+    bq_status status = BQ_OK;
     while (status == BQ_OK && values) {
         for (size_t i = 0; i < width; i++)
             cells[i] = cell_of(&values[i]);
@@ -46,6 +35,5 @@ bq_status bq_query_print(bq_db_rows *rows, bq_rows_format format, FILE *out)
             status = bq_from_db(bq_db_rows_next(rows, &values));
     }
     free(cells);
-    bq_status ended = bq_rows_end(printer);
-    return status == BQ_OK ? ended : status;
+    return bq_rows_end(printer, status);
 }

@@ -7,6 +7,8 @@
 
 /* A database call's result as libbq's status and message: bq_from_db(bq_db_open(...)). */
 bq_status bq_from_db(bq_db_status status);
+/* Keeps a batch of writes unless `status` is a failure. Returns the first failure. */
+bq_status bq_end_batch(bq_db *db, bq_status status);
 
 /* A device and a problem as the database takes them. They point into `caps` and `json`. */
 bq_db_device bq_device_for_db(const bq_caps *caps);

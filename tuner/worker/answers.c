@@ -7,30 +7,25 @@
  */
 #include <inttypes.h>
 #include <math.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "tuner/worker/pool.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/process.h"
 #include "tuner/worker/rig.h"
 
-enum { SAMPLES = 8, SAMPLE_ROWS = 4, MOST_THREADS = 64 };
+enum { SAMPLES = 8, SAMPLE_ROWS = 4 };
 
 /* A part of the answers: within one slab, and within the period or the rows with the bias. */
 typedef struct patch {
     int64_t first_token, tokens, first_row, rows;
 } patch;
 
-static int64_t lesser(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
 static bq_status read_slab(const bq_fixture *fixture, int64_t first_row, bq_tensor *slab)
 {
     const bq_problem *problem = &fixture->problem;
     bq_format format = problem->format;
-    int64_t rows = lesser(BQ_SLAB_ROWS, problem->n - first_row);
+    int64_t rows = bq_min(BQ_SLAB_ROWS, problem->n - first_row);
     BQ_TRY(bq_tensor_allocate(format, rows, problem->k, slab));
     size_t slabs_before = (size_t)(first_row / BQ_SLAB_ROWS);
     size_t slab_scales = bq_format_describe(format)->block_rows
@@ -102,7 +97,7 @@ static bq_status answer_slab(const bq_fixture *fixture, int64_t first_row, bq_an
 {
     int64_t n = fixture->problem.n;
     int64_t period = fixture->period;
-    int64_t rows = lesser(BQ_SLAB_ROWS, n - first_row);
+    int64_t rows = bq_min(BQ_SLAB_ROWS, n - first_row);
     BQ_TRY(answer_on_host(fixture, (patch){ 0, period, first_row, rows }, scratch));
     BQ_TRY(answer_on_host(fixture, (patch){ period, BQ_BIAS_TOKENS, first_row, rows },
                           scratch + period * rows));
@@ -128,22 +123,10 @@ static void *answer_slabs(void *argument)
     return NULL;
 }
 
-void bq_run_as_team(int64_t most_threads, void *(*member)(void *), void *work)
-{
-    pthread_t helpers[MOST_THREADS];
-    int64_t threads = lesser(lesser(bq_usable_processors(), MOST_THREADS), most_threads);
-    int started = 0;
-    while (started + 1 < threads && !pthread_create(&helpers[started], NULL, member, work))
-        started++;
-    member(work);
-    while (started)
-        pthread_join(helpers[--started], NULL);
-}
-
 static bq_status compute_on_host(bq_rig *rig, const bq_fixture *fixture)
 {
     team work = { .fixture = fixture, .progress = rig->progress };
-    bq_run_as_team(fixture->problem.n / BQ_SLAB_ROWS, answer_slabs, &work);
+    bq_run_threads(fixture->problem.n / BQ_SLAB_ROWS, answer_slabs, &work);
     return work.failed ? bq_out_of_memory() : BQ_OK;
 }
 
@@ -165,7 +148,7 @@ static bq_status check_sample(bq_rig *rig, const bq_fixture *fixture, int64_t to
 {
     int64_t n = fixture->problem.n;
     patch part = { token, 1, row / SAMPLE_ROWS * SAMPLE_ROWS, 0 };
-    part.rows = lesser(SAMPLE_ROWS, n - part.first_row);
+    part.rows = bq_min(SAMPLE_ROWS, n - part.first_row);
     bq_answer hosts[SAMPLE_ROWS] = { 0 };
     bq_answer devices[SAMPLE_ROWS];
     BQ_TRY(answer_on_host(fixture, part, hosts));

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "tuner/base/text.h"
 #include "tuner/worker/rig.h"
 
 /* Every type reads NAN_BYTE as NaN, which a product with zero does not hide, and integers as -1. */
@@ -70,7 +71,7 @@ static bq_status inspect_guards(bq_rig *rig, const bq_runner *runner, int64_t to
         rig->reply->fault = BQ_OUTCOME_WRONG;
         rig->reply->proven = true;
         return bq_fail(BQ_ERR_DEVICE, "out-of-bounds write, %d byte%s %s the %s", distance,
-                       distance == 1 ? "" : "s", broken.before ? "before" : "past the end of",
+                       bq_plural(distance), broken.before ? "before" : "past the end of",
                        broken.name);
     }
     return BQ_OK;

@@ -9,7 +9,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -18,6 +17,8 @@
 #include <unistd.h>
 
 #include "tuner/base/cli.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/process.h"
 
 enum { POLL_MS = 50, REAP_MS = 5000 };
 
@@ -25,9 +26,7 @@ enum { POLL_MS = 50, REAP_MS = 5000 };
 static const char **arguments_for(const bq_worker_options *options)
 {
     const char **arguments =
-        calloc(9 + 2 * (options->plugin_count + options->excluded_count), sizeof *arguments);
-    if (!arguments)
-        return NULL;
+        BQ_NEW(const char *, 9 + 2 * (options->plugin_count + options->excluded_count));
     const struct {
         const char *key;
         const char *const *values;
@@ -54,14 +53,8 @@ static const char **arguments_for(const bq_worker_options *options)
 static int spawn(const bq_worker_options *options, int socket, int progress, pid_t *pid)
 {
     const char **arguments = arguments_for(options);
-    if (!arguments)
-        return ENOMEM;
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, socket, BQ_SOCKET_FILE);
-    posix_spawn_file_actions_adddup2(&actions, progress, BQ_PROGRESS_FILE);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+    const int files[] = { BQ_EMPTY_FILE, STDERR_FILENO,
+                          BQ_SAME_FILE, [BQ_SOCKET_FILE] = socket, [BQ_PROGRESS_FILE] = progress };
 
     /* A scheduler or service manager may signal every process; the parent decides what follows. */
     sigset_t blocked;
@@ -69,15 +62,8 @@ static int spawn(const bq_worker_options *options, int socket, int progress, pid
     sigaddset(&blocked, SIGINT);
     sigaddset(&blocked, SIGTERM);
     sigaddset(&blocked, SIGTTOU);
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &blocked);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
-
-    int error = posix_spawn(pid, options->program ? options->program : "/proc/self/exe", &actions,
-                            &attributes, (char *const *)arguments, environ);
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
+    int error = bq_spawn(options->program ? options->program : "/proc/self/exe", arguments, files,
+                         BQ_COUNT(files), &blocked, pid);
     free((void *)arguments);
     return error;
 }
@@ -153,8 +139,8 @@ static bool receive_reply(const bq_child *child, bq_response *response)
     if (!bq_wire_receive(child->socket, &response->reply, sizeof response->reply))
         return false;
     size_t bytes = response->reply.payload_bytes;
-    response->payload = bytes ? malloc(bytes) : NULL;
-    if (!bytes || (response->payload && bq_wire_receive(child->socket, response->payload, bytes)))
+    response->payload = bytes ? BQ_NEW(char, bytes) : NULL;
+    if (bq_wire_receive(child->socket, response->payload, bytes))
         return true;
     free(response->payload);
     response->payload = NULL;

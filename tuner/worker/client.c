@@ -11,6 +11,7 @@
 #include <string.h>
 
 #include "tuner/base/cli.h"
+#include "tuner/base/memory.h"
 #include "tuner/worker/child.h"
 
 /* How often a race may fault, with no entrant doing so alone, before the suspect is left out. */
@@ -48,9 +49,7 @@ static bq_response open_device(bq_worker *worker)
 bq_status bq_worker_start(const bq_worker_options *options, bq_worker **worker)
 {
     *worker = NULL;
-    bq_worker *made = calloc(1, sizeof *made);
-    if (!made)
-        return bq_out_of_memory();
+    bq_worker *made = BQ_NEW(bq_worker, 1);
     made->options = *options;
     bq_response response = open_device(made);
     made->opened = response.payload;

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tuner/base/process.h"
 #include "tuner/worker/rig.h"
 
 enum { PART_STEP_BYTES = 16 * 7 };
@@ -145,7 +146,7 @@ static bq_status answer_all(bq_rig *rig, bq_fixture *fixture, const void *x, con
     work.calls[1] = work.calls[0];
     work.calls[1].tokens = BQ_BIAS_TOKENS;
     set_biases(fixture, biases, &work.calls[1]);
-    bq_run_as_team(2 * sizes->experts, answer_calls, &work);
+    bq_run_threads(2 * sizes->experts, answer_calls, &work);
     bq_status status =
         work.failed ? bq_out_of_memory() : bq_answers_adopt(rig, fixture, work.answers, bytes);
     free(work.answers);

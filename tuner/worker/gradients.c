@@ -13,6 +13,7 @@
 #include <string.h>
 
 #include "bq_training.h"
+#include "tuner/base/process.h"
 #include "tuner/worker/rig.h"
 
 enum { COLUMN_PERIOD = 7, MOST_COPIES = BQ_MAX_COPIES };
@@ -135,7 +136,7 @@ static bq_status answer_all(bq_rig *rig, bq_fixture *fixture, const int32_t *off
     size_t bytes = (size_t)(experts * stride) * sizeof(bq_answer);
     team work = { fixture, rig->progress, offsets, calloc(1, bytes), .expert_stride = stride };
     if (work.answers)
-        bq_run_as_team(experts, answer_experts, &work);
+        bq_run_threads(experts, answer_experts, &work);
     if (work.failed) {
         free(work.answers);
         return bq_out_of_memory();

@@ -7,29 +7,9 @@
 #include <hwloc.h>
 #include <hwloc/linux.h>
 #include <limits.h>
-#include <math.h>
 #include <sched.h>
 
-#include "tuner/worker/pool.h"
 #include "tuner/worker/rig.h"
-
-int bq_usable_processors(void)
-{
-    cpu_set_t allowed;
-    double count =
-        sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
-    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
-    char line[64];
-    if (file && fgets(line, sizeof line, file)) {
-        char *rest = NULL;
-        double quota = strtod(line, &rest);
-        if (quota > 0)
-            count = fmin(count, ceil(quota / strtod(rest, NULL)));
-    }
-    if (file)
-        fclose(file);
-    return (int)count;
-}
 
 static void stay_beside(hwloc_topology_t topology, hwloc_const_cpuset_t allowed,
                         const char *pci_folder, const char *bus)

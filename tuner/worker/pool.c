@@ -12,16 +12,17 @@
 #include <time.h>
 
 #include "tuner/base/cli.h"
+#include "tuner/base/memory.h"
+#include "tuner/base/process.h"
 #include "tuner/worker/child.h"
 
-enum { BUCKETS = 4096, MOST_PROCESSES = 64 };
+enum { MOST_PROCESSES = 64 };
 
 typedef struct job {
-    struct job *next_in_bucket, *next_queued;
-    uint64_t key;
     bq_subject subject;
     bq_plan plan;
     double priority;
+    size_t ticket; /* rises with each queueing */
     bq_build state;
     bq_status failure;
     char *message;
@@ -36,44 +37,32 @@ struct bq_pool {
 
     pthread_mutex_t lock; /* of all below, and of thread_count */
     pthread_cond_t has_work, has_finished;
-    job *buckets[BUCKETS];
-    job *queue; /* best first */
+    bq_numbering keys;
+    job **jobs; /* by the number of their key */
+    size_t job_count, tickets;
     bq_pool_counts counts;
 };
 
-static job **bucket_of(bq_pool *pool, uint64_t key)
+static job *job_for(bq_pool *pool, uint64_t key)
 {
-    return &pool->buckets[(key >> 8) % BUCKETS];
+    size_t number = bq_number(&pool->keys, key);
+    if (number == pool->job_count)
+        BQ_APPEND(pool->jobs, pool->job_count, BQ_NEW(job, 1));
+    return pool->jobs[number];
 }
 
-static job *find(bq_pool *pool, uint64_t key)
+/* NULL if none is queued. */
+static job *most_urgent(const bq_pool *pool)
 {
-    job *found = *bucket_of(pool, key);
-    while (found && found->key != key)
-        found = found->next_in_bucket;
-    return found;
-}
-
-static void enqueue(bq_pool *pool, job *added, double priority)
-{
-    job **link = &pool->queue;
-    while (*link && (*link)->priority >= priority)
-        link = &(*link)->next_queued;
-    added->next_queued = *link;
-    added->priority = priority;
-    added->state = BQ_BUILD_QUEUED;
-    *link = added;
-    pool->counts.queued++;
-}
-
-static void dequeue(bq_pool *pool, job *removed)
-{
-    job **link = &pool->queue;
-    while (*link && *link != removed)
-        link = &(*link)->next_queued;
-    *link = removed->next_queued;
-    removed->state = BQ_BUILD_UNKNOWN;
-    pool->counts.queued--;
+    job *best = NULL;
+    for (size_t i = 0; i < pool->job_count; i++) {
+        job *each = pool->jobs[i];
+        if (each->state == BQ_BUILD_QUEUED &&
+            (!best || each->priority > best->priority ||
+             (each->priority == best->priority && each->ticket < best->ticket)))
+            best = each;
+    }
+    return best;
 }
 
 static bq_status compile(bq_pool *pool, bq_child *child, const job *work)
@@ -89,10 +78,9 @@ static bq_status compile(bq_pool *pool, bq_child *child, const job *work)
     return bq_response_status(&response);
 }
 
-static void run_next(bq_pool *pool, bq_child *child)
+static void run(bq_pool *pool, bq_child *child, job *work)
 {
-    job *work = pool->queue;
-    dequeue(pool, work);
+    pool->counts.queued--;
     work->state = BQ_BUILD_RUNNING;
     pool->counts.running++;
     pthread_mutex_unlock(&pool->lock);
@@ -102,7 +90,7 @@ static void run_next(bq_pool *pool, bq_child *child)
 
     pthread_mutex_lock(&pool->lock);
     work->failure = status;
-    work->message = status == BQ_OK ? NULL : strdup(bq_last_error());
+    work->message = status == BQ_OK ? NULL : bq_obtained(strdup(bq_last_error()));
     work->state = status == BQ_OK ? BQ_BUILD_READY : BQ_BUILD_FAILED;
     pool->counts.running--;
     pool->counts.ready += status == BQ_OK;
@@ -117,8 +105,9 @@ static void *feed(void *argument)
     bq_child child = { 0 };
     pthread_mutex_lock(&pool->lock);
     while (!pool->closing) {
-        if (pool->queue)
-            run_next(pool, &child);
+        job *next = most_urgent(pool);
+        if (next)
+            run(pool, &child, next);
         else
             pthread_cond_wait(&pool->has_work, &pool->lock);
     }
@@ -153,14 +142,10 @@ bq_status bq_pool_create(const bq_worker_options *options, const bq_caps *caps, 
                          bq_pool **pool)
 {
     *pool = NULL;
-    bq_pool *made = calloc(1, sizeof *made);
-    if (!made)
-        return bq_out_of_memory();
-    bq_status status = bq_context_create_offline(caps, &made->context);
-    if (status != BQ_OK) {
-        free(made);
-        return status;
-    }
+    bq_context *context = NULL;
+    BQ_TRY(bq_context_create_offline(caps, &context));
+    bq_pool *made = BQ_NEW(bq_pool, 1);
+    made->context = context;
     if (bq_context_device(made->context)->driver->compile && bq_cache_check() != BQ_OK)
         bq_cli_warn("%s. Until then kernels are compiled one at a time, which is slow",
                     bq_last_error());
@@ -187,14 +172,12 @@ void bq_pool_destroy(bq_pool *pool)
     pthread_mutex_unlock(&pool->lock);
     for (int i = 0; i < pool->thread_count; i++)
         pthread_join(pool->threads[i], NULL);
-    for (size_t i = 0; i < BUCKETS; i++) {
-        while (pool->buckets[i]) {
-            job *done = pool->buckets[i];
-            pool->buckets[i] = done->next_in_bucket;
-            free(done->message);
-            free(done);
-        }
+    for (size_t i = 0; i < pool->job_count; i++) {
+        free(pool->jobs[i]->message);
+        free(pool->jobs[i]);
     }
+    free(pool->jobs);
+    bq_numbering_free(&pool->keys);
     pthread_cond_destroy(&pool->has_finished);
     pthread_cond_destroy(&pool->has_work);
     pthread_mutex_destroy(&pool->lock);
@@ -218,38 +201,26 @@ bq_status bq_pool_key(bq_pool *pool, const bq_subject *subject, const bq_plan *p
     return bq_plan_kernel_key(&site, plan, key);
 }
 
-static bq_status submit_locked(bq_pool *pool, const job *wanted)
-{
-    job *known = find(pool, wanted->key);
-    if (!known) {
-        known = malloc(sizeof *known);
-        if (!known)
-            return bq_out_of_memory();
-        *known = *wanted;
-        known->next_in_bucket = *bucket_of(pool, wanted->key);
-        *bucket_of(pool, wanted->key) = known;
-    }
-    if (known->state == BQ_BUILD_QUEUED && wanted->priority > known->priority)
-        dequeue(pool, known);
-    if (known->state == BQ_BUILD_UNKNOWN) {
-        BQ_TRY(staff(pool));
-        enqueue(pool, known, wanted->priority);
-        pthread_cond_signal(&pool->has_work);
-    }
-    return BQ_OK;
-}
-
 bq_status bq_pool_submit(bq_pool *pool, const bq_subject *subject, const bq_plan *plan,
                          double priority, uint64_t *key)
 {
-    job wanted = { .subject = *subject, .plan = *plan, .priority = priority };
-    bq_status status = bq_pool_key(pool, subject, plan, &wanted.key);
+    uint64_t own_key = 0;
+    bq_status status = bq_pool_key(pool, subject, plan, &own_key);
     if (key)
-        *key = wanted.key;
-    if (status != BQ_OK || !wanted.key)
+        *key = own_key;
+    if (status != BQ_OK || !own_key)
         return status;
+
     pthread_mutex_lock(&pool->lock);
-    status = submit_locked(pool, &wanted);
+    job *known = job_for(pool, own_key);
+    if (known->state == BQ_BUILD_UNKNOWN && (status = staff(pool)) == BQ_OK) {
+        *known = (job){ *subject, *plan, priority, pool->tickets++, .state = BQ_BUILD_QUEUED };
+        pool->counts.queued++;
+        pthread_cond_signal(&pool->has_work);
+    } else if (known->state == BQ_BUILD_QUEUED && priority > known->priority) {
+        known->priority = priority;
+        known->ticket = pool->tickets++;
+    }
     pthread_mutex_unlock(&pool->lock);
     return status;
 }
@@ -259,8 +230,7 @@ bq_build bq_pool_state(bq_pool *pool, uint64_t key)
     if (!key)
         return BQ_BUILD_READY;
     pthread_mutex_lock(&pool->lock);
-    const job *known = find(pool, key);
-    bq_build state = known ? known->state : BQ_BUILD_UNKNOWN;
+    bq_build state = job_for(pool, key)->state;
     pthread_mutex_unlock(&pool->lock);
     return state;
 }
@@ -268,10 +238,10 @@ bq_build bq_pool_state(bq_pool *pool, uint64_t key)
 bq_status bq_pool_failure(bq_pool *pool, uint64_t key)
 {
     pthread_mutex_lock(&pool->lock);
-    const job *known = find(pool, key);
-    bq_status status = known ? known->failure : BQ_OK;
+    const job *known = job_for(pool, key);
+    bq_status status = known->failure;
     if (status != BQ_OK)
-        bq_fail(status, "%s", known->message ? known->message : "out of memory");
+        bq_fail(status, "%s", known->message);
     pthread_mutex_unlock(&pool->lock);
     return status;
 }

@@ -12,9 +12,6 @@
 
 typedef struct bq_pool bq_pool;
 
-/* Processors that this process may use, given its affinity and its control group's quota. */
-int bq_usable_processors(void);
-
 /*
  * Of `options` it reads the plug-ins, method, compile_timeout_s and program. `processes` is 0 for
  * all usable processors but one. `caps` come from a worker, or from bq_caps_of_target.

@@ -118,6 +118,12 @@ typedef struct bq_rig {
     bq_monitor monitor;
 } bq_rig;
 
+/* A problem may be too large for the host. That is an answer, and must not end the process. */
+static inline bq_status bq_out_of_memory(void)
+{
+    return bq_fail(BQ_ERR_MEMORY, "out of memory");
+}
+
 static inline size_t bq_row_bytes(const bq_problem *problem, int64_t elements)
 {
     return (size_t)elements * bq_dtype_bytes(problem->activation);
@@ -203,7 +209,6 @@ const int32_t *bq_draws_latest_ids(const bq_fixture *fixture); /* on the host */
 void bq_draws_add_latest(const bq_rig *rig, const bq_fixture *fixture, bq_judging *judging);
 
 /* answers.c */
-void bq_run_as_team(int64_t most_threads, void *(*member)(void *), void *work);
 bq_status bq_answers_adopt(bq_rig *rig, bq_fixture *fixture, const bq_answer *on_host,
                            size_t bytes);
 bq_status bq_answers_warm_up(bq_rig *rig, const bq_fixture *fixture);

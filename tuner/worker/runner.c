@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tuner/base/memory.h"
 #include "tuner/worker/rig.h"
 
 enum { MOST_RUNNERS = 3 * BQ_MAX_ENTRANTS }; /* of one packing */
@@ -131,9 +132,7 @@ static bq_status find_or_make(bq_rig *rig, bq_packing *packing, const bq_plan *p
             return BQ_OK;
         }
     }
-    bq_runner *runner = malloc(sizeof *runner);
-    if (!runner)
-        return bq_out_of_memory();
+    bq_runner *runner = BQ_NEW(bq_runner, 1);
     *runner = (bq_runner){ .packing = packing, .plan = *plan, .tokens = rig->request->tokens };
     bq_status status = bind_and_check(rig, runner, failure);
     if (status != BQ_OK)

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "tuner/base/cli.h"
+#include "tuner/base/memory.h"
 #include "tuner/export/export.h"
 #include "tuner/worker/rig.h"
 
@@ -43,22 +44,18 @@ static const char *value_of(const server *self, const char *key)
     return next_value(&place, key);
 }
 
-/* Zeroed bytes at the end of the payload, or NULL. What was there before may move. */
+/* Zeroed bytes at the end of the payload. What was there before may move. */
 static void *extend(server *self, size_t bytes)
 {
-    char *grown = realloc(self->payload, self->payload_bytes + bytes);
-    if (!grown)
-        return NULL;
+    char *grown = bq_obtained(realloc(self->payload, self->payload_bytes + bytes));
     self->payload = grown;
     self->payload_bytes += bytes;
     return memset(grown + self->payload_bytes - bytes, 0, bytes);
 }
 
-static bq_status survey_one(server *self, const bq_driver *driver, int index, int count)
+static void survey_one(server *self, const bq_driver *driver, int index, int count)
 {
     bq_found_device *found = extend(self, sizeof *found);
-    if (!found)
-        return bq_out_of_memory();
     found->gpu = driver->gpu;
     snprintf(found->backend, sizeof found->backend, "%s", driver->name);
     if (count > 1 || (count == 1 && driver->gpu))
@@ -72,7 +69,6 @@ static bq_status survey_one(server *self, const bq_driver *driver, int index, in
     else
         snprintf(found->reason, sizeof found->reason, "%s", bq_last_error());
     bq_context_destroy(context);
-    return BQ_OK;
 }
 
 static bq_status survey(server *self)
@@ -85,7 +81,7 @@ static bq_status survey(server *self)
         else if (count == 0)
             bq_fail(BQ_ERR_NO_DEVICE, "it has no device");
         for (int index = 0; index < count || index == 0; index++)
-            BQ_TRY(survey_one(self, driver, index, count));
+            survey_one(self, driver, index, count);
     }
     return BQ_OK;
 }
@@ -118,8 +114,6 @@ static bq_status describe_device(server *self)
 {
     const bq_rig *rig = &self->rig;
     bq_opened *opened = extend(self, sizeof *opened);
-    if (!opened)
-        return bq_out_of_memory();
     opened->caps = rig->device->caps;
 
     const bq_family *family = NULL;
@@ -127,8 +121,6 @@ static bq_status describe_device(server *self)
         if (!family->library || strcmp(family->backend, rig->driver->name) != 0)
             continue;
         bq_library *library = extend(self, sizeof *library);
-        if (!library)
-            return bq_out_of_memory();
         ((bq_opened *)self->payload)->library_count++;
         const char *version = family->library();
         snprintf(library->family, sizeof library->family, "%s", family->name);
@@ -182,8 +174,6 @@ static bq_status find_default(server *self)
     bq_plan plan;
     BQ_TRY(bq_plan_default(&site, self->rig.request->tokens, &plan));
     bq_named_plan *named = extend(self, sizeof *named);
-    if (!named)
-        return bq_out_of_memory();
     *named = bq_plan_name(&plan);
     return BQ_OK;
 }
@@ -191,15 +181,13 @@ static bq_status find_default(server *self)
 static bq_status sense(server *self)
 {
     bq_vitals *vitals = extend(self, sizeof *vitals);
-    if (!vitals)
-        return bq_out_of_memory();
     return self->rig.driver->sense ? self->rig.driver->sense(self->rig.device, vitals) : BQ_OK;
 }
 
 static bq_status measure(server *self)
 {
     bq_finding *results = extend(self, self->rig.request->plan_count * sizeof *results);
-    return results ? bq_measure(&self->rig, results) : bq_out_of_memory();
+    return bq_measure(&self->rig, results);
 }
 
 static bq_status load_plugins(const server *self)

@@ -1,4 +1,4 @@
-/* Messages between processes, and the names of outcomes and timing methods. */
+/* Messages between processes, and the names of outcomes. */
 #include "tuner/worker/wire.h"
 
 #include <errno.h>
@@ -7,16 +7,6 @@
 #include <sys/socket.h>
 
 #include "tuner/base/cli.h"
-
-static const char *const method_names[] = {
-    "graph,cold",     "eager,cold",     "graph,warm",     "eager,warm",
-    "graph,cold,pdl", "eager,cold,pdl", "graph,warm,pdl", "eager,warm,pdl",
-};
-
-const char *bq_method_name(bq_method method)
-{
-    return method_names[method.eager + 2 * method.warm + 4 * method.dependent_launch];
-}
 
 const char *bq_outcome_name(bq_outcome outcome)
 {
@@ -92,9 +82,4 @@ bool bq_wire_receive(int socket, void *bytes, size_t count)
         done += got > 0 ? (size_t)got : 0;
     }
     return true;
-}
-
-bq_status bq_out_of_memory(void)
-{
-    return bq_fail(BQ_ERR_MEMORY, "out of memory");
 }

@@ -94,13 +94,8 @@ bq_request bq_request_for(bq_request_kind kind, const bq_worker_options *options
 bq_named_plan bq_plan_name(const bq_plan *plan);
 bq_status bq_plan_find(const bq_named_plan *named, bq_plan *plan);
 
-/* A measurement with no figures. */
-bq_measurement bq_unmeasured(bq_outcome outcome, const char *message);
-
 /* False if the other end has gone. */
 bool bq_wire_send(int socket, const void *bytes, size_t count);
 bool bq_wire_receive(int socket, void *bytes, size_t count);
-
-bq_status bq_out_of_memory(void);
 
 #endif

@@ -16,19 +16,12 @@
 #define BQ_TUNER_WORKER_WORKER_H
 
 #include "bq_tuning.h"
+#include "tuner/problem/method.h"
 #include "tuner/problem/routing.h"
 
 #define BQ_MAX_SAMPLES 64
 #define BQ_MAX_ENTRANTS 32
 #define BQ_MESSAGE_BYTES 1024
-
-/* How calls are timed. All false is the usual way. */
-typedef struct bq_method {
-    bool eager, warm, dependent_launch;
-} bq_method;
-
-/* "graph|eager,cold|warm[,pdl]" */
-const char *bq_method_name(bq_method method);
 
 /* Whatever it points to must outlive the worker. */
 typedef struct bq_worker_options {
@@ -122,6 +115,9 @@ typedef struct bq_measurement {
     /* The latest reading. `throttled` means that it lasted, so such samples had to be kept. */
     bq_vitals vitals;
 } bq_measurement;
+
+/* A measurement with no figures. */
+bq_measurement bq_unmeasured(bq_outcome outcome, const char *message);
 
 /*
  * Checks a plan and times it briefly: 2 to 3 ms for small calls, and a few calls for large ones. A

@@ -54,12 +54,11 @@ static bq_status add_row(bq_rows *rows, const bq_layers *layers, size_t first)
 
 static bq_status print_layers(const bq_layers *layers, bq_rows_format format)
 {
-    bq_rows *rows = NULL;
-    bq_status status = bq_rows_begin(stdout, format, columns, BQ_COUNT(columns), &rows);
+    bq_rows *rows = bq_rows_begin(stdout, format, columns, BQ_COUNT(columns));
+    bq_status status = BQ_OK;
     for (size_t i = 0; status == BQ_OK && i < layers->count; i++)
         status = add_row(rows, layers, i);
-    bq_status ended = bq_rows_end(rows);
-    return status == BQ_OK ? ended : status;
+    return bq_rows_end(rows, status);
 }
 
 static bq_status list_shapes(const char *path, const bq_model_arguments *given, const char *output)
@@ -90,7 +89,7 @@ int bq_command_shapes(int argc, char **argv)
     const char *output = NULL;
     const bq_option options[] = {
         BQ_MODEL_OPTIONS(given),
-        { .name = "format", .argument = "FORMAT", .value = &output, .help = "table, csv or json" },
+        { "format", 0, "table, csv or json", "FORMAT", .value = &output },
     };
     bq_usage usage = { .operands = "MODEL",
                        .least = 1,

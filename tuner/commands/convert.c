@@ -1,6 +1,5 @@
 /* bqtune convert: its options, the order of its steps, and its report. */
 #include <math.h>
-#include <signal.h>
 
 #include "tuner/base/rows.h"
 #include "tuner/commands/commands.h"
@@ -11,18 +10,6 @@
 typedef struct request {
     const char *model, *target, *folder, *fqns, *dialect, *engine, *rule, *shard_bytes, *report;
 } request;
-
-static void note_signal(int number)
-{
-    bq_convert_signal = number;
-}
-
-static void catch_signals(void)
-{
-    struct sigaction action = { .sa_handler = note_signal, .sa_flags = SA_RESTART };
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-}
 
 static bq_status read_target(const char *text, bq_scheme *target)
 {
@@ -47,28 +34,23 @@ static bq_status read_request(const request *asked, bq_conversion *conversion)
                                          [BQ_SCALE_EVEN] = "even" };
     int dialect = BQ_DIALECTS, engine = BQ_ENGINES, rule = BQ_SCALE_RCEIL;
     int64_t shard_bytes = USUAL_SHARD_BYTES;
-    bq_status status = read_target(asked->target, &conversion->target);
-    if (status == BQ_OK && asked->dialect)
-        status =
-            bq_cli_choice("--dialect", asked->dialect, bq_dialect_names, BQ_DIALECTS, &dialect);
-    if (status == BQ_OK && asked->engine)
-        status = bq_cli_choice("--engine", asked->engine, bq_engine_names, BQ_ENGINES, &engine);
-    if (status == BQ_OK && asked->rule)
-        status = bq_cli_choice("--scale-rule", asked->rule, rules, BQ_COUNT(rules), &rule);
-    if (status == BQ_OK && asked->shard_bytes)
-        status = bq_cli_integer("--shard-bytes", asked->shard_bytes, 1, INT64_MAX, &shard_bytes);
+    BQ_TRY(read_target(asked->target, &conversion->target));
+    BQ_TRY(bq_cli_choice("--dialect", asked->dialect, bq_dialect_names, BQ_DIALECTS, &dialect));
+    BQ_TRY(bq_cli_choice("--engine", asked->engine, bq_engine_names, BQ_ENGINES, &engine));
+    BQ_TRY(bq_cli_choice("--scale-rule", asked->rule, rules, BQ_COUNT(rules), &rule));
+    BQ_TRY(bq_cli_integer("--shard-bytes", asked->shard_bytes, 1, INT64_MAX, &shard_bytes));
     conversion->fqns = bq_fqns_split(asked->fqns);
     conversion->dialect = dialect;
     conversion->engine = engine;
     conversion->rule = rule;
     conversion->shard_bytes = (size_t)shard_bytes;
-    return status;
+    return BQ_OK;
 }
 
 static bq_status write_model(const request *asked, bq_conversion *conversion)
 {
     char *config = bq_converted_config(conversion);
-    catch_signals();
+    bq_catch_stop_signals(false);
     bq_staging staging;
     bq_status status = bq_staging_open(asked->folder, &staging);
     if (status == BQ_OK)
@@ -104,22 +86,21 @@ static bq_status report(const bq_conversion *conversion, bq_rows_format format, 
 {
     static const char *const columns[] = { "module",  "from",      "to",
                                            "weights", "rel_error", "max_error" };
-    bq_rows *rows = NULL;
+    bq_rows *rows = bq_rows_begin(stdout, format, columns, BQ_COUNT(columns));
     size_t converted = 0;
     bool quantized = false;
-    bq_status status = bq_rows_begin(stdout, format, columns, BQ_COUNT(columns), &rows);
+    bq_status status = BQ_OK;
     for (size_t i = 0; status == BQ_OK && i < conversion->item_count; i++) {
         const bq_item *item = &conversion->items[i];
         quantized |= item->scheme.storage != BQ_STORAGE_PLAIN;
         converted += item->chosen;
         status = item->chosen ? add_row(rows, item) : BQ_OK;
     }
-    bq_status ended = bq_rows_end(rows);
-    fflush(stdout);
-    fprintf(stderr, "Converted %zu module%s. Wrote %s%s%s.\n", converted, converted == 1 ? "" : "s",
+    status = bq_rows_end(rows, status);
+    fprintf(stderr, "Converted %zu module%s. Wrote %s%s%s.\n", converted, bq_plural(converted),
             folder, quantized ? ", in the dialect " : "",
             quantized ? bq_dialect_names[conversion->dialect] : "");
-    return status == BQ_OK ? ended : status;
+    return status;
 }
 
 static bq_status convert(const request *asked)
@@ -148,43 +129,21 @@ int bq_command_convert(int argc, char **argv)
 {
     request asked = { 0 };
     const bq_option options[] = {
-        { .name = "to",
-          .argument = "FORMAT",
-          .value = &asked.target,
-          .required = true,
-          .help = "f32, bf16, f16, or a format such as fp8_block, mxfp8 or nvfp4" },
-        { .name = "out",
-          .letter = 'o',
-          .argument = "DIR",
-          .value = &asked.folder,
-          .required = true,
-          .help = "a new or empty folder" },
-        { .name = "fqns",
-          .argument = "LIST",
-          .value = &asked.fqns,
-          .once = true,
-          .help = "only modules with one of these in their names, such as mlp,o_proj" },
-        { .name = "dialect",
-          .argument = "NAME",
-          .value = &asked.dialect,
-          .help = "fp8, compressed-tensors or mlx (default: one that suits the result)" },
-        { .name = "engine",
-          .argument = "NAME",
-          .value = &asked.engine,
-          .help =
-              "what will read it: transformers, vllm, mlx-lm or bqtune (default: the dialect's)" },
-        { .name = "scale-rule",
-          .argument = "RULE",
-          .value = &asked.rule,
-          .help = "for MX scales: rceil (the default), floor, nearest or even" },
-        { .name = "shard-bytes",
-          .argument = "N",
-          .value = &asked.shard_bytes,
-          .help = "the size of each safetensors file (default: 5000000000)" },
-        { .name = "format",
-          .argument = "FORMAT",
-          .value = &asked.report,
-          .help = "of the report: table, csv or json" },
+        { "to", 0, "f32, bf16, f16, or a format such as fp8_block, mxfp8 or nvfp4", "FORMAT",
+          .value = &asked.target, .required = true },
+        { "out", 'o', "a new or empty folder", "DIR", .value = &asked.folder, .required = true },
+        { "fqns", 0, "only modules with one of these in their names, such as mlp,o_proj", "LIST",
+          .value = &asked.fqns, .once = true },
+        { "dialect", 0, "fp8, compressed-tensors or mlx (default: one that suits the result)",
+          "NAME", .value = &asked.dialect },
+        { "engine", 0,
+          "what will read it: transformers, vllm, mlx-lm or bqtune (default: the dialect's)",
+          "NAME", .value = &asked.engine },
+        { "scale-rule", 0, "for MX scales: rceil (the default), floor, nearest or even", "RULE",
+          .value = &asked.rule },
+        { "shard-bytes", 0, "the size of each safetensors file (default: 5000000000)", "N",
+          .value = &asked.shard_bytes },
+        { "format", 0, "of the report: table, csv or json", "FORMAT", .value = &asked.report },
     };
     bq_usage usage = { .operands = "MODEL",
                        .least = 1,
@@ -198,5 +157,5 @@ int bq_command_convert(int argc, char **argv)
         return usage.exit_status;
     asked.model = usage.given[0];
     int exit_status = bq_cli_exit(convert(&asked));
-    return exit_status && bq_convert_signal ? 128 + bq_convert_signal : exit_status;
+    return exit_status && bq_stop_signal ? 128 + bq_stop_signal : exit_status;
 }

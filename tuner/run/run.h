@@ -1,0 +1,27 @@
+/* Tuning, as a command sees it. session.h says how the parts fit together. */
+#ifndef BQ_TUNER_RUN_RUN_H
+#define BQ_TUNER_RUN_RUN_H
+
+#include "tuner/run/session.h"
+
+/* ---- setup.c. Devices come first, so that a missing one leaves no file behind. ---- */
+
+bq_worker_options bq_worker_options_of(const bq_config *config);
+/* The session needs its config and its times, and is otherwise zero. Close it whatever happens. */
+bq_status bq_session_open_devices(bq_session *session, const char *device);
+bq_status bq_session_open_database(bq_session *session, const char *path, bq_db_mode mode);
+void bq_session_close(bq_session *session);
+
+/* schedule.c. Tunes the tasks on all the lanes, showing progress, until there is no more to do. */
+void bq_schedule_run(bq_session *session);
+/* summary.c. Prints what won, where it switches, what it gained, and where the time went. */
+void bq_print_summary(const bq_session *session);
+
+/* ---- preview.c. These open no device and write no results. ---- */
+
+/* Prints the config's problems, one a line. */
+void bq_dry_run(const bq_config *config, double budget_s);
+/* Fills the kernel cache for the config's `expect`, until `deadline` at the latest. */
+bq_status bq_compile_only(bq_config *config, int compilers, double deadline);
+
+#endif
