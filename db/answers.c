@@ -54,14 +54,14 @@ static const char *const questions[] = {
 json_t *bq_json_string(const char *text)
 {
     json_t *string = json_string(text);
-    char *plain = string || !text ? NULL : strdup(text);
-    if (!plain)
+    char *ascii = string || !text ? NULL : strdup(text);
+    if (!ascii)
         return string;
-    for (char *next = plain; *next; next++)
+    for (char *next = ascii; *next; next++)
         if ((unsigned char)*next > 127)
             *next = '?';
-    string = json_string(plain);
-    free(plain);
+    string = json_string(ascii);
+    free(ascii);
     return string;
 }
 

@@ -47,7 +47,7 @@ bq_db_status bq_db_batch_end(bq_db *db, bool keep);
 
 /* ---- Runs ---- */
 
-/* A model of device: backend, name and units identify it. */
+/* A kind of device: backend, name and units identify it. */
 typedef struct bq_db_device {
     const char *backend, *name;
     int units;
@@ -70,7 +70,7 @@ typedef struct bq_db_run_info {
     size_t family_count;
 } bq_db_run_info;
 
-/* Plain data, filled in by bq_db_run_begin. */
+/* It owns nothing, and is filled in by bq_db_run_begin. */
 typedef struct bq_db_run {
     bq_db *db;
     int64_t id, device_id, environment_id;
@@ -194,11 +194,11 @@ bq_db_status bq_db_entry_store(const bq_db_run *run, int64_t problem_id, const b
 
 /* Which table is meant. What is left 0 must be settled by the rest, or by there being only one. */
 typedef struct bq_db_selection {
-    int64_t run_id;            /* that run's device and timing */
-    const bq_db_device *model; /* by backend, name and units */
-    const char *device;        /* as typed: a device_id, a back end, or words of a name */
-    const char *timing;        /* "graph,cold" */
-    const char *environment;   /* as in the `runs` view: what held there, though stale now */
+    int64_t run_id;           /* that run's device and timing */
+    const bq_db_device *kind; /* by backend, name and units */
+    const char *device;       /* as typed: a device_id, a back end, or words of a name */
+    const char *timing;       /* "graph,cold" */
+    const char *environment;  /* as in the `runs` view: what held there, though stale now */
 } bq_db_selection;
 
 /* A plan that failed for a problem on the device, under any timing method. */
@@ -224,7 +224,7 @@ void bq_db_table_free(bq_db_table *table);
 
 /* A plan of some other table, and the token counts that it has there. */
 typedef struct bq_db_incumbent {
-    const bq_db_device *model;
+    const bq_db_device *kind;
     const char *timing, *problem;
     bq_db_plan plan;
     const char *other_params; /* a second spelling of its parameters */

@@ -2,7 +2,7 @@
  * The tables, which are private, and the views, which are the contract.
  *
  * A timing belongs to a build: one family's code and vendor library, under one driver and compiler,
- * on one model of device, by one timing method. An environment is the set of builds that a run had.
+ * on one kind of device, by one timing method. An environment is the set of builds that a run had.
  * Staleness is a flag on the build, so a changed kernel marks its own rows and no others, at the
  * cost of one update however many trials there are.
  *

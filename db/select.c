@@ -12,7 +12,7 @@
 /* One row for each device and timing that fits. A run that decided nothing has no table. */
 static sqlite3_stmt *start_fitting(bq_db *db, const bq_db_selection *selection)
 {
-    const bq_db_device any = { 0 }, *model = selection->model ? selection->model : &any;
+    const bq_db_device any = { 0 }, *kind = selection->kind ? selection->kind : &any;
     const char *typed = selection->device;
     bool by_id = typed && typed[strspn(typed, "0123456789")] == '\0';
     return bq_sql_start(
@@ -30,8 +30,8 @@ static sqlite3_stmt *start_fitting(bq_db *db, const bq_db_selection *selection)
         " AND (?6 IS NULL OR d.backend = lower(?6) OR " NAMED ")"
         " AND (?7 IS NULL OR e.timing = lower(replace(?7, ' ', '')))"
         " AND (?8 IS NULL OR e.name = ?8) GROUP BY d.id, e.timing ORDER BY d.id, e.timing",
-        BQ_VALUES(BQ_INTEGER(selection->run_id), BQ_TEXT(model->backend), BQ_TEXT(model->name),
-                  BQ_INTEGER(model->units), BQ_TEXT(by_id ? typed : NULL),
+        BQ_VALUES(BQ_INTEGER(selection->run_id), BQ_TEXT(kind->backend), BQ_TEXT(kind->name),
+                  BQ_INTEGER(kind->units), BQ_TEXT(by_id ? typed : NULL),
                   BQ_TEXT(by_id ? NULL : typed), BQ_TEXT(selection->timing),
                   BQ_TEXT(selection->environment)));
 }

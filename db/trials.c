@@ -200,7 +200,7 @@ static const char was_searched[] =
 bq_db_status bq_db_record_read(bq_db *db, const bq_db_incumbent *incumbent, bq_db_record *record)
 {
     enum { SCOPE_VALUES = 5 };
-    const bq_db_device *model = incumbent->model;
+    const bq_db_device *kind = incumbent->kind;
     *record = (bq_db_record){ 0 };
     bq_sql_begin(db, BQ_SQL_READING);
     const bq_db_value values[] = {
@@ -208,7 +208,7 @@ bq_db_status bq_db_record_read(bq_db *db, const bq_db_incumbent *incumbent, bq_d
                               BQ_VALUES(BQ_TEXT(incumbent->problem)))),
         BQ_INTEGER(bq_sql_run(
             db, "SELECT id FROM device WHERE (backend, name, units) = (?, ?, ?)",
-            BQ_VALUES(BQ_TEXT(model->backend), BQ_TEXT(model->name), BQ_INTEGER(model->units)))),
+            BQ_VALUES(BQ_TEXT(kind->backend), BQ_TEXT(kind->name), BQ_INTEGER(kind->units)))),
         BQ_TEXT(incumbent->timing),
         BQ_INTEGER(incumbent->min_tokens),
         BQ_INTEGER(incumbent->max_tokens),

@@ -1,5 +1,5 @@
 /*
- * How alike two candidates are: the covariance function of the search's model.
+ * How alike two candidates are: the covariance function of the search's Gaussian process.
  *
  * Each axis becomes up to three features: which value it has, how far up its values that is, and
  * whether that is a power of two, which hardware tends to favour. The distance between two
@@ -11,7 +11,7 @@
 
 #include "search/settings.h"
 
-/* Loops over every candidate get an AVX2 copy, which rounds exactly as the plain one does. */
+/* Loops over every candidate get an AVX2 copy, which rounds exactly as the usual one does. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__SANITIZE_THREAD__)
 #define BQ_WIDE __attribute__((target_clones("avx2", "default")))
 #else

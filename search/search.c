@@ -1,24 +1,24 @@
 /*
  * The strategies. Each gives every candidate a merit, and asks for the open one with the most.
  *
- * The model fits one of two things. With priors, it fits how wrong they are, as log(prior / time),
- * so a good cost model needs few trials and a bad one is corrected. Without, it fits the root of
- * speed, cut off below the median, which spends no effort on telling slow candidates from very slow
- * ones. Merit is an optimistic prediction. Telling only records; the model catches up when it is
- * next needed.
+ * The Gaussian process (GP) fits one of two things. With priors, it fits how wrong they are, as
+ * log(prior / time), so a good cost model needs few trials and a bad one is corrected. Without, it
+ * fits the root of speed, cut off below the median, which spends no effort on telling slow
+ * candidates from very slow ones. Merit is an optimistic prediction. Telling only records; the GP
+ * catches up when it is next needed.
  */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "search/model.h"
+#include "search/gp.h"
 #include "search/stats.h"
 
 const bq_search_settings bq_search_defaults = {
     .reach = 1.5, .roundness = 0.8, .optimism = 3, .floor = 1
 };
 
-enum { RANDOM_STARTS = 10 }; /* trials before the model is trusted, where there are no priors */
+enum { RANDOM_STARTS = 10 }; /* trials before the GP is trusted, where there are no priors */
 
 enum { EXCUSED_FAILURES = 5, EXCUSED_PER_SUCCESS = 4 }; /* in each group */
 
@@ -38,16 +38,16 @@ struct bq_search {
     size_t count;
     uint8_t *states;
     double *times;     /* of those told; INFINITY for a failure */
-    float *merits;     /* from the model, once it is trusted */
-    float *lots;       /* the merits until then, or for ever if there is no model */
+    float *merits;     /* from the GP, once it is trusted */
+    float *lots;       /* the merits until then, or for ever if there is no GP */
     float *scratch;    /* for bq_search_wanted */
     int64_t *balances; /* [group]: failures that successes excuse, less failures */
     size_t told, successes;
     double best_time;
 
-    bq_model model;
+    bq_gp gp;
     bool stale;
-    double centre;    /* taken off the model's targets */
+    double centre;    /* taken off the GP's targets */
     double deviation; /* of the process */
 };
 
@@ -64,15 +64,15 @@ static float draw(uint64_t *state)
 
 static bool has_priors(const bq_search *search)
 {
-    return search->model.features.least_prior > 0;
+    return search->gp.features.least_prior > 0;
 }
 
 static void draw_lots(bq_search *search, uint64_t seed)
 {
     bool by_prior = search->kind == BQ_SEARCH_EXHAUSTIVE ||
-                    (search->kind == BQ_SEARCH_MODEL && has_priors(search));
+                    (search->kind == BQ_SEARCH_BAYESIAN && has_priors(search));
     for (size_t i = 0; i < search->count; i++)
-        search->lots[i] = by_prior ? -search->model.features.log_priors[i] : draw(&seed);
+        search->lots[i] = by_prior ? -search->gp.features.log_priors[i] : draw(&seed);
 }
 
 bq_search *bq_search_create_with(const bq_search_settings *settings, bq_search_kind kind,
@@ -91,7 +91,7 @@ bq_search *bq_search_create_with(const bq_search_settings *settings, bq_search_k
                            .scratch = calloc(count + 1, sizeof(float)),
                            .balances = calloc(count + 1, sizeof(int64_t)),
                            .best_time = INFINITY };
-    if (!bq_model_init(&search->model, settings, candidates, count) || !search->states ||
+    if (!bq_gp_init(&search->gp, settings, candidates, count) || !search->states ||
         !search->times || !search->merits || !search->lots || !search->scratch ||
         !search->balances) {
         bq_search_destroy(search);
@@ -111,7 +111,7 @@ void bq_search_destroy(bq_search *search)
 {
     if (!search)
         return;
-    bq_model_free(&search->model);
+    bq_gp_free(&search->gp);
     free(search->states);
     free(search->times);
     free(search->merits);
@@ -121,95 +121,95 @@ void bq_search_destroy(bq_search *search)
     free(search);
 }
 
-/* The model's view of a time: more is faster. */
+/* The GP's view of a time: more is faster. */
 static double to_speed(const bq_search *search, double time)
 {
     if (has_priors(search))
-        return log(search->model.features.least_prior) - log(time);
+        return log(search->gp.features.least_prior) - log(time);
     return sqrt(search->best_time / time);
 }
 
 static double to_time(const bq_search *search, double speed)
 {
     if (has_priors(search))
-        return search->model.features.least_prior * exp(-speed);
+        return search->gp.features.least_prior * exp(-speed);
     return search->best_time / pow(fmax(speed, 1e-3), 2);
 }
 
 /*
  * Winners often lie just inside a resource limit, so a failure says nothing of its neighbours'
- * speed. Where there are priors it stays out of the model, and only a group that does little but
+ * speed. Where there are priors it stays out of the GP, and only a group that does little but
  * fail is marked down. Without priors, a failure counts as a middling result.
  */
 static float handicap(const bq_search *search, size_t index)
 {
-    int64_t excess = -search->balances[search->model.features.groups[index]] - EXCUSED_FAILURES;
+    int64_t excess = -search->balances[search->gp.features.groups[index]] - EXCUSED_FAILURES;
     return has_priors(search) && excess > 0 ? (float)(FAILURE_PENALTY * (double)excess) : 0;
 }
 
 static double predicted_speed(const bq_search *search, size_t index)
 {
-    return search->centre + search->model.means[index] - search->model.features.log_priors[index] -
+    return search->centre + search->gp.means[index] - search->gp.features.log_priors[index] -
            handicap(search, index);
 }
 
 /* A wild miss of a prior, as from spilled registers, is cut short lest all priors look wild. */
 static void set_targets(bq_search *search)
 {
-    bq_model *model = &search->model;
-    double good[BQ_MODEL_CAPACITY];
+    bq_gp *gp = &search->gp;
+    double good[BQ_GP_CAPACITY];
     size_t good_count = 0;
-    for (size_t i = 0; i < model->point_count; i++) {
-        size_t index = model->points[i];
-        model->targets[i] = NAN;
+    for (size_t i = 0; i < gp->point_count; i++) {
+        size_t index = gp->points[i];
+        gp->targets[i] = NAN;
         if (search->states[index] != TOLD)
             continue;
-        model->targets[i] = -INFINITY;
+        gp->targets[i] = -INFINITY;
         if (isfinite(search->times[index]))
-            model->targets[i] = good[good_count++] =
-                to_speed(search, search->times[index]) + model->features.log_priors[index];
+            gp->targets[i] = good[good_count++] =
+                to_speed(search, search->times[index]) + gp->features.log_priors[index];
     }
     search->centre = good_count ? bq_median(good, good_count) : 0;
     double lowest =
         has_priors(search) ? -OUTLIER_LIMIT : search->centre * (search->settings.floor - 1);
-    for (size_t i = 0; i < model->point_count; i++)
-        if (!isnan(model->targets[i]))
-            model->targets[i] =
-                isinf(model->targets[i]) ? 0 : fmax(model->targets[i] - search->centre, lowest);
+    for (size_t i = 0; i < gp->point_count; i++)
+        if (!isnan(gp->targets[i]))
+            gp->targets[i] =
+                isinf(gp->targets[i]) ? 0 : fmax(gp->targets[i] - search->centre, lowest);
 }
 
-static bool is_modelled(const bq_search *search)
+static bool uses_gp(const bq_search *search)
 {
-    return search->kind == BQ_SEARCH_MODEL && search->successes > 0;
+    return search->kind == BQ_SEARCH_BAYESIAN && search->successes > 0;
 }
 
 static void catch_up(bq_search *search)
 {
-    bq_model *model = &search->model;
-    if (!search->stale || !is_modelled(search))
+    bq_gp *gp = &search->gp;
+    if (!search->stale || !uses_gp(search))
         return;
     search->stale = false;
     set_targets(search);
-    bq_model_update(model);
+    bq_gp_update(gp);
 
     double results = 0;
-    for (size_t i = 0; i < model->point_count; i++)
-        results += !isnan(model->targets[i]);
+    for (size_t i = 0; i < gp->point_count; i++)
+        results += !isnan(gp->targets[i]);
     double assumed = has_priors(search) ? PRIOR_TRIALS : 0.1; /* without, just enough to start */
-    search->deviation = sqrt((model->surprise + assumed * PRIOR_DEVIATION * PRIOR_DEVIATION) /
+    search->deviation = sqrt((gp->surprise + assumed * PRIOR_DEVIATION * PRIOR_DEVIATION) /
                              (fmax(results - 1, 0) + assumed));
     double optimism = has_priors(search) ? PRIOR_OPTIMISM : search->settings.optimism;
     float bonus = (float)(optimism * search->deviation);
     for (size_t i = 0; i < search->count; i++)
         search->merits[i] =
-            model->means[i] - model->features.log_priors[i] + bonus * sqrtf(model->variances[i]);
+            gp->means[i] - gp->features.log_priors[i] + bonus * sqrtf(gp->variances[i]);
     for (size_t i = 0; has_priors(search) && i < search->count; i++)
         search->merits[i] -= handicap(search, i);
 }
 
 static const float *current_merits(bq_search *search)
 {
-    if (!is_modelled(search) || (!has_priors(search) && search->told < RANDOM_STARTS))
+    if (!uses_gp(search) || (!has_priors(search) && search->told < RANDOM_STARTS))
         return search->lots;
     catch_up(search);
     return search->merits;
@@ -233,48 +233,47 @@ static size_t most_meriting(const bq_search *search, const float *merits, const 
     return best;
 }
 
-/* Makes room in a full model: it keeps the fastest half of its points, and the newest quarter. */
+/* Makes room in a full GP: it keeps the fastest half of its points, and the newest quarter. */
 static void thin_points(bq_search *search)
 {
-    bq_model *model = &search->model;
-    double times[BQ_MODEL_CAPACITY];
-    for (size_t i = 0; i < BQ_MODEL_CAPACITY; i++)
-        times[i] =
-            search->states[model->points[i]] == TOLD ? search->times[model->points[i]] : INFINITY;
-    double middle = bq_median(times, BQ_MODEL_CAPACITY);
-    model->point_count = 0;
-    for (size_t i = 0; i < BQ_MODEL_CAPACITY; i++)
-        if (times[i] < middle || i >= BQ_MODEL_CAPACITY - BQ_MODEL_CAPACITY / 4)
-            model->points[model->point_count++] = model->points[i];
-    bq_model_reset(model);
+    bq_gp *gp = &search->gp;
+    double times[BQ_GP_CAPACITY];
+    for (size_t i = 0; i < BQ_GP_CAPACITY; i++)
+        times[i] = search->states[gp->points[i]] == TOLD ? search->times[gp->points[i]] : INFINITY;
+    double middle = bq_median(times, BQ_GP_CAPACITY);
+    gp->point_count = 0;
+    for (size_t i = 0; i < BQ_GP_CAPACITY; i++)
+        if (times[i] < middle || i >= BQ_GP_CAPACITY - BQ_GP_CAPACITY / 4)
+            gp->points[gp->point_count++] = gp->points[i];
+    bq_gp_reset(gp);
 }
 
 static void add_point(bq_search *search, size_t index)
 {
-    bq_model *model = &search->model;
-    if (model->point_count == BQ_MODEL_CAPACITY)
+    bq_gp *gp = &search->gp;
+    if (gp->point_count == BQ_GP_CAPACITY)
         thin_points(search);
-    model->points[model->point_count++] = index;
+    gp->points[gp->point_count++] = index;
 }
 
-static bool belongs_in_model(const bq_search *search, size_t index)
+static bool belongs_in_gp(const bq_search *search, size_t index)
 {
-    if (search->kind != BQ_SEARCH_MODEL || search->states[index] == OPEN)
+    if (search->kind != BQ_SEARCH_BAYESIAN || search->states[index] == OPEN)
         return false;
     return search->states[index] == ASKED || isfinite(search->times[index]) || !has_priors(search);
 }
 
 static void set_state(bq_search *search, size_t index, trial_state state, double time)
 {
-    bool belonged = belongs_in_model(search, index);
+    bool belonged = belongs_in_gp(search, index);
     search->states[index] = (uint8_t)state;
     search->times[index] = time;
     search->stale = true;
-    bool belongs = belongs_in_model(search, index);
+    bool belongs = belongs_in_gp(search, index);
     if (belongs && !belonged)
         add_point(search, index);
     if (belonged && !belongs)
-        bq_model_remove(&search->model, index);
+        bq_gp_remove(&search->gp, index);
 }
 
 size_t bq_search_ask(bq_search *search, const bool *allowed)
@@ -291,7 +290,7 @@ static void count_result(bq_search *search, size_t index, int sign)
     bool success = isfinite(search->times[index]);
     search->told += (size_t)sign;
     search->successes += success ? (size_t)sign : 0;
-    search->balances[search->model.features.groups[index]] +=
+    search->balances[search->gp.features.groups[index]] +=
         success ? EXCUSED_PER_SUCCESS * sign : -sign;
 }
 
@@ -343,13 +342,13 @@ double bq_search_gain(bq_search *search, const bool *allowed)
     if (current_merits(search) == search->lots)
         return (double)open / (double)search->count;
 
-    const bq_model *model = &search->model;
+    const bq_gp *gp = &search->gp;
     double best = to_speed(search, search->best_time), most = 0;
     for (size_t i = 0; i < search->count; i++) {
         if (!is_open(search, allowed, i))
             continue;
         double lead = predicted_speed(search, i) - best;
-        double deviation = search->deviation * sqrtf(model->variances[i] + BQ_MODEL_NOISE);
+        double deviation = search->deviation * sqrtf(gp->variances[i] + BQ_GP_NOISE);
         /* The excess is at most this, which spares most candidates the special functions. */
         if (fmax(lead, 0) + deviation * 0.4 > most && lead > -4 * deviation)
             most = fmax(most, expected_excess(lead, deviation));

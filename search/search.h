@@ -15,7 +15,7 @@
 #define BQ_SEARCH_NONE SIZE_MAX
 
 typedef enum bq_search_kind {
-    BQ_SEARCH_MODEL,      /* a Gaussian process picks each trial */
+    BQ_SEARCH_BAYESIAN,   /* "model": a Gaussian process picks each trial */
     BQ_SEARCH_RANDOM,     /* a seeded shuffle */
     BQ_SEARCH_EXHAUSTIVE, /* best prior first, then list order */
     BQ_SEARCH_KINDS,
@@ -61,7 +61,7 @@ size_t bq_search_wanted(bq_search *search, const bool *allowed, const size_t *ke
 /*
  * The fraction of the best time so far that the best next trial among `allowed` is expected to
  * save: 0.01 is 1%. It is 1 until something has succeeded, and 0 only when nothing is left to ask.
- * Random and exhaustive searches have no model, and give the fraction of candidates untried.
+ * Random and exhaustive searches predict nothing, and give the fraction of candidates untried.
  */
 double bq_search_gain(bq_search *search, const bool *allowed);
 

@@ -1,5 +1,5 @@
 /*
- * The constants of the model-guided search. Every search uses bq_search_defaults; they are a struct
+ * The constants of the Bayesian search. Every search uses bq_search_defaults; they are a struct
  * only so that the study behind them (tests/search/holdout.c) can try others.
  */
 #ifndef BQ_SEARCH_SETTINGS_H

@@ -106,17 +106,17 @@ static bool is_time(double time)
 
 void bq_race_start(bq_race *race, size_t count, double tie, size_t max_rounds)
 {
-    race->count = count < BQ_RACE_MAX_ENTRANTS ? count : BQ_RACE_MAX_ENTRANTS;
+    race->count = count < BQ_RACE_MAX_PLANS ? count : BQ_RACE_MAX_PLANS;
     race->max_rounds = max_rounds < BQ_RACE_MAX_ROUNDS ? max_rounds : BQ_RACE_MAX_ROUNDS;
     race->rounds = 0;
     race->tie = tie;
-    for (size_t i = 0; i < BQ_RACE_MAX_ENTRANTS; i++)
+    for (size_t i = 0; i < BQ_RACE_MAX_PLANS; i++)
         race->running[i] = i < race->count;
 }
 
-static interval lag(const bq_race *race, size_t entrant, size_t other)
+static interval lag(const bq_race *race, size_t plan, size_t other)
 {
-    return compare(race->samples[entrant], race->samples[other], race->rounds);
+    return compare(race->samples[plan], race->samples[other], race->rounds);
 }
 
 static size_t find_leader(const bq_race *race)
@@ -175,22 +175,22 @@ bool bq_race_round(bq_race *race, const double *times)
     return race->rounds < race->max_rounds;
 }
 
-bq_verdict bq_confirm(const double *challenger, const double *incumbent, size_t count,
-                      double margin)
+bq_confirmation bq_confirm(const double *challenger, const double *incumbent, size_t count,
+                           double margin)
 {
     count = count < BQ_RACE_MAX_ROUNDS ? count : BQ_RACE_MAX_ROUNDS;
     bool incumbent_failed = false;
     for (size_t i = 0; i < count; i++) {
         if (!is_time(challenger[i]))
-            return BQ_VERDICT_NO_WIN;
+            return BQ_REFUTED;
         incumbent_failed |= !is_time(incumbent[i]);
     }
     if (count < LEAST_PAIRS)
-        return BQ_VERDICT_UNSURE;
+        return BQ_UNSURE;
     if (incumbent_failed)
-        return BQ_VERDICT_WIN;
+        return BQ_CONFIRMED;
     interval lead = compare(incumbent, challenger, count);
     if (lead.low > log1p(margin))
-        return BQ_VERDICT_WIN;
-    return lead.high <= log1p(margin) ? BQ_VERDICT_NO_WIN : BQ_VERDICT_UNSURE;
+        return BQ_CONFIRMED;
+    return lead.high <= log1p(margin) ? BQ_REFUTED : BQ_UNSURE;
 }

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "tests/support/support.h"
-#include "tuner/worker/rig.h"
+#include "tuner/worker/harness.h"
 
 /* Linux numbers a core's threads one way on some machines, and the other way on the rest. */
 #define ADJACENT "package:2 core:2 pu:2"

@@ -1,6 +1,6 @@
 add_library(bq_test_daemon STATIC harness.c)
 target_link_libraries(bq_test_daemon PUBLIC bq_test_run)
-foreach(subject jobs chores access limits)
+foreach(subject jobs periodic access limits)
     bq_add_test(daemon_${subject} SOURCES ${subject}.c LIBRARIES bq_test_daemon)
 endforeach()
 

@@ -43,7 +43,7 @@ static bq_status score_space(const char *path, int64_t seeds, double scores[GRID
         bq_search_settings settings = grid_point(point);
         for (int64_t seed = 0; status == BQ_OK && seed < seeds; seed++) {
             double curve[MOST_EVALUATIONS] = { 0 };
-            bq_replay replay = { &settings, BQ_SEARCH_MODEL, (uint64_t)(FIRST_SEED + seed),
+            bq_replay replay = { &settings, BQ_SEARCH_BAYESIAN, (uint64_t)(FIRST_SEED + seed),
                                  MOST_EVALUATIONS };
             bq_space_replay(&space, &replay, curve);
             for (size_t i = 0; i < BUDGETS; i++)

@@ -150,7 +150,7 @@ static void test_recorded_spaces(void **state)
         assert_int_equal(bq_space_load(shared_path(text_format("spaces/%s.csv", names[i])), &space),
                          BQ_OK);
         for (uint64_t seed = 0; seed < SEEDS; seed++) {
-            bq_replay replay = { &bq_search_defaults, BQ_SEARCH_MODEL, seed, EVALUATIONS };
+            bq_replay replay = { &bq_search_defaults, BQ_SEARCH_BAYESIAN, seed, EVALUATIONS };
             bq_space_replay(&space, &replay, scores);
             for (size_t j = 0; j < EVALUATIONS; j++)
                 means[j] += scores[j] / (double)runs;

@@ -8,7 +8,7 @@
 #include "tests/search/landscape.h"
 #include "tests/support/support.h"
 
-enum { ENTRANTS = 4, ROUNDS = 16, RUNS = 400 };
+enum { PLANS = 4, ROUNDS = 16, RUNS = 400 };
 #define MARGIN 0.01
 
 static bool same(double got, double want)
@@ -62,7 +62,7 @@ static void test_races(void **state)
     (void)state;
     static const struct {
         const char *name;
-        double times[ENTRANTS];
+        double times[PLANS];
         conditions device;
         size_t winner;
         double least_rate, most_rounds;
@@ -82,10 +82,10 @@ static void test_races(void **state)
         double right = 0, rounds = 0;
         for (int run = 0; run < RUNS; run++) {
             bq_race race;
-            double times[ENTRANTS];
-            bq_race_start(&race, ENTRANTS, MARGIN, ROUNDS);
+            double times[PLANS];
+            bq_race_start(&race, PLANS, MARGIN, ROUNDS);
             do {
-                for (size_t j = 0; j < ENTRANTS; j++)
+                for (size_t j = 0; j < PLANS; j++)
                     times[j] = sample(cases[i].times[j], &cases[i].device, race.rounds, &seed);
             } while (bq_race_round(&race, times));
             right += bq_race_winner(&race) == cases[i].winner;
@@ -100,7 +100,7 @@ static void test_a_race_keeps_to_its_limits(void **state)
 {
     (void)state;
     bq_race race;
-    double times[BQ_RACE_MAX_ENTRANTS];
+    double times[BQ_RACE_MAX_PLANS];
     bq_race_start(&race, 1000, 0, 1000);
     do {
         for (size_t i = 0; i < BQ_COUNT(times); i++)
@@ -108,7 +108,7 @@ static void test_a_race_keeps_to_its_limits(void **state)
     } while (bq_race_round(&race, times));
     assert_false(bq_race_round(&race, times));
     assert_int_equal(race.rounds, BQ_RACE_MAX_ROUNDS);
-    assert_int_equal(race.count, BQ_RACE_MAX_ENTRANTS);
+    assert_int_equal(race.count, BQ_RACE_MAX_PLANS);
 }
 
 static void test_scripted_confirmations(void **state)
@@ -118,19 +118,15 @@ static void test_scripted_confirmations(void **state)
         const char *name;
         size_t count;
         double challenger[5], incumbent[5];
-        bq_verdict want;
+        bq_confirmation want;
     } cases[] = {
-        { "too few", 3, { 1, 1, 1 }, { 2, 2, 2 }, BQ_VERDICT_UNSURE },
-        { "clear", 4, { 1, 1, 1, 1 }, { 2, 2, 2, 2 }, BQ_VERDICT_WIN },
-        { "within the margin",
-          4,
-          { 1, 1, 1, 1 },
-          { 1.005, 1.005, 1.005, 1.005 },
-          BQ_VERDICT_NO_WIN },
-        { "mixed", 4, { 1, 2, 1, 2 }, { 2, 1, 2, 1 }, BQ_VERDICT_UNSURE },
-        { "one hiccup", 5, { 1, 1, 9, 1, 1 }, { 2, 2, 2, 2, 2 }, BQ_VERDICT_WIN },
-        { "challenger fails", 2, { 1, NAN }, { 2, 2 }, BQ_VERDICT_NO_WIN },
-        { "incumbent fails", 4, { 3, 3, 3, 3 }, { 2, NAN, 2, 2 }, BQ_VERDICT_WIN },
+        { "too few", 3, { 1, 1, 1 }, { 2, 2, 2 }, BQ_UNSURE },
+        { "clear", 4, { 1, 1, 1, 1 }, { 2, 2, 2, 2 }, BQ_CONFIRMED },
+        { "within the margin", 4, { 1, 1, 1, 1 }, { 1.005, 1.005, 1.005, 1.005 }, BQ_REFUTED },
+        { "mixed", 4, { 1, 2, 1, 2 }, { 2, 1, 2, 1 }, BQ_UNSURE },
+        { "one hiccup", 5, { 1, 1, 9, 1, 1 }, { 2, 2, 2, 2, 2 }, BQ_CONFIRMED },
+        { "challenger fails", 2, { 1, NAN }, { 2, 2 }, BQ_REFUTED },
+        { "incumbent fails", 4, { 3, 3, 3, 3 }, { 2, NAN, 2, 2 }, BQ_CONFIRMED },
     };
     for (size_t i = 0; i < BQ_COUNT(cases); i++)
         if (bq_confirm(cases[i].challenger, cases[i].incumbent, cases[i].count, MARGIN) !=
@@ -141,10 +137,10 @@ static void test_scripted_confirmations(void **state)
 /* Looks after every pair, as the tuner does. */
 static bool wins(const double *challenger, const double *incumbent)
 {
-    bq_verdict verdict = BQ_VERDICT_UNSURE;
-    for (size_t count = 1; count <= ROUNDS && verdict == BQ_VERDICT_UNSURE; count++)
+    bq_confirmation verdict = BQ_UNSURE;
+    for (size_t count = 1; count <= ROUNDS && verdict == BQ_UNSURE; count++)
         verdict = bq_confirm(challenger, incumbent, count, MARGIN);
-    return verdict == BQ_VERDICT_WIN;
+    return verdict == BQ_CONFIRMED;
 }
 
 static void test_noisy_confirmations(void **state)

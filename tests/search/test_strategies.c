@@ -1,4 +1,4 @@
-/* The ask/tell contract, for every strategy, and how well the model searches. */
+/* The ask/tell contract, for every strategy, and how well the Gaussian process searches. */
 #include <math.h>
 #include <string.h>
 
@@ -8,7 +8,8 @@
 
 enum { TOKENS = 100 };
 
-static const bq_search_kind kinds[] = { BQ_SEARCH_MODEL, BQ_SEARCH_RANDOM, BQ_SEARCH_EXHAUSTIVE };
+static const bq_search_kind kinds[] = { BQ_SEARCH_BAYESIAN, BQ_SEARCH_RANDOM,
+                                        BQ_SEARCH_EXHAUSTIVE };
 static landscape land;
 static double best_time; /* that try_one has found */
 
@@ -37,7 +38,7 @@ static double score(int64_t tokens)
     return landscape_time(&land, landscape_best(&land, tokens), tokens) / best_time;
 }
 
-/* There are more plans than the model has room for, so this also covers its thinning. */
+/* There are more plans than the Gaussian process has room for, so this also covers its thinning. */
 static void test_every_candidate_is_asked_once(void **state)
 {
     (void)state;
@@ -79,8 +80,8 @@ static void test_a_time_that_is_told_again_replaces_the_first(void **state)
 {
     (void)state;
     static const double failures[] = { NAN, 0, -1, INFINITY };
-    bq_search *once = start(BQ_SEARCH_MODEL, 1, TOKENS, true);
-    bq_search *twice = start(BQ_SEARCH_MODEL, 1, TOKENS, true);
+    bq_search *once = start(BQ_SEARCH_BAYESIAN, 1, TOKENS, true);
+    bq_search *twice = start(BQ_SEARCH_BAYESIAN, 1, TOKENS, true);
     for (size_t i = 0; i < BQ_COUNT(failures); i++) {
         bq_search_tell(twice, i, 1);
         bq_search_tell(twice, i, failures[i]);
@@ -98,7 +99,7 @@ static void test_a_time_that_is_told_again_replaces_the_first(void **state)
 static void test_wanted_names_each_kernel_once(void **state)
 {
     (void)state;
-    bq_search *search = start(BQ_SEARCH_MODEL, 1, TOKENS, true);
+    bq_search *search = start(BQ_SEARCH_BAYESIAN, 1, TOKENS, true);
     bool ready[LANDSCAPE_PLANS], unready[LANDSCAPE_PLANS], named[LANDSCAPE_PLANS] = { 0 };
     for (size_t i = 0; i < LANDSCAPE_PLANS; i++) {
         ready[i] = land.kernels[i] % 2;
@@ -161,7 +162,7 @@ static void test_awkward_lists(void **state)
     };
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
         bq_search *search =
-            bq_search_create(BQ_SEARCH_MODEL, 0, cases[i].candidates, cases[i].count);
+            bq_search_create(BQ_SEARCH_BAYESIAN, 0, cases[i].candidates, cases[i].count);
         size_t trials = 0;
         for (size_t index; (index = bq_search_ask(search, NULL)) != BQ_SEARCH_NONE; trials++) {
             bq_search_tell(search, index, cases[i].times[index]);
@@ -179,7 +180,7 @@ static void test_awkward_lists(void **state)
 static void test_predictions_learn_a_familys_bias(void **state)
 {
     (void)state;
-    bq_search *search = start(BQ_SEARCH_MODEL, 1, TOKENS, true);
+    bq_search *search = start(BQ_SEARCH_BAYESIAN, 1, TOKENS, true);
     double told_best = INFINITY;
     for (size_t plan = 0; plan < LANDSCAPE_PLANS; plan += 23) {
         double time = land.candidates[plan].prior * (plan < 270 ? 3 : 2);
@@ -203,7 +204,7 @@ static void test_a_broken_family_is_abandoned(void **state)
     landscape_init(&land, 1, TOKENS);
     for (size_t plan = 0; plan < LANDSCAPE_PLANS / 2; plan++)
         land.candidates[plan].prior /= 1.5;
-    bq_search *search = bq_search_create(BQ_SEARCH_MODEL, 0, land.candidates, LANDSCAPE_PLANS);
+    bq_search *search = bq_search_create(BQ_SEARCH_BAYESIAN, 0, land.candidates, LANDSCAPE_PLANS);
     int failures = 0;
     for (int trial = 0; trial < 60; trial++) {
         size_t plan = bq_search_ask(search, NULL);
@@ -229,8 +230,8 @@ static void tell_failures(bq_search *search, int count)
 static void test_failures_at_a_limit_spare_their_neighbours(void **state)
 {
     (void)state;
-    bq_search *spared = start(BQ_SEARCH_MODEL, 1, TOKENS, true);
-    bq_search *failed = start(BQ_SEARCH_MODEL, 1, TOKENS, true);
+    bq_search *spared = start(BQ_SEARCH_BAYESIAN, 1, TOKENS, true);
+    bq_search *failed = start(BQ_SEARCH_BAYESIAN, 1, TOKENS, true);
     bq_search_tell(spared, 0, landscape_time(&land, 0, TOKENS));
     bq_search_tell(failed, 0, NAN); /* a later result replaces this one */
     bq_search_tell(failed, 0, landscape_time(&land, 0, TOKENS));
@@ -274,14 +275,14 @@ static tally survey(bq_search_kind kind, bool priors, int most, double least_gai
     return result;
 }
 
-static void test_the_model_beats_its_priors_and_chance(void **state)
+static void test_bayesian_search_beats_its_priors_and_chance(void **state)
 {
     (void)state;
-    tally model = survey(BQ_SEARCH_MODEL, true, 15, 0);
+    tally guided = survey(BQ_SEARCH_BAYESIAN, true, 15, 0);
     tally priors = survey(BQ_SEARCH_EXHAUSTIVE, true, 15, 0);
-    assert_true(model.score >= 0.99);
-    assert_true(1 - model.score < (1 - priors.score) / 2);
-    tally blind = survey(BQ_SEARCH_MODEL, false, 40, 0);
+    assert_true(guided.score >= 0.99);
+    assert_true(1 - guided.score < (1 - priors.score) / 2);
+    tally blind = survey(BQ_SEARCH_BAYESIAN, false, 40, 0);
     tally chance = survey(BQ_SEARCH_RANDOM, false, 40, 0);
     assert_true(1 - blind.score < (1 - chance.score) / 2);
 }
@@ -291,7 +292,7 @@ static void test_a_small_gain_means_little_is_left(void **state)
     (void)state;
     const double gains[] = { 0.01, 0.003, 0.001 };
     for (size_t i = 0; i < BQ_COUNT(gains); i++) {
-        tally stopped = survey(BQ_SEARCH_MODEL, true, LANDSCAPE_PLANS, gains[i]);
+        tally stopped = survey(BQ_SEARCH_BAYESIAN, true, LANDSCAPE_PLANS, gains[i]);
         assert_true(1 - stopped.score < 2 * gains[i]);
         assert_true(stopped.trials < 0.1 * LANDSCAPE_PLANS);
     }
@@ -309,7 +310,7 @@ int main(void)
         cmocka_unit_test(test_a_broken_family_is_abandoned),
         cmocka_unit_test(test_failures_at_a_limit_spare_their_neighbours),
         cmocka_unit_test(test_predictions_learn_a_familys_bias),
-        cmocka_unit_test(test_the_model_beats_its_priors_and_chance),
+        cmocka_unit_test(test_bayesian_search_beats_its_priors_and_chance),
         cmocka_unit_test(test_a_small_gain_means_little_is_left),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

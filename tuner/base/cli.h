@@ -46,7 +46,7 @@ typedef struct bq_usage {
     int exit_status;
 } bq_usage;
 
-/* What a program does first, so that a lack of memory or of room for a file is a plain failure. */
+/* What a program does first, so that a lack of memory or of room for a file is reported. */
 void bq_cli_start(void);
 
 /* argv[0] is the command's name. False once it has printed the help, or what is wrong. */

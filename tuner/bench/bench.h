@@ -13,7 +13,7 @@
 
 #include "tuner/base/rows.h"
 #include "tuner/config/config.h"
-#include "tuner/worker/pool.h"
+#include "tuner/worker/compilers.h"
 
 /* The comparison columns. The first few are rivals: plans that are timed. */
 typedef enum bq_comparison {
@@ -49,7 +49,7 @@ typedef struct bq_bench {
     bool compare[BQ_COMPARISON_COUNT];
     bq_worker_options options;
     bq_worker *worker;
-    bq_pool *pool;
+    bq_compilers *pool;
     FILE *log; /* for warnings, with no progress line; NULL for standard error */
     bq_bench_cell *cells;
     size_t cell_count;

@@ -68,10 +68,10 @@ static bool is_abandoned(const bq_bench *bench)
 static void await_kernels(const bq_bench *bench, size_t first, size_t end)
 {
     while (first < end && !is_abandoned(bench)) {
-        bq_pool_counts counts = bq_pool_wait(bench->pool, 0, 0);
-        bq_build state = bq_pool_state(bench->pool, bench->kernels[first]);
+        bq_compilers_counts counts = bq_compilers_wait(bench->pool, 0, 0);
+        bq_build state = bq_compilers_state(bench->pool, bench->kernels[first]);
         if (state == BQ_BUILD_QUEUED || state == BQ_BUILD_RUNNING)
-            bq_pool_wait(bench->pool, counts.ready + counts.failed, 0.1);
+            bq_compilers_wait(bench->pool, counts.ready + counts.failed, 0.1);
         else
             first++;
     }

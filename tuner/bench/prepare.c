@@ -17,7 +17,7 @@
 static void compile_ahead(bq_bench *bench, const bq_subject *subject, const bq_plan *plan)
 {
     uint64_t key = 0;
-    if (bq_pool_submit(bench->pool, subject, plan, 0, &key) == BQ_OK && key)
+    if (bq_compilers_submit(bench->pool, subject, plan, 0, &key) == BQ_OK && key)
         BQ_APPEND(bench->kernels, bench->kernel_count, key);
 }
 

@@ -49,7 +49,7 @@ static bq_status start_worker(bq_bench *bench, const request *asked)
     if (status == BQ_ERR_MISS)
         return bq_wrap(BQ_ERR_INPUT, "%s", asked->database);
     BQ_TRY(status);
-    return bq_pool_create(options, bq_worker_caps(bench->worker), 0, &bench->pool);
+    return bq_compilers_create(options, bq_worker_caps(bench->worker), 0, &bench->pool);
 }
 
 static bq_status run_bench(const request *asked)
@@ -73,7 +73,7 @@ static bq_status run_bench(const request *asked)
     bq_status status = start_worker(&bench, asked);
     if (status == BQ_OK)
         status = bq_bench_run(&bench, format, stdout);
-    bq_pool_destroy(bench.pool);
+    bq_compilers_destroy(bench.pool);
     bq_worker_stop(bench.worker);
     bq_bench_free(&bench);
     bq_config_free(config);

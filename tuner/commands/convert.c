@@ -36,7 +36,8 @@ static bq_status read_request(const request *asked, bq_conversion *conversion)
     int64_t shard_bytes = USUAL_SHARD_BYTES;
     BQ_TRY(read_target(asked->target, &conversion->target));
     BQ_TRY(bq_cli_choice("--dialect", asked->dialect, bq_dialect_names, BQ_DIALECTS, &dialect));
-    BQ_TRY(bq_cli_choice("--engine", asked->engine, bq_engine_names, BQ_ENGINES, &engine));
+    BQ_TRY(
+        bq_cli_choice("--engine", asked->engine, bq_inference_engine_names, BQ_ENGINES, &engine));
     BQ_TRY(bq_cli_choice("--scale-rule", asked->rule, rules, BQ_COUNT(rules), &rule));
     BQ_TRY(bq_cli_integer("--shard-bytes", asked->shard_bytes, 1, INT64_MAX, &shard_bytes));
     conversion->fqns = bq_fqns_split(asked->fqns);

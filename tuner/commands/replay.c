@@ -87,7 +87,7 @@ static bq_status print_outcome(const bq_space *space, const request *asked, cons
 
 static bq_status replay_file(const char *path, const arguments *given)
 {
-    request asked = { .kind = BQ_SEARCH_MODEL, .evaluations = 100, .seeds = 20 };
+    request asked = { .kind = BQ_SEARCH_BAYESIAN, .evaluations = 100, .seeds = 20 };
     BQ_TRY(bq_cli_integer("--evaluations", given->evaluations, 1, INT32_MAX, &asked.evaluations));
     BQ_TRY(bq_cli_integer("--seeds", given->seeds, 1, INT32_MAX, &asked.seeds));
     BQ_TRY(bq_cli_integer("--first-seed", given->first_seed, 0, INT32_MAX, &asked.first_seed));

@@ -48,13 +48,13 @@ static size_t warn_of_tasks(const bq_session *session, size_t *tuned)
 
 static bq_status judge(const bq_session *session, bool shard, size_t tuned, size_t failed)
 {
-    for (const bq_lane *lane = session->lanes; lane < session->lanes + session->lane_count;
-         lane++) {
-        bq_status status = lane->status == BQ_ERR_INPUT ? BQ_ERR_IO : lane->status;
+    for (const bq_thread *thread = session->threads;
+         thread < session->threads + session->thread_count; thread++) {
+        bq_status status = thread->status == BQ_ERR_INPUT ? BQ_ERR_IO : thread->status;
         if (status != BQ_OK)
             return bq_fail(status,
                            "%s\nFinished trials are kept, and the next run goes on from them.",
-                           lane->message);
+                           thread->message);
     }
     size_t unreached = session->task_count - tuned - failed;
     if (failed)
@@ -188,7 +188,7 @@ static bq_status run(const char *path, request *asked)
         session.budget_s = config->budget_s > 0 ? config->budget_s : INFINITY;
     bq_config part = bq_shard_config(config, asked->shard);
     session.config = &part;
-    session.compilers = (int)compilers;
+    session.compiler_count = (int)compilers;
     session.deadline = session.start + session.budget_s;
     session.cutoff = session.deadline + fmax(1, session.budget_s / 20);
     bq_catch_stop_signals(true); /* a second Ctrl-C kills at once, which loses nothing either */
@@ -196,7 +196,7 @@ static bq_status run(const char *path, request *asked)
     if (asked->dry_run)
         bq_dry_run(&part, session.budget_s);
     else if (asked->compile_only)
-        status = bq_compile_only(&part, session.compilers, session.deadline);
+        status = bq_compile_only(&part, session.compiler_count, session.deadline);
     else
         status = tune(&session, &part, asked);
     bq_session_close(&session);

@@ -34,7 +34,7 @@ double bq_change_ratio(const bq_change *change)
     return change->counts ? exp(change->log_ratio_sum / (double)change->counts) : NAN;
 }
 
-bq_verdict bq_change_verdict(const bq_change *change)
+bq_compare_verdict bq_change_verdict(const bq_change *change)
 {
     double mean = log(bq_change_ratio(change));
     double least = margin(change, sqrt(change->variance_sum) / fmax((double)change->counts, 1));
@@ -43,7 +43,7 @@ bq_verdict bq_change_verdict(const bq_change *change)
     return change->any_faster || -mean > least ? BQ_VERDICT_FASTER : BQ_VERDICT_SAME;
 }
 
-const char *bq_verdict_name(bq_verdict verdict)
+const char *bq_verdict_name(bq_compare_verdict verdict)
 {
     static const char *const names[] = { "same", "faster", "slower" };
     return names[verdict];

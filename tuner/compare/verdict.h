@@ -29,10 +29,14 @@ void bq_change_add(bq_change *change, int64_t tokens, bq_timed before, bq_timed 
 /* The geometric mean; NaN with no counts. */
 double bq_change_ratio(const bq_change *change);
 
-typedef enum bq_verdict { BQ_VERDICT_SAME, BQ_VERDICT_FASTER, BQ_VERDICT_SLOWER } bq_verdict;
+typedef enum bq_compare_verdict {
+    BQ_VERDICT_SAME,
+    BQ_VERDICT_FASTER,
+    BQ_VERDICT_SLOWER
+} bq_compare_verdict;
 
-bq_verdict bq_change_verdict(const bq_change *change);
-const char *bq_verdict_name(bq_verdict verdict);
+bq_compare_verdict bq_change_verdict(const bq_change *change);
+const char *bq_verdict_name(bq_compare_verdict verdict);
 
 /* "5" or "5%" gives 0.05. A percentage under 1 needs its sign. */
 bq_status bq_tolerance_parse(const char *what, const char *text, double *tolerance);

@@ -175,7 +175,7 @@ static bq_method read_timing(bq_reader *reader, bq_node *node)
 static void read_settings(bq_reader *reader, bq_node *const *values)
 {
     static const char *const searches[] = { "model", "exhaustive", "random", NULL };
-    static const bq_search_kind kinds[] = { BQ_SEARCH_MODEL, BQ_SEARCH_EXHAUSTIVE,
+    static const bq_search_kind kinds[] = { BQ_SEARCH_BAYESIAN, BQ_SEARCH_EXHAUSTIVE,
                                             BQ_SEARCH_RANDOM };
     bq_config *config = reader->config;
     if (reader->source->plugin && reader->status == BQ_OK)

@@ -26,15 +26,15 @@ typedef enum bq_dialect {
 
 extern const char *const bq_dialect_names[BQ_DIALECTS];
 
-typedef enum bq_engine {
+typedef enum bq_inference_engine {
     BQ_ENGINE_TRANSFORMERS,
     BQ_ENGINE_VLLM,
     BQ_ENGINE_MLX_LM,
     BQ_ENGINE_BQTUNE,
     BQ_ENGINES,
-} bq_engine;
+} bq_inference_engine;
 
-extern const char *const bq_engine_names[BQ_ENGINES];
+extern const char *const bq_inference_engine_names[BQ_ENGINES];
 
 enum { BQ_MOST_DIMENSIONS = 8 };
 
@@ -93,7 +93,7 @@ typedef struct bq_conversion {
     bq_scale_rule rule;
     bq_dialect dialect; /* BQ_DIALECTS until it is chosen */
     bool dialect_was_named;
-    bq_engine engine; /* BQ_ENGINES for the dialect's usual one */
+    bq_inference_engine engine; /* BQ_ENGINES for the dialect's usual one */
     size_t shard_bytes;
 
     bq_parts parts;
@@ -117,7 +117,7 @@ static inline bool bq_is_quantized(const bq_item *item)
     return item->scheme.storage != BQ_STORAGE_PLAIN;
 }
 
-/* Whether both are plain, or both in one format. */
+/* Whether both are unquantized, or both in one format. */
 static inline bool bq_has_scheme(const bq_item *item, const bq_item *other)
 {
     return bq_is_quantized(other) ? bq_has_format(&item->scheme, other->scheme.format)
@@ -152,9 +152,9 @@ typedef struct bq_objection {
 } bq_objection;
 
 bq_status bq_choose_dialect(bq_conversion *conversion);
-bq_engine bq_reader_of(const bq_conversion *conversion);
-bool bq_engine_reads(bq_engine engine, bq_dialect dialect);
-bq_objection bq_find_misreading(const bq_conversion *conversion, bq_engine engine);
+bq_inference_engine bq_reader_of(const bq_conversion *conversion);
+bool bq_reads_dialect(bq_inference_engine engine, bq_dialect dialect);
+bq_objection bq_find_misreading(const bq_conversion *conversion, bq_inference_engine engine);
 
 /* ---- fused.c ---- */
 
@@ -239,7 +239,7 @@ bq_status bq_measure_piece(const bq_piece *piece, bq_buffers *buffers, float *ma
 bq_status bq_write_piece(const bq_piece *piece, bq_scale_rule rule, bq_buffers *buffers,
                          bq_loss *loss);
 
-/* ---- crew.c ---- */
+/* ---- passes.c ---- */
 
 /* Fills every slot and each item's loss, on all the processors. */
 bq_status bq_fill_shards(bq_conversion *conversion);

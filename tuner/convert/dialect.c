@@ -31,7 +31,7 @@ static const bq_item *find_misfit(const bq_conversion *conversion)
     return NULL;
 }
 
-bq_engine bq_reader_of(const bq_conversion *conversion)
+bq_inference_engine bq_reader_of(const bq_conversion *conversion)
 {
     if (conversion->engine != BQ_ENGINES)
         return conversion->engine;
@@ -40,12 +40,12 @@ bq_engine bq_reader_of(const bq_conversion *conversion)
 
 static bq_status refuse_misreading(const bq_conversion *conversion, bq_objection found)
 {
-    bool vllm = bq_engine_reads(BQ_ENGINE_VLLM, conversion->dialect) &&
+    bool vllm = bq_reads_dialect(BQ_ENGINE_VLLM, conversion->dialect) &&
                 !bq_find_misreading(conversion, BQ_ENGINE_VLLM).reason;
     return bq_fail(BQ_ERR_INPUT,
                    "%s would misread %s in %s: %s; convert other modules or to another "
                    "format, or name an engine that reads it: %s--engine bqtune",
-                   bq_engine_names[bq_reader_of(conversion)], found.item->module->name,
+                   bq_inference_engine_names[bq_reader_of(conversion)], found.item->module->name,
                    bq_scheme_name(&found.item->scheme), found.reason,
                    vllm ? "--engine vllm or " : "");
 }
@@ -53,10 +53,10 @@ static bq_status refuse_misreading(const bq_conversion *conversion, bq_objection
 static bq_status try_dialect(bq_conversion *conversion, bq_dialect dialect)
 {
     conversion->dialect = dialect;
-    bq_engine engine = bq_reader_of(conversion);
-    if (!bq_engine_reads(engine, dialect))
-        return bq_fail(BQ_ERR_INPUT, "%s does not read the %s dialect", bq_engine_names[engine],
-                       bq_dialect_names[dialect]);
+    bq_inference_engine engine = bq_reader_of(conversion);
+    if (!bq_reads_dialect(engine, dialect))
+        return bq_fail(BQ_ERR_INPUT, "%s does not read the %s dialect",
+                       bq_inference_engine_names[engine], bq_dialect_names[dialect]);
     bq_choose_modules(conversion);
     const bq_item *misfit = find_misfit(conversion);
     if (misfit)

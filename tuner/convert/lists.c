@@ -1,7 +1,7 @@
 /*
  * How the settings say which modules have which scheme. Engines match these lists against their own
  * modules, some of which are in no file (a tied head) or have other names there (a tower, or all of
- * a model that has one). So patterns stand beside the plain names.
+ * a model that has one). So patterns stand beside the names.
  */
 #include "tuner/convert/convert.h"
 

@@ -31,7 +31,7 @@ static bool is_wanted(const bq_conversion *conversion, const bq_module *module, 
 /* mlx-lm reads stacks under the names that it gave them. */
 static bool reader_takes_stacks(const bq_conversion *conversion)
 {
-    bq_engine reader = bq_reader_of(conversion);
+    bq_inference_engine reader = bq_reader_of(conversion);
     return reader == BQ_ENGINE_BQTUNE ||
            (reader == BQ_ENGINE_MLX_LM &&
             strcmp(bq_checkpoint_dialect(conversion->source), "mlx") == 0);

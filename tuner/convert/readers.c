@@ -4,7 +4,8 @@
  */
 #include "tuner/convert/convert.h"
 
-const char *const bq_engine_names[BQ_ENGINES] = { "transformers", "vllm", "mlx-lm", "bqtune" };
+const char *const bq_inference_engine_names[BQ_ENGINES] = { "transformers", "vllm", "mlx-lm",
+                                                            "bqtune" };
 
 /* Model types whose matrices Transformers splits or permutes as it loads them, without the scales.
  */
@@ -108,7 +109,7 @@ static const char *transformers_on_experts(const reading *all, const bq_item *it
         return "it takes the exponents of mxfp8 experts for scales";
     if (!bq_is_quantized(item) &&
         bq_format_describe(all->census.first->scheme.format)->code_bits == 4)
-        return "it drops plain experts beside FP4 layers";
+        return "it drops unquantized experts beside FP4 layers";
     return NULL;
 }
 
@@ -176,13 +177,13 @@ static const char *no_objection(const reading *all, const bq_item *item)
     return NULL;
 }
 
-bool bq_engine_reads(bq_engine engine, bq_dialect dialect)
+bool bq_reads_dialect(bq_inference_engine engine, bq_dialect dialect)
 {
     return engine == BQ_ENGINE_BQTUNE ||
            (engine == BQ_ENGINE_MLX_LM) == (dialect == BQ_DIALECT_MLX);
 }
 
-bq_objection bq_find_misreading(const bq_conversion *conversion, bq_engine engine)
+bq_objection bq_find_misreading(const bq_conversion *conversion, bq_inference_engine engine)
 {
     static const char *(*const judges[BQ_ENGINES])(
         const reading *, const bq_item *) = { transformers, vllm, no_objection, no_objection };

@@ -1,6 +1,6 @@
 /*
  * The names, dtypes and shapes that each dialect gives a module's tensors. Scales have their own
- * dtype wherever the dialect's readers take it; the others want E8M0, or any scale, as plain bytes.
+ * dtype wherever the dialect's readers take it; the others want E8M0, or any scale, as bytes.
  */
 #include "tuner/convert/convert.h"
 

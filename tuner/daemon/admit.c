@@ -24,7 +24,7 @@ bq_status bq_admit_config(const bq_daemon *daemon, const char *text, size_t byte
     return bq_config_read(&source, config);
 }
 
-static bool are_alike(const bq_station *a, const bq_station *b)
+static bool are_alike(const bq_executor *a, const bq_executor *b)
 {
     return strcmp(a->found.backend, b->found.backend) == 0 &&
            strcmp(a->found.caps.name, b->found.caps.name) == 0 &&
@@ -42,12 +42,12 @@ static bool answers_to(const bq_found_device *found, const char *wanted)
     return false;
 }
 
-static long long pending_on(const bq_station *station, const json_t *counts)
+static long long pending_on(const bq_executor *executor, const json_t *counts)
 {
     long long pending = 0;
     for (size_t i = 0; i < json_array_size(counts); i++) {
         const json_t *row = json_array_get(counts, i);
-        if (strcmp(bq_field_text(row, "device"), station->found.device) == 0 &&
+        if (strcmp(bq_field_text(row, "device"), executor->found.device) == 0 &&
             strstr("queued waiting running", bq_field_text(row, "state")))
             pending += bq_field_integer(row, "count");
     }
@@ -55,12 +55,12 @@ static long long pending_on(const bq_station *station, const json_t *counts)
 }
 
 /* Of the devices that fit and are like the first that does, the one with the fewest jobs. */
-static const bq_station *least_busy(const bq_daemon *daemon, const char *wanted,
-                                    const json_t *counts)
+static const bq_executor *least_busy(const bq_daemon *daemon, const char *wanted,
+                                     const json_t *counts)
 {
-    const bq_station *chosen = NULL;
-    for (size_t i = 0; i < daemon->station_count; i++) {
-        const bq_station *next = &daemon->stations[i];
+    const bq_executor *chosen = NULL;
+    for (size_t i = 0; i < daemon->executor_count; i++) {
+        const bq_executor *next = &daemon->executors[i];
         if (answers_to(&next->found, wanted) &&
             (!chosen ||
              (are_alike(chosen, next) && pending_on(next, counts) < pending_on(chosen, counts))))
@@ -73,7 +73,7 @@ static bq_status choose_device(bq_daemon *daemon, const char *wanted, const char
 {
     json_t *counts = NULL;
     BQ_TRY(BQ_WITH_JOBS(daemon, bq_db_jobs_count(daemon->jobs, &counts)));
-    const bq_station *chosen = least_busy(daemon, wanted, counts);
+    const bq_executor *chosen = least_busy(daemon, wanted, counts);
     if (!chosen && strcasecmp(wanted, "auto") == 0)
         chosen = least_busy(daemon, "cpu", counts);
     json_decref(counts);
@@ -117,13 +117,13 @@ static bq_status admit_read(bq_daemon *daemon, const bq_submission *asked, const
 /* One at a time: a large config takes much memory to read, and devices are to be dealt fairly. */
 bq_status bq_admit(bq_daemon *daemon, const bq_submission *submission, int64_t *id)
 {
-    static pthread_mutex_t door = PTHREAD_MUTEX_INITIALIZER;
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     bq_config *config = NULL;
-    pthread_mutex_lock(&door);
+    pthread_mutex_lock(&lock);
     bq_status status = bq_admit_config(daemon, submission->text, submission->bytes, &config);
     if (status == BQ_OK)
         status = admit_read(daemon, submission, config, id);
     bq_config_free(config);
-    pthread_mutex_unlock(&door);
+    pthread_mutex_unlock(&lock);
     return status;
 }

@@ -1,12 +1,12 @@
 /*
- * The daemon. Each device has a station: a thread that runs that device's jobs in the order of
+ * The daemon. Each device has an executor: a thread that runs that device's jobs in the order of
  * their arrival. Each connection has a thread too. The main thread makes the daemon's own jobs.
  *
  *     serve.c      the options and the main thread
  *     state.c      opening and closing
  *     queue.c      jobs coming and going
  *     admit.c      what a job may be, and which device gets it
- *     station.c    a device's thread
+ *     executor.c   a device's thread
  *     warm.c       its worker, and waiting for other users of the device
  *     tune.c, microbenchmark.c, drift.c     the kinds of job
  *     misses.c     jobs from a miss log
@@ -24,7 +24,7 @@
 
 #include "db/jobs.h"
 #include "tuner/config/config.h"
-#include "tuner/worker/pool.h"
+#include "tuner/worker/compilers.h"
 
 #define BQ_SOCKET_NAME "bqtune.sock"
 
@@ -33,13 +33,13 @@ typedef struct bq_daemon bq_daemon;
 /* The latest job's worker and compilers, kept for a next that wants the same. */
 typedef struct bq_warm {
     bq_worker *worker; /* NULL when it is cold */
-    bq_pool *pool;
+    bq_compilers *pool;
     bq_worker_options options;
     unsigned tunings; /* the daemon's, when it started */
     double used;
 } bq_warm;
 
-typedef struct bq_station {
+typedef struct bq_executor {
     bq_daemon *daemon;
     bq_found_device found;
     pthread_t thread;
@@ -49,7 +49,7 @@ typedef struct bq_station {
     /* Set under the daemon's lock. The files are in memory, and are open while there is a job. */
     int64_t job_id;
     int output, log;
-} bq_station;
+} bq_executor;
 
 typedef struct bq_daemon_settings {
     const char *folder, *plugin, *miss_log;
@@ -65,8 +65,8 @@ struct bq_daemon {
     bq_daemon_settings settings;
     int folder; /* open, and locked */
     char *results_path;
-    bq_station *stations;
-    size_t station_count;
+    bq_executor *executors;
+    size_t executor_count;
     atomic_bool stopping;
     atomic_uint tunings; /* that have ended, and so may have changed a table */
 
@@ -108,13 +108,13 @@ bq_status bq_queue_read(bq_daemon *daemon, int64_t id, double patience_s, int ca
 bq_status bq_queue_cancel(bq_daemon *daemon, int64_t id);
 void bq_queue_stop(bq_daemon *daemon);
 
-/* The station's next job, or NULL if none came in time. */
-bq_status bq_queue_claim(bq_station *station, double patience_s, json_t **job);
-bq_status bq_queue_move(bq_station *station, const char *state);
-/* Adds the output and the log, and frees the station. With no ending the job stays pending. */
-bq_status bq_queue_release(bq_station *station, const bq_db_job_ending *ending);
+/* The executor's next job, or NULL if none came in time. */
+bq_status bq_queue_claim(bq_executor *executor, double patience_s, json_t **job);
+bq_status bq_queue_move(bq_executor *executor, const char *state);
+/* Adds the output and the log, and frees the executor. With no ending the job stays pending. */
+bq_status bq_queue_release(bq_executor *executor, const bq_db_job_ending *ending);
 /* Sleeps, unless the job is to be abandoned. */
-void bq_queue_pause(bq_station *station, double seconds);
+void bq_queue_pause(bq_executor *executor, double seconds);
 
 /* For a call on daemon->jobs. */
 #define BQ_WITH_JOBS(daemon, call)                                                                 \
@@ -138,38 +138,38 @@ bq_status bq_admit_config(const bq_daemon *daemon, const char *text, size_t byte
 /* Checks a job and queues it. The id is 0 if the queue is full. */
 bq_status bq_admit(bq_daemon *daemon, const bq_submission *submission, int64_t *id);
 
-/* ---- station.c ---- */
+/* ---- executor.c ---- */
 
-/* A job under way. */
-typedef struct bq_shift {
-    bq_station *station;
+/* One attempt at a job. */
+typedef struct bq_attempt {
+    bq_executor *executor;
     const json_t *job;
     bq_config *config; /* NULL for a kind that has none */
     FILE *result;      /* takes an array of rows in JSON */
     int64_t drifted;
     bool again; /* it was killed, and is to be resumed */
-} bq_shift;
+} bq_attempt;
 
-void *bq_station_work(void *station);
+void *bq_executor_work(void *executor);
 /* Whether its job is cancelled, or the daemon is stopping. */
-bool bq_station_abandons(void *station);
+bool bq_executor_abandons(void *executor);
 
 /* ---- warm.c ---- */
 
 /* The device's table for a timing method. BQ_ERR_MISS if it has none that is current. */
-bq_status bq_station_has_table(const bq_station *station, bq_method method);
+bq_status bq_executor_has_table(const bq_executor *executor, bq_method method);
 /*
  * Provides a worker, once no other process is using the device. Of `wanted` it reads the method,
  * timeout, excluded families and database; NULL takes any worker.
  */
-bq_status bq_station_warm_up(bq_station *station, const bq_worker_options *wanted);
-void bq_station_cool_down(bq_station *station);
+bq_status bq_executor_warm_up(bq_executor *executor, const bq_worker_options *wanted);
+void bq_executor_cool_down(bq_executor *executor);
 
 /* ---- The kinds of job ---- */
 
-bq_status bq_shift_tune(bq_shift *shift);
-bq_status bq_shift_microbenchmark(bq_shift *shift);
-bq_status bq_shift_drift(bq_shift *shift);
+bq_status bq_attempt_tune(bq_attempt *attempt);
+bq_status bq_attempt_microbenchmark(bq_attempt *attempt);
+bq_status bq_attempt_drift(bq_attempt *attempt);
 
 /* Queues a drift job for each device that is due for one. */
 bq_status bq_schedule_drift(bq_daemon *daemon);

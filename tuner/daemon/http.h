@@ -69,7 +69,7 @@ typedef struct bq_exchange {
     bq_listener *listener;
     bq_daemon *daemon;
     struct MHD_Connection *connection;
-    const struct bq_route *route;
+    const struct bq_http_route *route;
     int64_t id; /* in the path */
     char *body;
     size_t body_bytes; /* that came, though the body may have been too long to keep */
@@ -104,12 +104,12 @@ bq_status bq_reply_json(bq_exchange *exchange, json_t *value);
 
 typedef bq_status bq_handler(bq_exchange *exchange);
 
-typedef struct bq_route {
+typedef struct bq_http_route {
     const char *method, *path;
     bq_handler *handle;
     const char *parameters[9];
     bool essential; /* answered even when the listener is full */
-} bq_route;
+} bq_http_route;
 
 /* Sets the route and the id, and refuses a parameter that the route does not take. */
 bq_status bq_route_find(bq_exchange *exchange, const char *method, const char *path);

@@ -41,13 +41,13 @@ void bq_queue_stop(bq_daemon *daemon)
     announce(daemon, BQ_DB_OK);
 }
 
-void bq_queue_pause(bq_station *station, double seconds)
+void bq_queue_pause(bq_executor *executor, double seconds)
 {
     double until = bq_now() + seconds;
-    pthread_mutex_lock(&station->daemon->lock);
-    while (!station->cancelled && await_change(station->daemon, until))
+    pthread_mutex_lock(&executor->daemon->lock);
+    while (!executor->cancelled && await_change(executor->daemon, until))
         continue;
-    pthread_mutex_unlock(&station->daemon->lock);
+    pthread_mutex_unlock(&executor->daemon->lock);
 }
 
 bq_status bq_queue_add(bq_daemon *daemon, const bq_db_job *job, int64_t *id)
@@ -69,11 +69,11 @@ char *bq_queue_tail(int file)
     return text;
 }
 
-static bq_station *station_running(const bq_daemon *daemon, int64_t id)
+static bq_executor *executor_running(const bq_daemon *daemon, int64_t id)
 {
-    for (size_t i = 0; i < daemon->station_count; i++)
-        if (daemon->stations[i].job_id == id)
-            return &daemon->stations[i];
+    for (size_t i = 0; i < daemon->executor_count; i++)
+        if (daemon->executors[i].job_id == id)
+            return &daemon->executors[i];
     return NULL;
 }
 
@@ -103,14 +103,14 @@ bq_status bq_queue_read(bq_daemon *daemon, int64_t id, double patience_s, int ca
     double until = bq_now() + patience_s;
     pthread_mutex_lock(&daemon->lock);
     bq_db_status status = bq_db_job_read(daemon->jobs, id, job);
-    for (bool more = patience_s > 0; more && (is_pending(*job) || station_running(daemon, id));) {
+    for (bool more = patience_s > 0; more && (is_pending(*job) || executor_running(daemon, id));) {
         more = await_change_for(daemon, until, caller);
         json_decref(*job);
         status = bq_db_job_read(daemon->jobs, id, job);
     }
-    const bq_station *station = station_running(daemon, id);
-    if (station) {
-        char *log = bq_queue_tail(station->log);
+    const bq_executor *executor = executor_running(daemon, id);
+    if (executor) {
+        char *log = bq_queue_tail(executor->log);
         json_object_set_new(*job, "log", bq_json_string(log));
         free(log);
     }
@@ -126,9 +126,9 @@ bq_status bq_queue_cancel(bq_daemon *daemon, int64_t id)
     bq_db_status status = bq_db_job_read(daemon->jobs, id, &job);
     if (is_pending(job))
         status = bq_db_job_end(daemon->jobs, id, &ending);
-    bq_station *station = station_running(daemon, id);
-    if (station && status == BQ_DB_OK)
-        station->cancelled = true;
+    bq_executor *executor = executor_running(daemon, id);
+    if (executor && status == BQ_DB_OK)
+        executor->cancelled = true;
     bool found = job != NULL;
     json_decref(job);
     BQ_TRY(announce(daemon, status));
@@ -143,49 +143,49 @@ static int open_in_memory(const char *name)
     return file;
 }
 
-bq_status bq_queue_claim(bq_station *station, double patience_s, json_t **job)
+bq_status bq_queue_claim(bq_executor *executor, double patience_s, json_t **job)
 {
-    bq_daemon *daemon = station->daemon;
+    bq_daemon *daemon = executor->daemon;
     double until = bq_now() + patience_s;
     bq_db_status status = BQ_DB_OK;
     *job = NULL;
     pthread_mutex_lock(&daemon->lock);
     for (bool more = true; more && !daemon->stopping;) {
-        status = bq_db_job_claim(daemon->jobs, station->found.device, job);
+        status = bq_db_job_claim(daemon->jobs, executor->found.device, job);
         more = status == BQ_DB_OK && !*job && await_change(daemon, until);
     }
     if (*job) {
-        station->job_id = bq_field_integer(*job, "id");
-        station->output = open_in_memory("output");
-        station->log = open_in_memory("log");
+        executor->job_id = bq_field_integer(*job, "id");
+        executor->output = open_in_memory("output");
+        executor->log = open_in_memory("log");
     }
     return bq_queue_unlock(daemon, status);
 }
 
-bq_status bq_queue_move(bq_station *station, const char *state)
+bq_status bq_queue_move(bq_executor *executor, const char *state)
 {
-    bq_daemon *daemon = station->daemon;
-    return BQ_WITH_JOBS(daemon, bq_db_job_move(daemon->jobs, station->job_id, state));
+    bq_daemon *daemon = executor->daemon;
+    return BQ_WITH_JOBS(daemon, bq_db_job_move(daemon->jobs, executor->job_id, state));
 }
 
-static bq_db_status store_ending(const bq_station *station, bq_db_job_ending ending)
+static bq_db_status store_ending(const bq_executor *executor, bq_db_job_ending ending)
 {
-    char *output = bq_queue_tail(station->output), *log = bq_queue_tail(station->log);
+    char *output = bq_queue_tail(executor->output), *log = bq_queue_tail(executor->log);
     ending.output = output;
     ending.log = log;
-    bq_db_status status = bq_db_job_end(station->daemon->jobs, station->job_id, &ending);
+    bq_db_status status = bq_db_job_end(executor->daemon->jobs, executor->job_id, &ending);
     free(output);
     free(log);
     return status;
 }
 
-bq_status bq_queue_release(bq_station *station, const bq_db_job_ending *ending)
+bq_status bq_queue_release(bq_executor *executor, const bq_db_job_ending *ending)
 {
-    pthread_mutex_lock(&station->daemon->lock);
-    bq_db_status status = ending ? store_ending(station, *ending) : BQ_DB_OK;
-    close(station->output);
-    close(station->log);
-    station->job_id = 0;
-    station->cancelled = false;
-    return announce(station->daemon, status);
+    pthread_mutex_lock(&executor->daemon->lock);
+    bq_db_status status = ending ? store_ending(executor, *ending) : BQ_DB_OK;
+    close(executor->output);
+    close(executor->log);
+    executor->job_id = 0;
+    executor->cancelled = false;
+    return announce(executor->daemon, status);
 }

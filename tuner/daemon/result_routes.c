@@ -13,14 +13,14 @@
 #include "tuner/report/report.h"
 #include "tuner/store/print.h"
 
-/* Results belong to a model of device, so a name such as "cuda:1" stands for its model's. */
+/* Results belong to a kind of device, so a name such as "cuda:1" stands for its kind's. */
 static const char *device_asked(const bq_exchange *exchange)
 {
     const bq_daemon *daemon = exchange->daemon;
     const char *device = bq_parameter(exchange, "device");
-    for (size_t i = 0; device && strchr(device, ':') && i < daemon->station_count; i++)
-        if (strcasecmp(device, daemon->stations[i].found.device) == 0)
-            return daemon->stations[i].found.caps.name;
+    for (size_t i = 0; device && strchr(device, ':') && i < daemon->executor_count; i++)
+        if (strcasecmp(device, daemon->executors[i].found.device) == 0)
+            return daemon->executors[i].found.caps.name;
     return device;
 }
 

@@ -7,7 +7,7 @@
 #include "tuner/daemon/http.h"
 
 /* A path that ends with "/#" takes an id there. */
-static const bq_route routes[] = {
+static const bq_http_route routes[] = {
     { "POST", "/v1/jobs", bq_post_job, .parameters = { "kind", "device", "budget", "compare" } },
     { "GET", "/v1/jobs", bq_get_jobs, .parameters = { "state", "before", "limit" } },
     { "GET", "/v1/jobs/#", bq_get_job, .parameters = { "wait" } },
@@ -57,7 +57,7 @@ static enum MHD_Result check_parameter(void *user, enum MHD_ValueKind kind, cons
 bq_status bq_route_find(bq_exchange *exchange, const char *method, const char *path)
 {
     char *allowed = NULL;
-    for (const bq_route *route = routes; route < routes + BQ_COUNT(routes); route++) {
+    for (const bq_http_route *route = routes; route < routes + BQ_COUNT(routes); route++) {
         if (!matches(route->path, path, &exchange->id))
             continue;
         bq_text_add(&allowed, "%s%s", allowed ? ", " : "", route->method);

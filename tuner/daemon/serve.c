@@ -86,7 +86,7 @@ static bq_status start(const request *asked, service *all)
     return BQ_OK;
 }
 
-/* When a chore is next due. */
+/* When a periodic check is next due. */
 static double after(bq_status status, double pause_s)
 {
     if (status != BQ_OK)

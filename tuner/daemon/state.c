@@ -49,15 +49,15 @@ static bq_status find_devices(bq_daemon *daemon)
     if (*plugin)
         BQ_TRY(bq_plugin_load(*plugin));
     BQ_TRY(bq_worker_survey(&options, &found, &count));
-    daemon->stations = BQ_NEW(bq_station, count);
+    daemon->executors = BQ_NEW(bq_executor, count);
     for (size_t i = 0; i < count; i++) {
         fprintf(stderr, "%s: %s\n", found[i].device,
                 found[i].usable ? found[i].caps.name : found[i].reason);
         if (!found[i].usable)
             continue;
-        bq_station *station = &daemon->stations[daemon->station_count++];
-        station->daemon = daemon;
-        station->found = found[i];
+        bq_executor *executor = &daemon->executors[daemon->executor_count++];
+        executor->daemon = daemon;
+        executor->found = found[i];
     }
     free(found);
     return BQ_OK;
@@ -72,12 +72,12 @@ bq_status bq_daemon_open(bq_daemon *daemon)
 
 bq_status bq_daemon_start(bq_daemon *daemon)
 {
-    for (size_t i = 0; i < daemon->station_count; i++) {
-        bq_station *station = &daemon->stations[i];
-        int error = pthread_create(&station->thread, NULL, bq_station_work, station);
+    for (size_t i = 0; i < daemon->executor_count; i++) {
+        bq_executor *executor = &daemon->executors[i];
+        int error = pthread_create(&executor->thread, NULL, bq_executor_work, executor);
         if (error)
             return bq_fail(BQ_ERR_MEMORY, "starting a thread: %s", strerror(error));
-        station->started = true;
+        executor->started = true;
     }
     return BQ_OK;
 }
@@ -101,15 +101,15 @@ void bq_reader_give_back(bq_daemon *daemon, bq_db *db)
 
 void bq_daemon_close(bq_daemon *daemon)
 {
-    for (size_t i = 0; i < daemon->station_count; i++)
-        if (daemon->stations[i].started)
-            pthread_join(daemon->stations[i].thread, NULL);
+    for (size_t i = 0; i < daemon->executor_count; i++)
+        if (daemon->executors[i].started)
+            pthread_join(daemon->executors[i].thread, NULL);
     for (size_t i = 0; i < BQ_COUNT(daemon->spare_readers); i++)
         bq_db_close(daemon->spare_readers[i]);
     bq_db_close(daemon->jobs);
     bq_db_close(daemon->results);
     if (daemon->folder >= 0)
         close(daemon->folder);
-    free(daemon->stations);
+    free(daemon->executors);
     free(daemon->results_path);
 }

@@ -3,25 +3,25 @@
 
 #include "tuner/daemon/http.h"
 
-static json_t *describe(const bq_station *station)
+static json_t *describe(const bq_executor *executor)
 {
-    const bq_caps *caps = &station->found.caps;
-    const char *state = station->waiting ? "waiting" : station->job_id ? "running" : "idle";
+    const bq_caps *caps = &executor->found.caps;
+    const char *state = executor->waiting ? "waiting" : executor->job_id ? "running" : "idle";
     return json_pack("{s:s, s:o, s:s, s:i, s:I, s:s, s:s, s:s, s:o, s:b}", "device",
-                     station->found.device, "name", bq_json_string(caps->name), "target",
+                     executor->found.device, "name", bq_json_string(caps->name), "target",
                      caps->target, "units", caps->units, "memory_bytes",
                      (json_int_t)caps->memory_bytes, "driver", caps->driver, "compiler",
                      caps->compiler, "state", state, "job",
-                     station->job_id ? json_integer(station->job_id) : json_null(), "warm",
-                     (int)station->is_warm);
+                     executor->job_id ? json_integer(executor->job_id) : json_null(), "warm",
+                     (int)executor->is_warm);
 }
 
 static json_t *describe_all(bq_daemon *daemon)
 {
     json_t *devices = json_array();
     pthread_mutex_lock(&daemon->lock);
-    for (size_t i = 0; i < daemon->station_count; i++)
-        json_array_append_new(devices, describe(&daemon->stations[i]));
+    for (size_t i = 0; i < daemon->executor_count; i++)
+        json_array_append_new(devices, describe(&daemon->executors[i]));
     pthread_mutex_unlock(&daemon->lock);
     return devices;
 }
@@ -62,8 +62,8 @@ static bq_status write_jobs(bq_daemon *daemon, FILE *out)
     json_t *counts = NULL;
     BQ_TRY(BQ_WITH_JOBS(daemon, bq_db_jobs_count(daemon->jobs, &counts)));
     begin_metric(out, "jobs", "gauge", "Jobs on record.");
-    for (size_t i = 0; i < daemon->station_count; i++) {
-        const char *device = daemon->stations[i].found.device;
+    for (size_t i = 0; i < daemon->executor_count; i++) {
+        const char *device = daemon->executors[i].found.device;
         for (size_t j = 0; j < BQ_COUNT(states); j++)
             fprintf(out, "bqtune_jobs{device=\"%s\",state=\"%s\"} %lld\n", device, states[j],
                     count_in(counts, device, states[j]));
@@ -94,9 +94,9 @@ bq_status bq_get_metrics(bq_exchange *exchange)
     begin_metric(out, "build_info", "gauge", "The daemon's version.");
     fprintf(out, "bqtune_build_info{version=\"%s\"} 1\n", bq_version());
     begin_metric(out, "worker_warm", "gauge", "Whether a worker holds the device open.");
-    for (size_t i = 0; i < daemon->station_count; i++)
-        fprintf(out, "bqtune_worker_warm{device=\"%s\"} %d\n", daemon->stations[i].found.device,
-                (int)daemon->stations[i].is_warm);
+    for (size_t i = 0; i < daemon->executor_count; i++)
+        fprintf(out, "bqtune_worker_warm{device=\"%s\"} %d\n", daemon->executors[i].found.device,
+                (int)daemon->executors[i].is_warm);
     begin_metric(out, "http_responses_total", "counter", "Responses since the daemon started.");
     for (int code = 0; code < BQ_STATUS_CODES; code++)
         if (server->responses[code])

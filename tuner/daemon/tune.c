@@ -30,17 +30,17 @@ int bq_command_tune_job(int argc, char **argv)
     return bq_command_run(argc - 1, argv + 1);
 }
 
-static bq_status start_run(const bq_shift *shift, const char *config, pid_t *pid)
+static bq_status start_run(const bq_attempt *attempt, const char *config, pid_t *pid)
 {
-    const bq_daemon *daemon = shift->station->daemon;
-    double budget_s = bq_field_real(shift->job, "budget_s");
+    const bq_daemon *daemon = attempt->executor->daemon;
+    double budget_s = bq_field_real(attempt->job, "budget_s");
     char parent[32], budget[64];
     snprintf(parent, sizeof parent, "%d", (int)getpid());
     snprintf(budget, sizeof budget, "%.9f", budget_s);
     const char *const options[][2] = {
         { "--db", daemon->results_path },
         { "--out", daemon->settings.folder },
-        { "--device", shift->station->found.device },
+        { "--device", attempt->executor->found.device },
         { "--plugin", daemon->settings.plugin },
         { "--budget", isnan(budget_s) ? NULL : budget },
     };
@@ -52,7 +52,7 @@ static bq_status start_run(const bq_shift *shift, const char *config, pid_t *pid
         arguments[used++] = options[i][0];
         arguments[used++] = options[i][1];
     }
-    const int files[] = { BQ_SAME_FILE, shift->station->output, shift->station->log };
+    const int files[] = { BQ_SAME_FILE, attempt->executor->output, attempt->executor->log };
     sigset_t none;
     sigemptyset(&none);
     int error = bq_spawn("/proc/self/exe", arguments, files, BQ_COUNT(files), &none, pid);
@@ -60,11 +60,11 @@ static bq_status start_run(const bq_shift *shift, const char *config, pid_t *pid
 }
 
 /* A run that is asked to stop stores its thresholds first. Returns the wait status. */
-static int await_run(bq_station *station, pid_t pid)
+static int await_run(bq_executor *executor, pid_t pid)
 {
     int status = 0;
     for (int stopping_ms = 0; waitpid(pid, &status, WNOHANG) == 0; poll(NULL, 0, POLL_MS)) {
-        if (!bq_station_abandons(station))
+        if (!bq_executor_abandons(executor))
             continue;
         if (stopping_ms == 0 || stopping_ms == GRACE_MS)
             kill(pid, stopping_ms ? SIGKILL : SIGTERM);
@@ -74,10 +74,10 @@ static int await_run(bq_station *station, pid_t pid)
 }
 
 /* A run's last words are the cause of its failure. */
-static bq_status explain(const bq_station *station)
+static bq_status explain(const bq_executor *executor)
 {
     static const char mark[] = "bqtune: ";
-    char *log = bq_queue_tail(station->log);
+    char *log = bq_queue_tail(executor->log);
     const char *cause = "the run failed";
     for (const char *next = log; (next = strstr(next, mark));)
         cause = next += strlen(mark);
@@ -86,28 +86,28 @@ static bq_status explain(const bq_station *station)
     return status;
 }
 
-static bq_status run_config(bq_shift *shift, const char *folder, const char *config)
+static bq_status run_config(bq_attempt *attempt, const char *folder, const char *config)
 {
     pid_t pid = 0;
     BQ_TRY(bq_output_folder(folder));
-    BQ_TRY(bq_output_text(config, bq_field_text(shift->job, "config")));
-    BQ_TRY(start_run(shift, config, &pid));
-    int status = await_run(shift->station, pid);
-    shift->station->daemon->tunings++;
-    shift->again = WIFSIGNALED(status) || WEXITSTATUS(status) > 128;
-    return status == 0 ? BQ_OK : explain(shift->station);
+    BQ_TRY(bq_output_text(config, bq_field_text(attempt->job, "config")));
+    BQ_TRY(start_run(attempt, config, &pid));
+    int status = await_run(attempt->executor, pid);
+    attempt->executor->daemon->tunings++;
+    attempt->again = WIFSIGNALED(status) || WEXITSTATUS(status) > 128;
+    return status == 0 ? BQ_OK : explain(attempt->executor);
 }
 
-bq_status bq_shift_tune(bq_shift *shift)
+bq_status bq_attempt_tune(bq_attempt *attempt)
 {
-    bq_station *station = shift->station;
-    if (station->found.gpu && !station->daemon->settings.share)
-        BQ_TRY(bq_station_warm_up(station, NULL));
-    bq_station_cool_down(station);
+    bq_executor *executor = attempt->executor;
+    if (executor->found.gpu && !executor->daemon->settings.share)
+        BQ_TRY(bq_executor_warm_up(executor, NULL));
+    bq_executor_cool_down(executor);
     char *folder =
-        bq_text("%s/running/%s", station->daemon->settings.folder, station->found.device);
+        bq_text("%s/running/%s", executor->daemon->settings.folder, executor->found.device);
     char *config = bq_text("%s/job.yaml", folder);
-    bq_status status = run_config(shift, folder, config);
+    bq_status status = run_config(attempt, folder, config);
     free(config);
     free(folder);
     return status;

@@ -119,13 +119,13 @@ static bq_status look_up(const joining *join, const char *problem, bq_db_plan pl
                          int64_t to, bq_db_record *record)
 {
     const bq_table *table = &join->stored->table;
-    const bq_db_device model = { table->backend, table->device, .units = table->units };
+    const bq_db_device kind = { table->backend, table->device, .units = table->units };
     char params[BQ_JSON_BYTES] = "";
     bq_plan known;
     bq_status status = bq_plan_from_json(plan.family, plan.params, &known);
     if (status == BQ_OK)
         BQ_TRY(bq_plan_to_json(&known, params));
-    const bq_db_incumbent incumbent = { &model, table->timing, problem, plan, params, from, to };
+    const bq_db_incumbent incumbent = { &kind, table->timing, problem, plan, params, from, to };
     BQ_TRY(bq_from_db(bq_db_record_read(join->db, &incumbent, record)));
     record->searched |= status != BQ_OK && bq_family_find(plan.family);
     return BQ_OK;

@@ -89,11 +89,11 @@ bq_status bq_export_to_context(const char *db_path, const char *timing, bq_conte
 {
     bq_db *db = NULL;
     BQ_TRY(bq_from_db(bq_db_open(db_path, BQ_DB_READ, &db)));
-    const bq_db_device model = bq_device_for_db(&bq_context_device(context)->caps);
+    const bq_db_device kind = bq_device_for_db(&bq_context_device(context)->caps);
     bq_status status =
-        add_selected(db, &(bq_db_selection){ .model = &model, .timing = timing }, context);
+        add_selected(db, &(bq_db_selection){ .kind = &kind, .timing = timing }, context);
     if (status == BQ_ERR_MISS)
-        status = add_selected(db, &(bq_db_selection){ .model = &model }, context);
+        status = add_selected(db, &(bq_db_selection){ .kind = &kind }, context);
     bq_db_close(db);
     return status;
 }

@@ -43,15 +43,16 @@ static void derive_plain(const bq_block *block, int64_t heads)
 static void derive_latent(const bq_block *block, int64_t heads)
 {
     int64_t rank = needed(block, "kv_lora_rank"), query_rank = size(block, "q_lora_rank", 0);
-    int64_t plain = needed(block, "qk_nope_head_dim"), rotary = size(block, "qk_rope_head_dim", 0);
+    int64_t unrotated = needed(block, "qk_nope_head_dim"),
+            rotary = size(block, "qk_rope_head_dim", 0);
     int64_t value = needed(block, "v_head_dim");
     bq_key(block->model, "head_dim qk_head_dim num_key_value_heads"); /* which those imply */
     if (query_rank)
         bq_add_linear(block, "self_attn", "q_a_proj", query_rank, block->hidden);
-    bq_add_linear(block, "self_attn", query_rank ? "q_b_proj" : "q_proj", heads * (plain + rotary),
-                  query_rank ? query_rank : block->hidden);
+    bq_add_linear(block, "self_attn", query_rank ? "q_b_proj" : "q_proj",
+                  heads * (unrotated + rotary), query_rank ? query_rank : block->hidden);
     bq_add_linear(block, "self_attn", "kv_a_proj_with_mqa", rank + rotary, block->hidden);
-    bq_add_linear(block, "self_attn", "kv_b_proj", heads * (plain + value), rank);
+    bq_add_linear(block, "self_attn", "kv_b_proj", heads * (unrotated + value), rank);
     bq_add_linear(block, "self_attn", "o_proj", block->hidden, heads * value);
     int64_t index_width = size(block, "index_head_dim", 0);
     if (index_width && query_rank) {

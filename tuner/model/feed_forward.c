@@ -47,7 +47,7 @@ bq_function bq_expert_function(bq_model *model)
     return BQ_FUNCTION_NONE;
 }
 
-/* With no experts, it is one plain MLP. */
+/* With no experts, it is one MLP. */
 static void add_mlp(const bq_block *block, const char *module, int64_t experts, int64_t hidden,
                     int64_t width)
 {

@@ -9,9 +9,9 @@ typedef struct matrices {
     size_t count;
 } matrices;
 
-enum { TAKEN, PLAIN, ELSEWHERE, RAGGED, VERDICTS };
+enum { TAKEN, UNQUANTIZED, ELSEWHERE, RAGGED, VERDICTS };
 static const char *const reasons[VERDICTS] = {
-    [PLAIN] = "leaving out modules that are not quantized",
+    [UNQUANTIZED] = "leaving out modules that are not quantized",
     [ELSEWHERE] = "leaving out modules outside the language model",
     [RAGGED] = "leaving out modules whose k does not suit the format",
 };
@@ -24,7 +24,7 @@ static int judge(const bq_parts *parts, bq_matrix *matrix, const bq_model_option
     if (matrix->scheme.storage == BQ_STORAGE_PLAIN &&
         ((model_is_quantized && !options->format) ||
          !bq_should_quantize(&options->fqns, parts, matrix->name, model_is_quantized)))
-        return PLAIN;
+        return UNQUANTIZED;
     if (!options->format)
         return TAKEN;
     matrix->scheme = (bq_scheme){ .storage = BQ_STORAGE_FORMAT, .format = *options->format };
@@ -60,7 +60,7 @@ static matrices choose(bq_model *model, const bq_model_options *options)
                                 json_true());
     }
     warn_of_unmatched_fqns(model, &options->fqns);
-    for (int verdict = PLAIN; verdict < VERDICTS; verdict++)
+    for (int verdict = UNQUANTIZED; verdict < VERDICTS; verdict++)
         bq_warn_of_keys(model, reasons[verdict], left_out[verdict]);
     return chosen;
 }

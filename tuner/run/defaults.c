@@ -1,6 +1,6 @@
 /*
  * The plans that libbq would use with no table. They are timed first: at each listed count, and
- * once in each stretch between that has a default of its own. From then on the job has a table that
+ * once in each range between that has a default of its own. From then on the study has a table that
  * is checked and no worse than having none.
  */
 #include <math.h>
@@ -10,56 +10,56 @@
 
 #define DEFAULT_ROUNDS 3
 
-bool bq_learn_defaults(bq_lane *lane, bq_job *job)
+bool bq_learn_defaults(bq_thread *thread, bq_study *study)
 {
-    for (size_t point = 0; point < job->point_count; point++) {
-        bq_subject subject = bq_job_subject(job, point);
+    for (size_t point = 0; point < study->point_count; point++) {
+        bq_subject subject = bq_study_subject(study, point);
         bq_plan plan;
-        bq_status status = bq_worker_default(lane->worker, &subject, &plan);
+        bq_status status = bq_worker_default(thread->worker, &subject, &plan);
         if (status == BQ_ERR_UNSUPPORTED)
             break;
-        if (!bq_lane_accept_at(lane, job, point, status))
+        if (!bq_thread_accept_at(thread, study, point, status))
             return false;
-        if (bq_workload_allows(job->workload, &plan))
-            job->points[point].untuned = bq_job_contender(job, &plan);
+        if (bq_workload_allows(study->workload, &plan))
+            study->points[point].untuned = bq_study_candidate(study, &plan);
     }
     return true;
 }
 
-static bool is_usable(const bq_contender *contender, size_t point)
+static bool is_usable(const bq_run_candidate *candidate, size_t point)
 {
-    const bq_timing *timing = contender ? bq_contender_timing(contender, point) : NULL;
-    return contender && !contender->failed && (!timing || isfinite(timing->time_us));
+    const bq_timing *timing = candidate ? bq_candidate_timing(candidate, point) : NULL;
+    return candidate && !candidate->failed && (!timing || isfinite(timing->time_us));
 }
 
 /* A fault tends to lie in a kernel or a family, so the relatives of a failed plan come last. */
-static double suspicion(const bq_job *job, const bq_contender *contender)
+static double suspicion(const bq_study *study, const bq_run_candidate *candidate)
 {
     double factor = 1;
-    for (size_t i = 0; i < job->contender_count; i++) {
-        const bq_contender *other = job->contenders[i];
-        if (other->failed && other->plan.family == contender->plan.family)
-            factor *= other->kernel == contender->kernel ? 4 : 1.25;
+    for (size_t i = 0; i < study->candidate_count; i++) {
+        const bq_run_candidate *other = study->candidates[i];
+        if (other->failed && other->plan.family == candidate->plan.family)
+            factor *= other->kernel == candidate->kernel ? 4 : 1.25;
     }
     return fmin(factor, 1e6);
 }
 
-static bq_contender *stand_in(bq_lane *lane, bq_job *job, size_t point)
+static bq_run_candidate *find_substitute(bq_thread *thread, bq_study *study, size_t point)
 {
     size_t count = 0;
-    bq_candidate *proposals = bq_proposals_at(lane, job, point, true, &count);
-    bq_contender *best = NULL;
+    bq_candidate *proposals = bq_proposals_at(thread, study, point, true, &count);
+    bq_run_candidate *best = NULL;
     double best_us = INFINITY;
     for (size_t i = 0; i < count; i++) {
         const bq_plan *plan = &proposals[i].plan;
         double time_us =
-            plan->family->estimate_us(&job->site, &plan->params, job->points[point].tokens);
+            plan->family->estimate_us(&study->site, &plan->params, study->points[point].tokens);
         if (best && !(time_us < best_us))
             continue;
-        bq_contender *contender = bq_job_contender(job, plan);
-        time_us *= suspicion(job, contender);
-        if (is_usable(contender, point) && (!best || time_us < best_us)) {
-            best = contender;
+        bq_run_candidate *candidate = bq_study_candidate(study, plan);
+        time_us *= suspicion(study, candidate);
+        if (is_usable(candidate, point) && (!best || time_us < best_us)) {
+            best = candidate;
             best_us = time_us;
         }
     }
@@ -67,14 +67,14 @@ static bq_contender *stand_in(bq_lane *lane, bq_job *job, size_t point)
     return best;
 }
 
-/* The points below a listed count share its stand-in, so that it is one more kernel at most. */
-void bq_replace_defaults(bq_lane *lane, bq_job *job)
+/* The points below a listed count share its substitute, so that it is one more kernel at most. */
+void bq_replace_defaults(bq_thread *thread, bq_study *study)
 {
-    size_t listed = job->point_count - 1;
-    bq_contender *shared = NULL;
+    size_t listed = study->point_count - 1;
+    bq_run_candidate *shared = NULL;
     bool sought = false;
-    for (size_t point = job->point_count; point-- > 0;) {
-        bq_point *here = &job->points[point];
+    for (size_t point = study->point_count; point-- > 0;) {
+        bq_point *here = &study->points[point];
         if (here->listed) {
             listed = point;
             sought = false;
@@ -82,67 +82,67 @@ void bq_replace_defaults(bq_lane *lane, bq_job *job)
         if (is_usable(here->untuned, point) || here->closed || (!here->untuned && here->barren))
             continue;
         here->default_failed |= here->untuned != NULL;
-        if (here->default_failed && here->champion) {
-            here->untuned = here->champion;
+        if (here->default_failed && here->winner) {
+            here->untuned = here->winner;
             continue;
         }
         if (!sought)
-            shared = stand_in(lane, job, listed);
+            shared = find_substitute(thread, study, listed);
         sought = true;
         here->untuned = is_usable(shared, point) ? shared : NULL;
-        here->barren = !here->untuned && bq_lane_going(lane, INFINITY);
+        here->barren = !here->untuned && bq_thread_going(thread, INFINITY);
     }
 }
 
-static bool needs_timing(const bq_job *job, size_t point)
+static bool needs_timing(const bq_study *study, size_t point)
 {
-    const bq_point *here = &job->points[point];
+    const bq_point *here = &study->points[point];
     if (!here->untuned || here->closed)
         return false;
     if (here->listed)
-        return !here->champion || !bq_contender_timing(here->untuned, point);
-    if (here[1].untuned == here->untuned || here->champion)
+        return !here->winner || !bq_candidate_timing(here->untuned, point);
+    if (here[1].untuned == here->untuned || here->winner)
         return false;
-    for (size_t i = point; i-- > 0 && job->points[i].untuned == here->untuned;)
-        if (job->points[i].champion || job->points[i].listed)
+    for (size_t i = point; i-- > 0 && study->points[i].untuned == here->untuned;)
+        if (study->points[i].winner || study->points[i].listed)
             return false;
     return true;
 }
 
-static size_t next_needed(const bq_job *job, size_t point)
+static size_t next_needed(const bq_study *study, size_t point)
 {
-    while (point < job->point_count && !needs_timing(job, point))
+    while (point < study->point_count && !needs_timing(study, point))
         point++;
     return point;
 }
 
-void bq_request_defaults(bq_lane *lane, const bq_job *job)
+void bq_request_defaults(bq_thread *thread, const bq_study *study)
 {
     size_t rank = 0;
-    for (size_t i = next_needed(job, 0); i < job->point_count; i = next_needed(job, i + 1))
-        bq_lane_request(lane, job, job->points[i].untuned, BQ_ESSENTIAL, rank++);
+    for (size_t i = next_needed(study, 0); i < study->point_count; i = next_needed(study, i + 1))
+        bq_thread_request(thread, study, study->points[i].untuned, BQ_ESSENTIAL, rank++);
 }
 
-bool bq_time_defaults(bq_lane *lane, bq_job *job, double until, bool patient)
+bool bq_time_defaults(bq_thread *thread, bq_study *study, double until, bool patient)
 {
     for (;;) {
-        bq_replace_defaults(lane, job);
-        size_t first = next_needed(job, 0);
-        if (first == job->point_count)
+        bq_replace_defaults(thread, study);
+        size_t first = next_needed(study, 0);
+        if (first == study->point_count)
             return true;
-        bq_request_defaults(lane, job);
+        bq_request_defaults(thread, study);
 
-        bool answered = bq_job_is_answered(job);
+        bool answered = bq_study_is_answered(study);
         double limit = answered ? until : INFINITY;
-        double heat_s = patient ? 0 : bq_job_heat_s(job, first, 1, DEFAULT_ROUNDS);
-        if (!bq_lane_going(lane, limit - heat_s))
+        double experiment_s = patient ? 0 : bq_study_experiment_s(study, first, 1, DEFAULT_ROUNDS);
+        if (!bq_thread_going(thread, limit - experiment_s))
             return false;
-        bq_field field = { { job->points[first].untuned }, 1 };
-        if (bq_lane_has(lane, field.entrants[0]))
-            bq_lane_run_heat(lane, job, BQ_HEAT_DEFAULT, first, &field, DEFAULT_ROUNDS);
+        bq_candidate_set set = { { study->points[first].untuned }, 1 };
+        if (bq_thread_has(thread, set.items[0]))
+            bq_run_experiment(thread, study, BQ_EXPERIMENT_DEFAULT, first, &set, DEFAULT_ROUNDS);
         else if (answered && !patient)
             return false;
         else
-            bq_lane_await(lane, limit);
+            bq_thread_await(thread, limit);
     }
 }

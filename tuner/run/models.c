@@ -45,9 +45,9 @@ typedef struct times {
 
 static times time_of_call(const bq_task *task, int64_t tokens)
 {
-    const bq_job *job = task ? task->chosen : NULL;
-    size_t at = job ? bq_job_point_from(job, tokens) : 0;
-    if (!job || at == job->point_count || !job->points[at].champion)
+    const bq_study *study = task ? task->chosen : NULL;
+    size_t at = study ? bq_study_point_from(study, tokens) : 0;
+    if (!study || at == study->point_count || !study->points[at].winner)
         return (times){ NAN, NAN };
     return (times){ bq_task_table_us(task, at), bq_task_result(task, at).default_us };
 }

@@ -63,7 +63,7 @@ typedef struct queued {
 
 typedef struct build {
     const bq_config *config;
-    bq_pool *pool;
+    bq_compilers *pool;
     bq_numbering keys;
     queued *kernels;
     size_t count;
@@ -73,7 +73,7 @@ static bq_status submit(build *all, const bq_site *site, const bq_workload *work
                         const bq_plan *plan, size_t rank, uint64_t *key)
 {
     bq_subject subject = { workload->problem, site->layout, 1, NULL };
-    bq_status status = bq_pool_submit(all->pool, &subject, plan, -(double)rank, key);
+    bq_status status = bq_compilers_submit(all->pool, &subject, plan, -(double)rank, key);
     if (status == BQ_OK && *key && bq_number(&all->keys, *key) == all->count)
         BQ_APPEND(all->kernels, all->count, ((queued){ *key, workload, *plan }));
     return status;
@@ -129,12 +129,12 @@ static bq_status submit_all(build *all, const bq_context *context)
     return BQ_OK;
 }
 
-static bq_pool_counts await(const build *all, double deadline)
+static bq_compilers_counts await(const build *all, double deadline)
 {
     double next_line = bq_now() + 5;
-    bq_pool_counts counts = bq_pool_wait(all->pool, 0, 0);
+    bq_compilers_counts counts = bq_compilers_wait(all->pool, 0, 0);
     while (counts.queued + counts.running > 0 && bq_now() < deadline && !bq_stop_signal) {
-        counts = bq_pool_wait(all->pool, counts.ready + counts.failed, 0.1);
+        counts = bq_compilers_wait(all->pool, counts.ready + counts.failed, 0.1);
         if (bq_now() > next_line) {
             (void)fprintf(stderr, "%zu of %zu kernels\n", counts.ready + counts.failed, all->count);
             next_line += 5;
@@ -143,10 +143,10 @@ static bq_pool_counts await(const build *all, double deadline)
     return counts;
 }
 
-static bq_status report(const build *all, bq_pool_counts counts)
+static bq_status report(const build *all, bq_compilers_counts counts)
 {
     for (const queued *each = all->kernels; each < all->kernels + all->count; each++) {
-        bq_status status = bq_pool_failure(all->pool, each->key);
+        bq_status status = bq_compilers_failure(all->pool, each->key);
         if (status == BQ_OK)
             continue;
         if (status != BQ_ERR_COMPILE)
@@ -179,13 +179,13 @@ bq_status bq_compile_only(bq_config *config, int compilers, double deadline)
     BQ_TRY(bq_context_create_offline(&caps, &context));
     bq_status status = bq_context_device(context)->driver->compile ? bq_cache_check() : BQ_OK;
     if (status == BQ_OK)
-        status = bq_pool_create(&options, &caps, compilers ? compilers : bq_usable_processors(),
-                                &all.pool);
+        status = bq_compilers_create(&options, &caps,
+                                     compilers ? compilers : bq_usable_processors(), &all.pool);
     if (status == BQ_OK)
         status = submit_all(&all, context);
     if (status == BQ_OK)
         status = report(&all, await(&all, deadline));
-    bq_pool_destroy(all.pool);
+    bq_compilers_destroy(all.pool);
     bq_context_destroy(context);
     bq_numbering_free(&all.keys);
     free(all.kernels);

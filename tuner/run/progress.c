@@ -9,11 +9,11 @@
 
 #define BAR_WIDTH 20
 
-void bq_progress_advance(bq_lane *lane)
+void bq_progress_advance(bq_thread *thread)
 {
-    pthread_mutex_lock(&lane->session->lock);
-    lane->task->progress += (1 - lane->task->progress) / 3;
-    pthread_mutex_unlock(&lane->session->lock);
+    pthread_mutex_lock(&thread->session->lock);
+    thread->task->progress += (1 - thread->task->progress) / 3;
+    pthread_mutex_unlock(&thread->session->lock);
 }
 
 /* With a budget, the most that can be left. Without one, a guess from the work done so far. */
@@ -34,13 +34,13 @@ static void describe(const bq_session *session, double elapsed_s, double fractio
     if (fraction > 0)
         bq_duration_text(elapsed_s * (1 - fraction) / fraction, left);
     char label[BQ_LABEL_BYTES] = "";
-    for (size_t i = 0; i < session->lane_count; i++)
-        if (session->lanes[i].task)
-            bq_problem_label(&session->lanes[i].task->workload->problem, label);
+    for (size_t i = 0; i < session->thread_count; i++)
+        if (session->threads[i].task)
+            bq_problem_label(&session->threads[i].task->workload->problem, label);
     size_t done = 0;
     for (size_t i = 0; i < session->task_count; i++)
         done += session->tasks[i].done;
-    bq_pool_counts kernels = bq_pool_wait(session->pool, 0, 0);
+    bq_compilers_counts kernels = bq_compilers_wait(session->pool, 0, 0);
     char compiled[48] = "";
     if (kernels.ready + kernels.running)
         (void)snprintf(compiled, sizeof compiled, ", %zu kernels", kernels.ready);

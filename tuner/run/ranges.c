@@ -1,8 +1,8 @@
 /*
  * Both fits run over the whole grid, from the first decided point to the last, so a threshold falls
- * where the calibrated model puts the step and not merely halfway between two timed counts.
+ * where the calibrated cost model puts the step and not merely halfway between two timed counts.
  *
- * The table takes only champions: defaults that passed their check, and plans confirmed to beat the
+ * The table takes only winners: defaults that passed their check, and plans confirmed to beat the
  * default somewhere. Each may serve only next to a decided point where it was timed, and was no
  * slower than the default. So where nothing wins, the table is the untuned one. max_plans can
  * override these rules, at a price that keeps it from doing so lightly.
@@ -20,37 +20,37 @@
 #define HOPELESS 0.03 /* a plan never predicted this near the best is left out of the promise */
 
 typedef struct sheet {
-    bq_job *job;
+    bq_study *study;
     size_t first, width; /* the points covered */
-    bq_contender **plans;
+    bq_run_candidate **plans;
     size_t count;
-    double *costs; /* [plan][point of the job], as logarithms */
+    double *costs; /* [plan][point of the study], as logarithms */
 } sheet;
 
 static double *row(const sheet *costs, size_t plan)
 {
-    return costs->costs + plan * costs->job->point_count;
+    return costs->costs + plan * costs->study->point_count;
 }
 
-static sheet predict(bq_job *job, bool (*takes)(const bq_job *, const bq_contender *))
+static sheet predict(bq_study *study, bool (*takes)(const bq_study *, const bq_run_candidate *))
 {
-    bq_calibrate(job);
-    sheet costs = { .job = job };
-    for (size_t point = 0; point < job->point_count; point++) {
-        if (!job->points[point].champion)
+    bq_calibrate(study);
+    sheet costs = { .study = study };
+    for (size_t point = 0; point < study->point_count; point++) {
+        if (!study->points[point].winner)
             continue;
         if (costs.width == 0)
             costs.first = point;
         costs.width = point - costs.first + 1;
     }
-    for (size_t i = 0; i < job->contender_count; i++)
-        if (!job->contenders[i]->failed && takes(job, job->contenders[i]))
-            BQ_APPEND(costs.plans, costs.count, job->contenders[i]);
+    for (size_t i = 0; i < study->candidate_count; i++)
+        if (!study->candidates[i]->failed && takes(study, study->candidates[i]))
+            BQ_APPEND(costs.plans, costs.count, study->candidates[i]);
     if (costs.count)
-        qsort(costs.plans, costs.count, sizeof(bq_contender *), bq_contender_order);
-    costs.costs = BQ_NEW(double, costs.count * job->point_count);
+        qsort(costs.plans, costs.count, sizeof(bq_run_candidate *), bq_candidate_order);
+    costs.costs = BQ_NEW(double, costs.count * study->point_count);
     for (size_t plan = 0; plan < costs.count; plan++)
-        bq_predict_all(job, costs.plans[plan], row(&costs, plan));
+        bq_predict_all(study, costs.plans[plan], row(&costs, plan));
     return costs;
 }
 
@@ -61,7 +61,7 @@ static void turn_into_regrets(sheet *costs)
         double best = INFINITY;
         for (size_t plan = 0; plan < costs->count; plan++)
             best = fmin(best, row(costs, plan)[point]);
-        const bq_point *here = &costs->job->points[point];
+        const bq_point *here = &costs->study->points[point];
         for (size_t plan = 0; plan < costs->count && isfinite(best); plan++) {
             double regret = row(costs, plan)[point] - best;
             if (regret < BQ_TIE)
@@ -92,7 +92,7 @@ static bq_ranges fit(sheet *costs, size_t max_plans, double cut)
     }
     double *weights = BQ_NEW(double, width);
     for (size_t i = 0; i < width; i++)
-        weights[i] = costs->job->points[costs->first + i].weight;
+        weights[i] = costs->study->points[costs->first + i].weight;
 
     size_t *chosen = BQ_NEW(size_t, width);
     bq_fit_result result = bq_fit_ranges(
@@ -100,7 +100,7 @@ static bq_ranges fit(sheet *costs, size_t max_plans, double cut)
     bq_need_memory(result != BQ_FIT_NO_MEMORY);
     bq_ranges ranges = { .over_cap = result == BQ_FIT_OVER_CAP };
     for (size_t i = 0; result != BQ_FIT_EMPTY && i < width; i++) {
-        bq_stretch next = { costs->plans[chosen[i]], .first = costs->first + i };
+        bq_range next = { costs->plans[chosen[i]], .first = costs->first + i };
         if (i == 0 || chosen[i] != chosen[i - 1])
             BQ_APPEND(ranges.items, ranges.count, next);
         ranges.items[ranges.count - 1].last = next.first;
@@ -114,38 +114,38 @@ static bq_ranges fit(sheet *costs, size_t max_plans, double cut)
     return ranges;
 }
 
-static bool is_champion(const bq_job *job, const bq_contender *contender)
+static bool is_winner(const bq_study *study, const bq_run_candidate *candidate)
 {
-    (void)job;
-    return contender->crowns > 0;
+    (void)study;
+    return candidate->wins > 0;
 }
 
 /* Under a cap, the best compromise may be a plan that raced well and won nowhere. */
-static bool is_finalist(const bq_job *job, const bq_contender *contender)
+static bool is_finalist(const bq_study *study, const bq_run_candidate *candidate)
 {
-    for (size_t i = 0; i < contender->timing_count; i++) {
-        const bq_timing *timing = contender->timings[i];
-        const bq_contender *champion = job->points[timing->point].champion;
-        if (champion && timing->samples > 2 &&
-            timing->time_us < (1 + UNPROVEN) * bq_contender_time(champion, timing->point))
+    for (size_t i = 0; i < candidate->timing_count; i++) {
+        const bq_timing *timing = candidate->timings[i];
+        const bq_run_candidate *winner = study->points[timing->point].winner;
+        if (winner && timing->samples > 2 &&
+            timing->time_us < (1 + UNPROVEN) * bq_candidate_time(winner, timing->point))
             return true;
     }
-    return contender->crowns > 0;
+    return candidate->wins > 0;
 }
 
-static bool holds_its_own(const bq_job *job, const bq_contender *contender, size_t point)
+static bool holds_its_own(const bq_study *study, const bq_run_candidate *candidate, size_t point)
 {
-    const bq_point *here = &job->points[point];
-    double time_us = bq_contender_time(contender, point);
-    return contender == here->champion ||
-           (isfinite(time_us) && time_us <= (1 + BQ_TIE) * bq_contender_time(here->untuned, point));
+    const bq_point *here = &study->points[point];
+    double time_us = bq_candidate_time(candidate, point);
+    return candidate == here->winner ||
+           (isfinite(time_us) && time_us <= (1 + BQ_TIE) * bq_candidate_time(here->untuned, point));
 }
 
-static bool has_beaten_a_default(const bq_job *job, const bq_contender *contender)
+static bool has_beaten_a_default(const bq_study *study, const bq_run_candidate *candidate)
 {
-    for (size_t i = 0; i < contender->timing_count; i++) {
-        const bq_point *point = &job->points[contender->timings[i]->point];
-        if (point->champion == contender && (point->untuned != contender || point->default_failed))
+    for (size_t i = 0; i < candidate->timing_count; i++) {
+        const bq_point *point = &study->points[candidate->timings[i]->point];
+        if (point->winner == candidate && (point->untuned != candidate || point->default_failed))
             return true;
     }
     return false;
@@ -154,29 +154,29 @@ static bool has_beaten_a_default(const bq_job *job, const bq_contender *contende
 /* A plan that is merely the default somewhere stays out of the other defaults' counts. */
 static void bar_trespass(const sheet *costs, size_t plan)
 {
-    const bq_contender *contender = costs->plans[plan];
-    if (has_beaten_a_default(costs->job, contender))
+    const bq_run_candidate *candidate = costs->plans[plan];
+    if (has_beaten_a_default(costs->study, candidate))
         return;
     for (size_t point = costs->first; point < costs->first + costs->width; point++) {
-        const bq_contender *untuned = costs->job->points[point].untuned;
-        if (untuned && untuned != contender && untuned->crowns)
+        const bq_run_candidate *untuned = costs->study->points[point].untuned;
+        if (untuned && untuned != candidate && untuned->wins)
             row(costs, plan)[point] = INFINITY;
     }
 }
 
 static void charge_unproven(const sheet *costs, size_t plan, double price)
 {
-    const bq_job *job = costs->job;
-    const bq_contender *contender = costs->plans[plan];
+    const bq_study *study = costs->study;
+    const bq_run_candidate *candidate = costs->plans[plan];
     double *cost = row(costs, plan);
     size_t previous = costs->first;
     bool held = false;
     for (size_t point = costs->first; point < costs->first + costs->width; point++) {
-        if (!job->points[point].champion)
+        if (!study->points[point].winner)
             continue;
-        bool holds = holds_its_own(job, contender, point);
+        bool holds = holds_its_own(study, candidate, point);
         for (size_t between = previous + 1; between < point; between++)
-            if (!held && !holds && contender != job->points[between].untuned)
+            if (!held && !holds && candidate != study->points[between].untuned)
                 cost[between] += price;
         if (!holds)
             cost[point] += price;
@@ -185,9 +185,9 @@ static void charge_unproven(const sheet *costs, size_t plan, double price)
     }
 }
 
-static bq_ranges fit_proven(bq_job *job, size_t max_plans)
+static bq_ranges fit_proven(bq_study *study, size_t max_plans)
 {
-    sheet costs = predict(job, max_plans ? is_finalist : is_champion);
+    sheet costs = predict(study, max_plans ? is_finalist : is_winner);
     for (size_t plan = 0; plan < costs.count; plan++) {
         charge_unproven(&costs, plan, max_plans ? UNPROVEN : INFINITY);
         if (!max_plans)
@@ -196,37 +196,37 @@ static bq_ranges fit_proven(bq_job *job, size_t max_plans)
     return fit(&costs, max_plans, INFINITY);
 }
 
-void bq_fit_table(bq_job *job)
+void bq_fit_table(bq_study *study)
 {
-    free(job->table.items);
-    job->table = fit_proven(job, 0);
-    job->capped = job->max_plans && bq_ranges_kernels(&job->table) > job->max_plans;
-    if (job->capped) {
-        free(job->table.items);
-        job->table = fit_proven(job, job->max_plans);
+    free(study->table.items);
+    study->table = fit_proven(study, 0);
+    study->capped = study->max_plans && bq_ranges_kernels(&study->table) > study->max_plans;
+    if (study->capped) {
+        free(study->table.items);
+        study->table = fit_proven(study, study->max_plans);
     }
 }
 
-static bool is_prospect(const bq_job *job, const bq_contender *contender)
+static bool is_promising(const bq_study *study, const bq_run_candidate *candidate)
 {
-    return contender->crowns > 0 || (contender->shortlisted && job->workload->token_range);
+    return candidate->wins > 0 || (candidate->shortlisted && study->workload->token_range);
 }
 
-bq_ranges bq_fit_promise(bq_job *job)
+bq_ranges bq_fit_promise(bq_study *study)
 {
-    sheet costs = predict(job, is_prospect);
+    sheet costs = predict(study, is_promising);
     /* A newcomer is only worth a trial if it promises more than a tie. */
     for (size_t plan = 0; plan < costs.count; plan++)
-        for (size_t point = 0; costs.plans[plan]->crowns == 0 && point < job->point_count; point++)
+        for (size_t point = 0; costs.plans[plan]->wins == 0 && point < study->point_count; point++)
             row(&costs, plan)[point] += BQ_TIE / 2;
     return fit(&costs, 0, HOPELESS);
 }
 
-bq_contender *bq_ranges_at(const bq_ranges *ranges, size_t point)
+bq_run_candidate *bq_ranges_at(const bq_ranges *ranges, size_t point)
 {
     for (size_t i = 0; i < ranges->count; i++)
         if (point <= ranges->items[i].last || i + 1 == ranges->count)
-            return ranges->items[i].contender;
+            return ranges->items[i].candidate;
     return NULL;
 }
 
@@ -234,7 +234,7 @@ size_t bq_ranges_kernels(const bq_ranges *ranges)
 {
     bq_numbering kernels = { 0 };
     for (size_t i = 0; i < ranges->count; i++)
-        bq_number(&kernels, ranges->items[i].contender->kernel);
+        bq_number(&kernels, ranges->items[i].candidate->kernel);
     size_t count = kernels.count;
     bq_numbering_free(&kernels);
     return count;

@@ -1,17 +1,17 @@
-/* Token ranges fitted to a job's calibrated predictions. Both functions calibrate first. */
+/* Token ranges fitted to a study's calibrated predictions. Both functions calibrate first. */
 #ifndef BQ_TUNER_RUN_RANGES_H
 #define BQ_TUNER_RUN_RANGES_H
 
-#include "tuner/run/job.h"
+#include "tuner/run/study.h"
 
-/* Sets job->table from plans that have earned their place. It is empty if none has. */
-void bq_fit_table(bq_job *job);
+/* Sets study->table from plans that have earned their place. It is empty if none has. */
+void bq_fit_table(bq_study *study);
 
 /* The table that the shortlist promises, were it all timed. The caller frees `items`. */
-bq_ranges bq_fit_promise(bq_job *job);
+bq_ranges bq_fit_promise(bq_study *study);
 
 /* The plan for a point, which may lie beyond the ends of the ranges. NULL if there are none. */
-bq_contender *bq_ranges_at(const bq_ranges *ranges, size_t point);
+bq_run_candidate *bq_ranges_at(const bq_ranges *ranges, size_t point);
 
 /* How many kernels the ranges need. */
 size_t bq_ranges_kernels(const bq_ranges *ranges);

@@ -1,6 +1,7 @@
 /*
- * A heat is stored as one transaction of trials, lead first. Their phases say which is the lead and
- * of what kind of heat, and that is all it takes to put the heats together again.
+ * An experiment is stored as one transaction of trials, lead first. Their phases say which is the
+ * lead and of what kind of experiment, and that is all it takes to put the experiments together
+ * again.
  */
 #include "tuner/run/record.h"
 
@@ -11,41 +12,45 @@
 static const struct {
     const char *lead, *others;
 } phases[] = {
-    [BQ_HEAT_DEFAULT] = { "default", "screen" }, [BQ_HEAT_SCREEN] = { "anchor", "screen" },
-    [BQ_HEAT_CHECK] = { "check", "screen" },     [BQ_HEAT_BISECT] = { "threshold", "bisect" },
-    [BQ_HEAT_RACE] = { "leader", "race" },       [BQ_HEAT_FINAL] = { "winner", "final" },
-    [BQ_HEAT_FULL] = { "full", NULL },
+    [BQ_EXPERIMENT_DEFAULT] = { "default", "screen" },
+    [BQ_EXPERIMENT_SCREEN] = { "anchor", "screen" },
+    [BQ_EXPERIMENT_CHECK] = { "check", "screen" },
+    [BQ_EXPERIMENT_BISECT] = { "threshold", "bisect" },
+    [BQ_EXPERIMENT_RACE] = { "leader", "race" },
+    [BQ_EXPERIMENT_FINAL] = { "winner", "final" },
+    [BQ_EXPERIMENT_FULL] = { "full", NULL },
 };
 
-static const bq_db_run *enter(bq_lane *lane)
+static const bq_db_run *enter(bq_thread *thread)
 {
-    lane->spent_s[BQ_SPENT_DATABASE] -= bq_now();
-    pthread_mutex_lock(&lane->session->database_lock);
-    return &lane->session->run;
+    thread->spent_s[BQ_SPENT_DATABASE] -= bq_now();
+    pthread_mutex_lock(&thread->session->database_lock);
+    return &thread->session->run;
 }
 
-static bool leave(bq_lane *lane, bq_status status)
+static bool leave(bq_thread *thread, bq_status status)
 {
-    if (!bq_lane_accept(lane, status))
-        lane->session->stopping = lane->session->database_failed = true;
-    pthread_mutex_unlock(&lane->session->database_lock);
-    lane->spent_s[BQ_SPENT_DATABASE] += bq_now();
+    if (!bq_thread_accept(thread, status))
+        thread->session->stopping = thread->session->database_failed = true;
+    pthread_mutex_unlock(&thread->session->database_lock);
+    thread->spent_s[BQ_SPENT_DATABASE] += bq_now();
     return status == BQ_OK;
 }
 
-static bq_status describe(const bq_job *job, const bq_contender *contender,
+static bq_status describe(const bq_study *study, const bq_run_candidate *candidate,
                           char params[BQ_JSON_BYTES], bq_db_plan *plan)
 {
-    *plan = (bq_db_plan){ contender->plan.family->name, job->site.layout->name, params };
-    return bq_plan_to_json(&contender->plan, params);
+    *plan = (bq_db_plan){ candidate->plan.family->name, study->site.layout->name, params };
+    return bq_plan_to_json(&candidate->plan, params);
 }
 
-static bq_status store_trial(const bq_db_run *run, const bq_job *job, const bq_heat *heat, size_t i)
+static bq_status store_trial(const bq_db_run *run, const bq_study *study,
+                             const bq_experiment *experiment, size_t i)
 {
-    const bq_measurement *result = &heat->results[i];
+    const bq_measurement *result = &experiment->results[i];
     bq_db_trial trial = {
-        .tokens = job->points[heat->point].tokens,
-        .phase = i ? phases[heat->kind].others : phases[heat->kind].lead,
+        .tokens = study->points[experiment->point].tokens,
+        .phase = i ? phases[experiment->kind].others : phases[experiment->kind].lead,
         .status = bq_outcome_name(result->outcome),
         .message = result->message[0] ? result->message : NULL,
         .median_us = result->median_us,
@@ -63,30 +68,31 @@ static bq_status store_trial(const bq_db_run *run, const bq_job *job, const bq_h
         .other_processes = result->vitals.other_processes,
     };
     char params[BQ_JSON_BYTES];
-    BQ_TRY(describe(job, heat->field.entrants[i], params, &trial.plan));
-    return bq_from_db(bq_db_trial_add(run, job->problem_id, &trial));
+    BQ_TRY(describe(study, experiment->set.items[i], params, &trial.plan));
+    return bq_from_db(bq_db_trial_add(run, study->problem_id, &trial));
 }
 
-bool bq_record_heat(bq_lane *lane, bq_job *job, const bq_heat *heat)
+bool bq_record_experiment(bq_thread *thread, bq_study *study, const bq_experiment *experiment)
 {
-    const bq_db_run *run = enter(lane);
+    const bq_db_run *run = enter(thread);
     bq_status status = bq_from_db(bq_db_batch_begin(run->db));
     if (status != BQ_OK)
-        return leave(lane, status);
-    for (size_t i = 0; i < heat->field.count && status == BQ_OK; i++)
-        if (heat->results[i].outcome < BQ_OUTCOME_DECLINED)
-            status = store_trial(run, job, heat, i);
-    if (!leave(lane, bq_end_batch(run->db, status)))
+        return leave(thread, status);
+    for (size_t i = 0; i < experiment->set.count && status == BQ_OK; i++)
+        if (experiment->results[i].outcome < BQ_OUTCOME_DECLINED)
+            status = store_trial(run, study, experiment, i);
+    if (!leave(thread, bq_end_batch(run->db, status)))
         return false;
 
-    for (size_t i = 0; i < heat->field.count; i++) {
-        bq_outcome outcome = heat->results[i].outcome;
+    for (size_t i = 0; i < experiment->set.count; i++) {
+        bq_outcome outcome = experiment->results[i].outcome;
         if (outcome >= BQ_OUTCOME_DECLINED)
             continue;
-        lane->session->trials += !bq_contender_timing(heat->field.entrants[i], heat->point);
-        lane->session->faults[outcome] += outcome != BQ_OUTCOME_OK;
+        thread->session->trials +=
+            !bq_candidate_timing(experiment->set.items[i], experiment->point);
+        thread->session->faults[outcome] += outcome != BQ_OUTCOME_OK;
     }
-    bq_job_absorb(job, heat);
+    bq_study_absorb(study, experiment);
     return true;
 }
 
@@ -96,63 +102,65 @@ static void take_count(void *user, const bq_db_winner *winner)
     BQ_APPEND(counts->items, counts->count, winner->decision.tokens);
 }
 
-bq_counts bq_record_decided(bq_lane *lane)
+bq_counts bq_record_decided(bq_thread *thread)
 {
     bq_counts counts = { 0 };
-    const bq_db_run *run = enter(lane);
-    leave(lane, bq_from_db(bq_db_winners_read(run, lane->task->problem_id, take_count, &counts)));
+    const bq_db_run *run = enter(thread);
+    leave(thread,
+          bq_from_db(bq_db_winners_read(run, thread->task->problem_id, take_count, &counts)));
     return counts;
 }
 
 typedef struct replay {
-    bq_job *job;
-    bq_heat heat;
+    bq_study *study;
+    bq_experiment experiment;
 } replay;
 
-static void finish_heat(replay *state)
+static void finish_experiment(replay *state)
 {
-    if (state->heat.field.count)
-        bq_job_absorb(state->job, &state->heat);
-    state->heat.field.count = 0;
+    if (state->experiment.set.count)
+        bq_study_absorb(state->study, &state->experiment);
+    state->experiment.set.count = 0;
 }
 
-/* Where a lead has gone stale or is no longer allowed, the rest of its heat is a mere screening. */
+/* Where a lead has gone stale or is no longer allowed, the rest count as a screening. */
 static void place_trial(replay *state, size_t point, const char *phase)
 {
-    bq_heat *heat = &state->heat;
-    if (heat->field.count > 0 && heat->field.count < BQ_MAX_ENTRANTS && heat->point == point &&
-        phases[heat->kind].others && strcmp(phase, phases[heat->kind].others) == 0)
+    bq_experiment *experiment = &state->experiment;
+    if (experiment->set.count > 0 && experiment->set.count < BQ_MAX_RACED &&
+        experiment->point == point && phases[experiment->kind].others &&
+        strcmp(phase, phases[experiment->kind].others) == 0)
         return;
-    finish_heat(state);
-    heat->point = point;
-    heat->kind = BQ_HEAT_SCREEN;
+    finish_experiment(state);
+    experiment->point = point;
+    experiment->kind = BQ_EXPERIMENT_SCREEN;
     for (size_t kind = 0; kind < BQ_COUNT(phases); kind++)
         if (strcmp(phase, phases[kind].lead) == 0)
-            heat->kind = (bq_heat_kind)kind;
+            experiment->kind = (bq_experiment_kind)kind;
 }
 
 static void replay_trial(void *user, const bq_db_trial *trial)
 {
     replay *state = user;
-    bq_job *job = state->job;
+    bq_study *study = state->study;
     bq_plan plan;
-    if (strcmp(trial->plan.layout, job->site.layout->name) != 0 ||
+    if (strcmp(trial->plan.layout, study->site.layout->name) != 0 ||
         bq_plan_from_json(trial->plan.family, trial->plan.params, &plan) != BQ_OK)
         return;
-    bq_contender *contender = bq_job_contender(job, &plan);
+    bq_run_candidate *candidate = bq_study_candidate(study, &plan);
     bool ok = strcmp(trial->status, bq_outcome_name(BQ_OUTCOME_OK)) == 0;
-    size_t point = bq_job_point_from(job, trial->tokens);
-    if (point == job->point_count || job->points[point].tokens != trial->tokens ||
-        !bq_workload_allows(job->workload, &plan)) {
-        finish_heat(state);
+    size_t point = bq_study_point_from(study, trial->tokens);
+    if (point == study->point_count || study->points[point].tokens != trial->tokens ||
+        !bq_workload_allows(study->workload, &plan)) {
+        finish_experiment(state);
         if (!ok)
-            bq_job_bar(job, contender);
+            bq_study_bar(study, candidate);
         return;
     }
 
     place_trial(state, point, trial->phase ? trial->phase : "");
-    bq_measurement *result = &state->heat.results[state->heat.field.count];
-    state->heat.field.entrants[state->heat.field.count++] = contender;
+    bq_measurement *result = &state->experiment.results[state->experiment.set.count];
+    state->experiment.set.items[state->experiment.set.count++] = candidate;
     result->outcome = ok ? BQ_OUTCOME_OK : BQ_OUTCOME_WRONG;
     result->median_us = trial->median_us;
     result->spread = trial->spread;
@@ -163,25 +171,25 @@ static void replay_trial(void *user, const bq_db_trial *trial)
         result->samples_us[i] = trial->samples_us[i];
 }
 
-bool bq_record_replay(bq_lane *lane, bq_job *job)
+bool bq_record_replay(bq_thread *thread, bq_study *study)
 {
     replay *state = BQ_NEW(replay, 1);
-    state->job = job;
-    const bq_db_run *run = enter(lane);
+    state->study = study;
+    const bq_db_run *run = enter(thread);
     bool read =
-        leave(lane, bq_from_db(bq_db_trials_read(run, job->problem_id, replay_trial, state)));
-    finish_heat(state);
+        leave(thread, bq_from_db(bq_db_trials_read(run, study->problem_id, replay_trial, state)));
+    finish_experiment(state);
     free(state);
-    lane->session->resumed_trials += job->timing_count;
+    thread->session->resumed_trials += study->timing_count;
     return read;
 }
 
 static bq_status store_decisions(const bq_db_run *run, const bq_task *task)
 {
-    const bq_job *job = task->chosen;
-    for (size_t i = 0; i < job->point_count; i++) {
-        const bq_point *point = &job->points[i];
-        if (!point->listed || !point->champion)
+    const bq_study *study = task->chosen;
+    for (size_t i = 0; i < study->point_count; i++) {
+        const bq_point *point = &study->points[i];
+        if (!point->listed || !point->winner)
             continue;
         bq_result result = bq_task_result(task, i);
         bq_db_decision decision = { .tokens = point->tokens,
@@ -191,68 +199,68 @@ static bq_status store_decisions(const bq_db_run *run, const bq_task *task)
                                     .default_us = result.default_us,
                                     .confirmed = !point->contested && point->timing_count > 1 };
         char params[BQ_JSON_BYTES];
-        BQ_TRY(describe(job, point->champion, params, &decision.plan));
+        BQ_TRY(describe(study, point->winner, params, &decision.plan));
         BQ_TRY(bq_from_db(bq_db_decide(run, task->problem_id, &decision)));
     }
     return BQ_OK;
 }
 
-static bq_status store_table(const bq_db_run *run, const bq_job *job)
+static bq_status store_table(const bq_db_run *run, const bq_study *study)
 {
-    const bq_ranges *table = &job->table;
+    const bq_ranges *table = &study->table;
     bq_db_range *ranges = BQ_NEW(bq_db_range, table->count);
     char *texts = bq_zeroed(table->count, BQ_JSON_BYTES);
     bq_status status = BQ_OK;
     for (size_t i = 0; i < table->count && status == BQ_OK; i++) {
-        const bq_plan *plan = &table->items[i].contender->plan;
+        const bq_plan *plan = &table->items[i].candidate->plan;
         int64_t end =
-            i + 1 < table->count ? job->points[table->items[i].last].tokens : BQ_ANY_TOKENS;
+            i + 1 < table->count ? study->points[table->items[i].last].tokens : BQ_ANY_TOKENS;
         ranges[i] = (bq_db_range){ end, plan->family->name, texts + i * BQ_JSON_BYTES };
         status = bq_plan_to_json(plan, texts + i * BQ_JSON_BYTES);
     }
-    bq_db_entry entry = { .layout = job->site.layout->name,
-                          .min_tuned = job->points[table->items[0].first].tokens,
-                          .max_tuned = job->points[table->items[table->count - 1].last].tokens,
+    bq_db_entry entry = { .layout = study->site.layout->name,
+                          .min_tuned = study->points[table->items[0].first].tokens,
+                          .max_tuned = study->points[table->items[table->count - 1].last].tokens,
                           .ranges = ranges,
                           .range_count = table->count };
     if (status == BQ_OK)
-        status = bq_from_db(bq_db_entry_store(run, job->problem_id, &entry));
+        status = bq_from_db(bq_db_entry_store(run, study->problem_id, &entry));
     free(texts);
     free(ranges);
     return status;
 }
 
-bool bq_record_task(bq_lane *lane, bq_task *task)
+bool bq_record_task(bq_thread *thread, bq_task *task)
 {
-    if (lane->session->database_failed)
+    if (thread->session->database_failed)
         return false;
-    const bq_db_run *run = enter(lane);
+    const bq_db_run *run = enter(thread);
     if (!task->chosen) {
-        bq_db_entry none = { .layout = task->jobs[0]->site.layout->name };
-        return leave(lane, bq_from_db(bq_db_entry_store(run, task->problem_id, &none)));
+        bq_db_entry none = { .layout = task->studies[0]->site.layout->name };
+        return leave(thread, bq_from_db(bq_db_entry_store(run, task->problem_id, &none)));
     }
     bq_status status = bq_from_db(bq_db_batch_begin(run->db));
     if (status != BQ_OK)
-        return leave(lane, status);
+        return leave(thread, status);
     status = store_decisions(run, task);
     if (status == BQ_OK)
         status = store_table(run, task->chosen);
-    return leave(lane, bq_end_batch(run->db, status));
+    return leave(thread, bq_end_batch(run->db, status));
 }
 
-bool bq_record_visit(bq_lane *lane, bool finished)
+bool bq_record_visit(bq_thread *thread, bool finished)
 {
-    bq_task *task = lane->task;
-    if (lane->session->database_failed)
+    bq_task *task = thread->task;
+    if (thread->session->database_failed)
         return false;
     task->stored.visits++;
     task->stored.finished_work = finished ? task->work : 0;
-    const bq_db_run *run = enter(lane);
-    return leave(lane, bq_from_db(bq_db_progress_store(run, task->problem_id, &task->stored)));
+    const bq_db_run *run = enter(thread);
+    return leave(thread, bq_from_db(bq_db_progress_store(run, task->problem_id, &task->stored)));
 }
 
 typedef struct hinting {
-    bq_job *job;
+    bq_study *study;
     int64_t problem_id; /* of the rows being read */
     double distance;
 } hinting;
@@ -272,32 +280,33 @@ static double problem_distance(const bq_problem *ours, const char *json)
 static void take_hint(void *user, const bq_db_winner *winner)
 {
     hinting *state = user;
-    bq_job *job = state->job;
+    bq_study *study = state->study;
     if (winner->problem_id != state->problem_id)
-        state->distance = problem_distance(job->site.problem, winner->problem);
+        state->distance = problem_distance(study->site.problem, winner->problem);
     state->problem_id = winner->problem_id;
-    size_t point = bq_job_point_from(job, winner->decision.tokens);
-    if (point == job->point_count ||
-        (winner->problem_id == job->problem_id && winner->same_device && winner->fresh))
+    size_t point = bq_study_point_from(study, winner->decision.tokens);
+    if (point == study->point_count ||
+        (winner->problem_id == study->problem_id && winner->same_device && winner->fresh))
         return;
 
-    bq_hint *farthest = job->points[point].hints;
-    for (bq_hint *hint = farthest; hint < job->points[point].hints + BQ_HINTS_PER_POINT; hint++)
+    bq_hint *farthest = study->points[point].hints;
+    for (bq_hint *hint = farthest; hint < study->points[point].hints + BQ_HINTS_PER_POINT; hint++)
         if (!hint->plan.family || (farthest->plan.family && hint->distance > farthest->distance))
             farthest = hint;
     bq_hint hint = { .distance = state->distance + (winner->same_device ? 0 : 0.5) };
     const bq_db_plan *plan = &winner->decision.plan;
     if (hint.distance < (farthest->plan.family ? farthest->distance : INFINITY) &&
         bq_plan_from_json(plan->family, plan->params, &hint.plan) == BQ_OK &&
-        bq_workload_allows(job->workload, &hint.plan) && !bq_plan_why_not(&job->site, &hint.plan))
+        bq_workload_allows(study->workload, &hint.plan) &&
+        !bq_plan_why_not(&study->site, &hint.plan))
         *farthest = hint;
 }
 
-bool bq_record_hints(bq_lane *lane, bq_job *job)
+bool bq_record_hints(bq_thread *thread, bq_study *study)
 {
-    for (size_t i = 0; i < job->point_count; i++)
-        memset(job->points[i].hints, 0, sizeof job->points[i].hints);
-    hinting state = { .job = job, .problem_id = -1 };
-    const bq_db_run *run = enter(lane);
-    return leave(lane, bq_from_db(bq_db_winners_read(run, 0, take_hint, &state)));
+    for (size_t i = 0; i < study->point_count; i++)
+        memset(study->points[i].hints, 0, sizeof study->points[i].hints);
+    hinting state = { .study = study, .problem_id = -1 };
+    const bq_db_run *run = enter(thread);
+    return leave(thread, bq_from_db(bq_db_winners_read(run, 0, take_hint, &state)));
 }

@@ -1,25 +1,25 @@
-/* Between jobs and the database. A failure stops the whole run, and each function returns false. */
+/* Between studies and the database. A failure stops the whole run, and gives false. */
 #ifndef BQ_TUNER_RUN_RECORD_H
 #define BQ_TUNER_RUN_RECORD_H
 
 #include "tuner/run/session.h"
 
-/* Commits a heat, and has the job absorb it. */
-bool bq_record_heat(bq_lane *lane, bq_job *job, const bq_heat *heat);
+/* Commits an experiment, and has the study absorb it. */
+bool bq_record_experiment(bq_thread *thread, bq_study *study, const bq_experiment *experiment);
 
-/* The counts at which earlier runs decided the lane's task, for free(). */
-bq_counts bq_record_decided(bq_lane *lane);
+/* The counts at which earlier runs decided the thread's task, for free(). */
+bq_counts bq_record_decided(bq_thread *thread);
 
-/* Has a new job absorb the heats that earlier runs committed in this environment. */
-bool bq_record_replay(bq_lane *lane, bq_job *job);
+/* Has a new study absorb the experiments that earlier runs committed in this environment. */
+bool bq_record_replay(bq_thread *thread, bq_study *study);
 
-/* Stores the task's chosen table and the champions of its listed counts, or withdraws its table. */
-bool bq_record_task(bq_lane *lane, bq_task *task);
+/* Stores the task's chosen table and the winners of its listed counts, or withdraws its table. */
+bool bq_record_task(bq_thread *thread, bq_task *task);
 
-/* Counts a visit to the lane's task, for the runs to come. */
-bool bq_record_visit(bq_lane *lane, bool finished);
+/* Counts a visit to the thread's task, for the runs to come. */
+bool bq_record_visit(bq_thread *thread, bool finished);
 
-/* Gives the job's points the winners of the nearest other problems and devices. */
-bool bq_record_hints(bq_lane *lane, bq_job *job);
+/* Gives the study's points the winners of the nearest other problems and devices. */
+bool bq_record_hints(bq_thread *thread, bq_study *study);
 
 #endif

@@ -12,7 +12,7 @@ bq_status bq_session_open_devices(bq_session *session, const char *device);
 bq_status bq_session_open_database(bq_session *session, const char *path, bq_db_mode mode);
 void bq_session_close(bq_session *session);
 
-/* schedule.c. Tunes the tasks on all the lanes, showing progress, until there is no more to do. */
+/* schedule.c. Tunes the tasks on all the devices, showing progress, until nothing is left. */
 void bq_schedule_run(bq_session *session);
 /* summary.c. Prints what won, where it switches, what it gained, and where the time went. */
 void bq_print_summary(const bq_session *session);

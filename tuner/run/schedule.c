@@ -78,16 +78,16 @@ static double end_of_visit(const bq_session *session, const bq_task *task)
 
     static const double round_ends[] = { ANSWERS_SHARE, FIRST_ROUND_END, 1, 1 };
     double now = bq_now();
-    double lanes = (double)session->lanes_running;
+    double threads = (double)session->threads_running;
     double end = session->start + round_ends[round_of(task)] * session->budget_s;
     if (task->visits == 1) /* however long the answers took, the round has most of the rest */
         end = fmax(end, now + (session->deadline - now) / 2);
-    if (task->visits > 0 && session->task_count <= session->lanes_running)
+    if (task->visits > 0 && session->task_count <= session->threads_running)
         end = session->deadline;
-    double slice_s = (end - now) * fmin(1, lanes * claim_of(task) / claims);
+    double slice_s = (end - now) * fmin(1, threads * claim_of(task) / claims);
     if (task->visits > 1)
-        slice_s =
-            fmax(slice_s, SHORTEST_VISIT * session->budget_s * lanes / (double)session->task_count);
+        slice_s = fmax(slice_s,
+                       SHORTEST_VISIT * session->budget_s * threads / (double)session->task_count);
     return fmin(now + slice_s, session->deadline);
 }
 
@@ -99,15 +99,15 @@ static bool any_busy(const bq_session *session)
     return false;
 }
 
-/* Called with the lock held. An idle lane waits, in case a busy one is lost or leaves work. */
-static bq_task *take_task(bq_lane *lane, double *until)
+/* Called with the lock held. An idle thread waits, in case a busy one is lost or leaves work. */
+static bq_task *take_task(bq_thread *thread, double *until)
 {
-    bq_session *session = lane->session;
+    bq_session *session = thread->session;
     bq_task *task = NULL;
     while (!(task = next_task(session)) && any_busy(session))
         pthread_cond_wait(&session->changed, &session->lock);
     /* A first answer is worth running a little late for. */
-    if (!task || !bq_lane_going(lane, task->visits ? session->deadline : session->cutoff))
+    if (!task || !bq_thread_going(thread, task->visits ? session->deadline : session->cutoff))
         return NULL;
     *until = end_of_visit(session, task);
     task->busy = true;
@@ -115,40 +115,41 @@ static bq_task *take_task(bq_lane *lane, double *until)
 }
 
 /* Starts the compilers on the first default of each of the coming problems. */
-static void look_ahead(bq_lane *lane)
+static void look_ahead(bq_thread *thread)
 {
-    bq_session *session = lane->session;
-    size_t first = (size_t)(lane->task - session->tasks);
+    bq_session *session = thread->session;
+    size_t first = (size_t)(thread->task - session->tasks);
     for (size_t i = first; i < session->task_count && i < first + LOOK_AHEAD; i++) {
         bq_task *task = &session->tasks[i];
         if (task->stored.answered || atomic_exchange(&task->foreseen, true) ||
-            !bq_lane_going(lane, INFINITY))
+            !bq_thread_going(thread, INFINITY))
             continue;
         const bq_workload *workload = task->workload;
         bq_subject subject = { workload->problem, bq_layout_for(&session->caps, &workload->problem),
                                workload->tokens[0], workload->routing };
         bq_plan plan;
         /* A failure here will be met again, and reported, when the problem's turn comes. */
-        if (bq_worker_default(lane->worker, &subject, &plan) == BQ_OK &&
+        if (bq_worker_default(thread->worker, &subject, &plan) == BQ_OK &&
             bq_workload_allows(workload, &plan))
-            (void)bq_pool_submit(session->pool, &subject, &plan, BQ_PRIORITY(BQ_ESSENTIAL), NULL);
+            (void)bq_compilers_submit(session->pool, &subject, &plan, BQ_PRIORITY(BQ_ESSENTIAL),
+                                      NULL);
     }
 }
 
-static void *run_lane(void *argument)
+static void *run_thread(void *argument)
 {
-    bq_lane *lane = argument;
-    bq_session *session = lane->session;
+    bq_thread *thread = argument;
+    bq_session *session = thread->session;
     double until = 0;
     pthread_mutex_lock(&session->lock);
-    while ((lane->task = take_task(lane, &until))) {
-        bq_task *task = lane->task;
+    while ((thread->task = take_task(thread, &until))) {
+        bq_task *task = thread->task;
         pthread_mutex_unlock(&session->lock);
         double began = bq_now();
         if (task->visits == 0)
-            look_ahead(lane);
-        bq_outlook outlook = task->visits ? bq_visit(lane, until) : bq_first_visit(lane, until);
-        lane->busy_s += bq_now() - began;
+            look_ahead(thread);
+        bq_outlook outlook = task->visits ? bq_visit(thread, until) : bq_first_visit(thread, until);
+        thread->busy_s += bq_now() - began;
 
         pthread_mutex_lock(&session->lock);
         task->busy = false;
@@ -158,9 +159,9 @@ static void *run_lane(void *argument)
         task->progress = outlook.done ? 1 : fmax(task->progress, 0.05);
         pthread_cond_broadcast(&session->changed);
     }
-    session->lanes_running--;
-    if (lane->status != BQ_OK && session->lanes_running > 0 && !session->stopping)
-        bq_cli_warn("%s has dropped out, and the other devices take over its work", lane->device);
+    session->threads_running--;
+    if (thread->status != BQ_OK && session->threads_running > 0 && !session->stopping)
+        bq_cli_warn("%s has dropped out, and the other devices take over its work", thread->device);
     pthread_cond_broadcast(&session->changed);
     pthread_mutex_unlock(&session->lock);
     return NULL;
@@ -169,12 +170,12 @@ static void *run_lane(void *argument)
 void bq_schedule_run(bq_session *session)
 {
     pthread_mutex_lock(&session->lock);
-    session->lanes_running = session->lane_count;
-    for (size_t i = 0; i < session->lane_count; i++) {
-        bq_lane *lane = &session->lanes[i];
-        bq_need_memory(pthread_create(&lane->thread, NULL, run_lane, lane) == 0);
+    session->threads_running = session->thread_count;
+    for (size_t i = 0; i < session->thread_count; i++) {
+        bq_thread *thread = &session->threads[i];
+        bq_need_memory(pthread_create(&thread->id, NULL, run_thread, thread) == 0);
     }
-    while (session->lanes_running > 0) {
+    while (session->threads_running > 0) {
         bq_progress_show(session);
         struct timespec wake;
         clock_gettime(CLOCK_REALTIME, &wake);
@@ -184,7 +185,7 @@ void bq_schedule_run(bq_session *session)
         pthread_cond_timedwait(&session->changed, &session->lock, &wake);
     }
     pthread_mutex_unlock(&session->lock);
-    for (size_t i = 0; i < session->lane_count; i++)
-        pthread_join(session->lanes[i].thread, NULL);
+    for (size_t i = 0; i < session->thread_count; i++)
+        pthread_join(session->threads[i].id, NULL);
     bq_cli_clear_line();
 }

@@ -1,9 +1,10 @@
 /*
- * One `bqtune run`. The session is shared; each device has a lane, which is a thread and a worker.
- * A lane takes a task, which is one problem, has it to itself for a visit, and hands it back.
+ * One `bqtune run`. The session is shared; each device has a thread, with a worker of its own. A
+ * thread takes a task, which is one problem, has it to itself for a visit, and hands it back.
  *
- * A failure that stops a lane is kept in the lane, and makes bq_lane_going false. So the code that
- * tunes has a single question to ask, whether time ran out, Ctrl-C was pressed or the disk is full.
+ * A failure that stops a thread is kept in the thread, and makes bq_thread_going false. So the code
+ * that tunes has a single question to ask, whether time ran out, Ctrl-C was pressed or the disk is
+ * full.
  */
 #ifndef BQ_TUNER_RUN_SESSION_H
 #define BQ_TUNER_RUN_SESSION_H
@@ -14,7 +15,7 @@
 #include "tuner/base/cli.h"
 #include "tuner/base/process.h"
 #include "tuner/export/earlier.h"
-#include "tuner/run/job.h"
+#include "tuner/run/study.h"
 
 typedef enum bq_account {
     BQ_SPENT_PLANNING, /* all that is not charged elsewhere */
@@ -31,9 +32,9 @@ typedef enum bq_account {
 typedef struct bq_task {
     const bq_workload *workload;
     int64_t problem_id;
-    bq_job **jobs; /* one for each layout, the usual one first */
-    size_t job_count;
-    bq_job *chosen;                 /* whose table is stored; NULL if none has one */
+    bq_study **studies; /* one for each layout, the usual one first */
+    size_t study_count;
+    bq_study *chosen;               /* whose table is stored; NULL if none has one */
     char trouble[BQ_MESSAGE_BYTES]; /* why some or all of it could not be tuned */
     bool loaded;
     bq_db_progress stored; /* by earlier runs, and then by this one */
@@ -58,26 +59,26 @@ static inline bool bq_task_is_finished(const bq_task *task)
     return task->done || task->stored.finished_work == task->work;
 }
 
-/* What is reported of a point's champion in the chosen layout. `default_us` may be NaN. */
+/* What is reported of a point's winner in the chosen layout. `default_us` may be NaN. */
 bq_result bq_task_result(const bq_task *task, size_t point);
 /* The time of the table's plan at such a point. Infinite if it was not timed there. */
 double bq_task_table_us(const bq_task *task, size_t point);
 
 typedef struct bq_session bq_session;
 
-typedef struct bq_lane {
+typedef struct bq_thread {
     bq_session *session;
     char device[32];
     bq_worker_options options;
     bq_worker *worker;
     bool started;
-    pthread_t thread;
+    pthread_t id;
     bq_task *task; /* being visited; set under the session's lock */
     bq_status status;
     char message[BQ_MESSAGE_BYTES];
     double busy_s, spent_s[BQ_ACCOUNTS];
     size_t kernels_seen; /* that had finished when it last asked */
-} bq_lane;
+} bq_thread;
 
 struct bq_session {
     const bq_config *config;
@@ -85,14 +86,14 @@ struct bq_session {
     double deadline;        /* no new work starts after it */
     double cutoff;          /* and work under way is abandoned after this */
 
-    bq_lane *lanes;
-    size_t lane_count;
+    bq_thread *threads;
+    size_t thread_count;
     bq_caps caps;
     const bq_family **families; /* that the device can run */
     size_t family_count;
     bq_context *offline;
-    int compilers; /* 0 for the usual number */
-    bq_pool *pool;
+    int compiler_count; /* 0 for the usual number */
+    bq_compilers *pool;
     bq_earlier earlier; /* the table that the run will write over */
 
     pthread_mutex_t database_lock;
@@ -103,7 +104,7 @@ struct bq_session {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     bq_task *tasks;
-    size_t task_count, lanes_running;
+    size_t task_count, threads_running;
 
     atomic_bool stopping;
     atomic_bool warned_of_sharing, warned_of_throttling;
@@ -111,38 +112,39 @@ struct bq_session {
     atomic_size_t faults[BQ_OUTCOME_DECLINED];
 };
 
-/* False once the time is past `until`, or the lane or the whole run has to stop. */
-bool bq_lane_going(const bq_lane *lane, double until);
-/* True for BQ_OK. Anything else stops the lane, with this thread's message. */
-bool bq_lane_accept(bq_lane *lane, bq_status status);
+/* False once the time is past `until`, or the thread or the whole run has to stop. */
+bool bq_thread_going(const bq_thread *thread, double until);
+/* True for BQ_OK. Anything else stops the thread, with the last error. */
+bool bq_thread_accept(bq_thread *thread, bq_status status);
 /* The same for a request about a point, except that one too large is only closed. */
-bool bq_lane_accept_at(bq_lane *lane, bq_job *job, size_t point, bq_status status);
+bool bq_thread_accept_at(bq_thread *thread, bq_study *study, size_t point, bq_status status);
 
 /*
- * Kernels are compiled in this order: defaults, then whatever a lane has asked for most recently,
+ * Kernels are compiled in this order: defaults, then whatever a thread has asked for most recently,
  * and only then guesses at what it will want.
  */
 typedef enum bq_urgency { BQ_GUESSED, BQ_WANTED, BQ_ESSENTIAL } bq_urgency;
 #define BQ_PRIORITY(urgency) (1e9 * (urgency))
 
 /* Whether the plan can be timed without waiting for a compiler. */
-bool bq_lane_has(const bq_lane *lane, const bq_contender *contender);
-/* bq_lane_has, after queueing the plan's kernels if need be. A lower rank goes first. */
-bool bq_lane_request(bq_lane *lane, const bq_job *job, const bq_contender *contender,
-                     bq_urgency urgency, size_t rank);
+bool bq_thread_has(const bq_thread *thread, const bq_run_candidate *candidate);
+/* bq_thread_has, after queueing the plan's kernels if need be. A lower rank goes first. */
+bool bq_thread_request(bq_thread *thread, const bq_study *study, const bq_run_candidate *candidate,
+                       bq_urgency urgency, size_t rank);
 /* Whether a kernel has finished since the last call, waiting for one as long as `until` allows. */
-bool bq_lane_await(bq_lane *lane, double until);
+bool bq_thread_await(bq_thread *thread, double until);
 
-/* Adds rounds to a heat, for the entrants with `running` set, or all if it is NULL. */
-bool bq_lane_time(bq_lane *lane, bq_job *job, bq_heat *heat, const bool *running, size_t rounds);
-/* Times a new heat and records it. False if it could not be timed. */
-bool bq_lane_run_heat(bq_lane *lane, bq_job *job, bq_heat_kind kind, size_t point,
-                      const bq_field *field, size_t rounds);
+/* Adds rounds to an experiment, for the plans with `running` set, or all if it is NULL. */
+bool bq_thread_time(bq_thread *thread, bq_study *study, bq_experiment *experiment,
+                    const bool *running, size_t rounds);
+/* Times a new experiment and records it. False if it could not be timed. */
+bool bq_run_experiment(bq_thread *thread, bq_study *study, bq_experiment_kind kind, size_t point,
+                       const bq_candidate_set *set, size_t rounds);
 
 /* progress.c. Call with the session's lock held, as often as you like. */
 void bq_progress_show(const bq_session *session);
-/* Notes that the lane's task is a stage further on. */
-void bq_progress_advance(bq_lane *lane);
+/* Notes that the thread's task is a stage further on. */
+void bq_progress_advance(bq_thread *thread);
 
 /* models.c. Fills the `layers` view, once the tasks have their problems' ids. */
 bq_status bq_record_layers(const bq_session *session);

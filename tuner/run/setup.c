@@ -17,22 +17,22 @@ bq_worker_options bq_worker_options_of(const bq_config *config)
     };
 }
 
-static void add_lane(bq_session *session, const char *device)
+static void add_thread(bq_session *session, const char *device)
 {
-    bq_lane lane = { .session = session };
-    (void)snprintf(lane.device, sizeof lane.device, "%s", device);
-    for (char *letter = lane.device; *letter; letter++)
+    bq_thread thread = { .session = session };
+    (void)snprintf(thread.device, sizeof thread.device, "%s", device);
+    for (char *letter = thread.device; *letter; letter++)
         *letter = (char)tolower((unsigned char)*letter);
-    BQ_APPEND(session->lanes, session->lane_count, lane);
+    BQ_APPEND(session->threads, session->thread_count, thread);
 }
 
-static bool is_same_model(const bq_caps *a, const bq_caps *b)
+static bool is_same_kind(const bq_caps *a, const bq_caps *b)
 {
     return strcmp(a->backend, b->backend) == 0 && strcmp(a->name, b->name) == 0 &&
            a->units == b->units && strcmp(a->driver, b->driver) == 0;
 }
 
-/* A table is for one model of device, so `all` means all that are like the first. */
+/* A table is for one kind of device, so `all` means all that are like the first. */
 static bq_status add_identical_gpus(bq_session *session)
 {
     bq_worker_options options = bq_worker_options_of(session->config);
@@ -44,41 +44,42 @@ static bq_status add_identical_gpus(bq_session *session)
         if (!found[i].gpu || !found[i].usable)
             continue;
         first = first ? first : &found[i];
-        if (is_same_model(&first->caps, &found[i].caps))
-            add_lane(session, found[i].device);
+        if (is_same_kind(&first->caps, &found[i].caps))
+            add_thread(session, found[i].device);
         else
             bq_cli_warn("leaving out %s (%s), which is not like %s; tune it with --device %s",
                         found[i].device, found[i].caps.name, first->device, found[i].device);
     }
     if (!first)
-        add_lane(session, "gpu"); /* which fails, and says why */
+        add_thread(session, "gpu"); /* which fails, and says why */
     free(found);
     return BQ_OK;
 }
 
 static bool should_abandon(void *context)
 {
-    const bq_lane *lane = context;
-    return lane->started ? !bq_lane_going(lane, INFINITY) : bq_stop_signal != 0;
+    const bq_thread *thread = context;
+    return thread->started ? !bq_thread_going(thread, INFINITY) : bq_stop_signal != 0;
 }
 
 static bq_status start_workers(bq_session *session)
 {
-    for (bq_lane *lane = session->lanes; lane < session->lanes + session->lane_count; lane++) {
-        lane->options = bq_worker_options_of(session->config);
-        lane->options.device = lane->device;
-        lane->options.abandon = should_abandon;
-        lane->options.context = lane;
-        bq_status status = bq_worker_start(&lane->options, &lane->worker);
+    for (bq_thread *thread = session->threads; thread < session->threads + session->thread_count;
+         thread++) {
+        thread->options = bq_worker_options_of(session->config);
+        thread->options.device = thread->device;
+        thread->options.abandon = should_abandon;
+        thread->options.context = thread;
+        bq_status status = bq_worker_start(&thread->options, &thread->worker);
         if (status == BQ_ERR_NO_DEVICE) {
-            (void)snprintf(lane->message, sizeof lane->message, "%s", bq_last_error());
+            (void)snprintf(thread->message, sizeof thread->message, "%s", bq_last_error());
             return bq_fail(status,
                            "%s\nTo tune on this machine's CPU instead, add --device cpu. "
                            "`bqtune devices` lists what there is.",
-                           lane->message);
+                           thread->message);
         }
         BQ_TRY(status);
-        lane->started = true;
+        thread->started = true;
     }
     return BQ_OK;
 }
@@ -112,15 +113,15 @@ static void warn_of_emulation(const bq_session *session)
 
 bq_status bq_session_open_devices(bq_session *session, const char *device)
 {
-    if (strlen(device) >= sizeof session->lanes->device)
+    if (strlen(device) >= sizeof session->threads->device)
         return bq_fail(BQ_ERR_INPUT, "there is no device \"%s\"", device);
     if (strcasecmp(device, "all") == 0)
         BQ_TRY(add_identical_gpus(session));
     else
-        add_lane(session, device);
+        add_thread(session, device);
     BQ_TRY(start_workers(session));
 
-    const bq_worker *worker = session->lanes[0].worker;
+    const bq_worker *worker = session->threads[0].worker;
     session->caps = *bq_worker_caps(worker);
     for (size_t i = 0; bq_family_at(i); i++) {
         const bq_family *family = bq_family_at(i);
@@ -136,8 +137,8 @@ bq_status bq_session_open_devices(bq_session *session, const char *device)
 
     BQ_TRY(bq_context_create_offline(&session->caps, &session->offline));
     warn_of_emulation(session);
-    return bq_pool_create(&session->lanes[0].options, &session->caps, session->compilers,
-                          &session->pool);
+    return bq_compilers_create(&session->threads[0].options, &session->caps,
+                               session->compiler_count, &session->pool);
 }
 
 static bq_status begin_run(bq_session *session, bq_db *db)
@@ -145,7 +146,7 @@ static bq_status begin_run(bq_session *session, bq_db *db)
     bq_db_family *families = BQ_NEW(bq_db_family, session->family_count);
     for (size_t i = 0; i < session->family_count; i++) {
         const bq_family *family = session->families[i];
-        const char *library = bq_worker_library(session->lanes[0].worker, family);
+        const char *library = bq_worker_library(session->threads[0].worker, family);
         families[i] =
             (bq_db_family){ family->name, bq_strategy_name((int)family->strategy),
                             family->code ? family->code : "", library[0] ? library : NULL };
@@ -206,18 +207,18 @@ bq_status bq_session_open_database(bq_session *session, const char *path, bq_db_
 
 void bq_session_close(bq_session *session)
 {
-    bq_pool_destroy(session->pool);
-    for (size_t i = 0; i < session->lane_count; i++)
-        bq_worker_stop(session->lanes[i].worker);
+    bq_compilers_destroy(session->pool);
+    for (size_t i = 0; i < session->thread_count; i++)
+        bq_worker_stop(session->threads[i].worker);
     for (size_t i = 0; i < session->task_count; i++) {
-        for (size_t j = 0; j < session->tasks[i].job_count; j++)
-            bq_job_destroy(session->tasks[i].jobs[j]);
-        free(session->tasks[i].jobs);
+        for (size_t j = 0; j < session->tasks[i].study_count; j++)
+            bq_study_destroy(session->tasks[i].studies[j]);
+        free(session->tasks[i].studies);
     }
     bq_db_close(session->database);
     bq_context_destroy(session->offline);
     bq_earlier_free(&session->earlier);
     free(session->tasks);
     free(session->families);
-    free(session->lanes);
+    free(session->threads);
 }

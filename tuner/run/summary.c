@@ -4,8 +4,8 @@
 
 #include "tuner/base/text.h"
 #include "tuner/problem/label.h"
-#include "tuner/run/errands.h"
 #include "tuner/run/ranges.h"
+#include "tuner/run/refinements.h"
 #include "tuner/run/run.h"
 
 #define MOST_LINES 10 /* a longer table is shown by family */
@@ -13,15 +13,15 @@
 
 static void print_gain(const bq_task *task)
 {
-    const bq_job *job = task->chosen;
+    const bq_study *study = task->chosen;
     double sum = 0;
     size_t count = 0;
     double best = 0;
     int64_t best_tokens = 0;
-    bool rivalled = job != task->jobs[0];
-    for (size_t i = 0; i < job->point_count; i++) {
-        const bq_point *point = &job->points[i];
-        if (!point->listed || !point->champion)
+    bool rivalled = study != task->studies[0];
+    for (size_t i = 0; i < study->point_count; i++) {
+        const bq_point *point = &study->points[i];
+        if (!point->listed || !point->winner)
             continue;
         double speedup = bq_task_result(task, i).default_us / bq_task_table_us(task, i);
         if (!(speedup > 0))
@@ -46,27 +46,27 @@ static void print_gain(const bq_task *task)
         printf("the default fails its check, and is replaced\n");
 }
 
-static void print_switches(const bq_job *job, size_t first, size_t last)
+static void print_switches(const bq_study *study, size_t first, size_t last)
 {
     int column = 0;
     for (size_t i = first; i < last; i++) {
         if (column == 0 || column > LINE_COLUMNS)
             column = printf("%s%26s%s", column ? "\n" : "", "", column ? "" : "switching after");
-        column += printf(" %lld%s", (long long)job->points[job->table.items[i].last].tokens,
+        column += printf(" %lld%s", (long long)study->points[study->table.items[i].last].tokens,
                          i + 1 < last ? "" : "\n");
     }
 }
 
-static void print_ranges(const bq_job *job)
+static void print_ranges(const bq_study *study)
 {
-    const bq_ranges *table = &job->table;
+    const bq_ranges *table = &study->table;
     int64_t from = 1;
     for (size_t first = 0, last = 0; first < table->count; first = ++last) {
-        const bq_plan *plan = &table->items[first].contender->plan;
+        const bq_plan *plan = &table->items[first].candidate->plan;
         while (table->count > MOST_LINES && last + 1 < table->count &&
-               table->items[last + 1].contender->plan.family == plan->family)
+               table->items[last + 1].candidate->plan.family == plan->family)
             last++;
-        int64_t to = job->points[table->items[last].last].tokens;
+        int64_t to = study->points[table->items[last].last].tokens;
         char span[48];
         if (last + 1 == table->count)
             (void)snprintf(span, sizeof span, "%lld and up", (long long)from);
@@ -79,26 +79,26 @@ static void print_ranges(const bq_job *job)
             (void)snprintf(params, sizeof params, "in %zu ranges", last - first + 1);
         printf("  %-14s %-8s %s %s\n", span, bq_strategy_name((int)plan->family->strategy),
                plan->family->name, params);
-        print_switches(job, first, last);
+        print_switches(study, first, last);
         from = to + 1;
     }
 }
 
-static void print_checks(const bq_job *job)
+static void print_checks(const bq_study *study)
 {
     size_t count = 0;
     double sum = 0;
     double worst = 0;
-    for (size_t i = 0; i < job->point_count; i++) {
-        if (!job->points[i].checked)
+    for (size_t i = 0; i < study->point_count; i++) {
+        if (!study->points[i].checked)
             continue;
         count++;
-        sum += bq_check_regret(job, i);
-        worst = fmax(worst, bq_check_regret(job, i));
+        sum += bq_check_regret(study, i);
+        worst = fmax(worst, bq_check_regret(study, i));
     }
-    size_t kernels = bq_ranges_kernels(&job->table);
-    printf("  %zu range%s, %zu kernel%s", job->table.count, bq_plural(job->table.count), kernels,
-           bq_plural(kernels));
+    size_t kernels = bq_ranges_kernels(&study->table);
+    printf("  %zu range%s, %zu kernel%s", study->table.count, bq_plural(study->table.count),
+           kernels, bq_plural(kernels));
     if (count)
         printf("; checks at %zu untuned count%s found %.1f%% to gain on average, %.1f%% at most",
                count, bq_plural(count), 100 * sum / (double)count, 100 * worst);
@@ -133,21 +133,21 @@ static void print_spending(const bq_session *session)
     };
     double spent_s[BQ_ACCOUNTS] = { 0 };
     int restarts = 0;
-    for (const bq_lane *lane = session->lanes; lane < session->lanes + session->lane_count;
-         lane++) {
-        spent_s[BQ_SPENT_PLANNING] += lane->busy_s;
+    for (const bq_thread *thread = session->threads;
+         thread < session->threads + session->thread_count; thread++) {
+        spent_s[BQ_SPENT_PLANNING] += thread->busy_s;
         for (int account = BQ_SPENT_PLANNING + 1; account < BQ_ACCOUNTS; account++) {
-            spent_s[account] += lane->spent_s[account];
-            spent_s[BQ_SPENT_PLANNING] -= lane->spent_s[account];
+            spent_s[account] += thread->spent_s[account];
+            spent_s[BQ_SPENT_PLANNING] -= thread->spent_s[account];
         }
-        restarts += bq_worker_starts(lane->worker) - 1;
+        restarts += bq_worker_starts(thread->worker) - 1;
     }
     for (int account = 0; account < BQ_ACCOUNTS; account++)
         printf("%s%s %.1fs", account ? ", " : "Time: ", names[account], spent_s[account]);
-    bq_pool_counts kernels = bq_pool_wait(session->pool, 0, 0);
+    bq_compilers_counts kernels = bq_compilers_wait(session->pool, 0, 0);
     if (kernels.ready)
         printf("; %zu kernel%s compiled in %.0fs, %d at a time", kernels.ready,
-               bq_plural(kernels.ready), kernels.seconds, bq_pool_processes(session->pool));
+               bq_plural(kernels.ready), kernels.seconds, bq_compilers_processes(session->pool));
     if (restarts > 0)
         printf("; %d worker restart%s", restarts, bq_plural((size_t)restarts));
     printf(".\n");
@@ -176,8 +176,8 @@ void bq_print_summary(const bq_session *session)
     char elapsed[BQ_DURATION_BYTES];
     printf("Tuned %zu of %zu problem%s on ", tuned, session->task_count,
            bq_plural(session->task_count));
-    if (session->lane_count > 1)
-        printf("%zu x ", session->lane_count);
+    if (session->thread_count > 1)
+        printf("%zu x ", session->thread_count);
     printf("%s in %s, with %zu trial%s", session->caps.name,
            bq_duration_text(bq_now() - session->start, elapsed), (size_t)session->trials,
            bq_plural(session->trials));

@@ -1,10 +1,11 @@
 /*
- * A lane's visit to a task. It works in cycles: search the decided points, settle them, refine the
- * table between them, and store it. A later cycle starts from all that the earlier ones learnt, and
- * the task is done when a whole cycle finds nothing worth timing.
+ * A thread's visit to a task. It works in cycles: search the decided points, settle them, refine
+ * the table between them, and store it. A later cycle starts from all that the earlier ones learnt,
+ * and the task is done when a whole cycle finds nothing worth timing.
  *
  * Where a problem has several layouts, each is searched at the listed counts, and the best is then
- * refined. Plans of different layouts cannot share a heat, so the usual one gets a head start.
+ * refined. Plans of different layouts cannot share an experiment, so the usual one gets a head
+ * start.
  */
 #include <math.h>
 #include <stdio.h>
@@ -21,69 +22,69 @@
 #define SEARCH_SHARE_OF_RANGE 0.35
 #define SEARCH_SHARE_OF_LIST 0.8
 
-static bool layout_is_usable(const bq_session *session, const bq_job *job)
+static bool layout_is_usable(const bq_session *session, const bq_study *study)
 {
     for (size_t i = 0; i < session->family_count; i++)
-        if (bq_job_can_use(job, session->families[i]))
+        if (bq_study_can_use(study, session->families[i]))
             return true;
     return false;
 }
 
-static void add_job(bq_lane *lane, const bq_layout *layout, bq_counts earlier)
+static void add_study(bq_thread *thread, const bq_layout *layout, bq_counts earlier)
 {
-    const bq_session *session = lane->session;
-    bq_task *task = lane->task;
+    const bq_session *session = thread->session;
+    bq_task *task = thread->task;
     bq_site site = { .device = bq_context_device(session->offline),
                      .problem = &task->workload->problem,
                      .layout = layout,
                      .dependent_launch = session->config->timing.dependent_launch };
-    bq_job *job = bq_job_create(task->workload, earlier, &site, session->pool);
-    job->problem_id = task->problem_id;
-    job->max_plans = (size_t)session->config->max_plans;
-    bool loaded = layout_is_usable(session, job) && bq_learn_defaults(lane, job);
+    bq_study *study = bq_study_create(task->workload, earlier, &site, session->pool);
+    study->problem_id = task->problem_id;
+    study->max_plans = (size_t)session->config->max_plans;
+    bool loaded = layout_is_usable(session, study) && bq_learn_defaults(thread, study);
     if (loaded) {
-        bq_replace_defaults(lane, job);
-        bq_enter_incumbents(lane, job);
-        loaded = bq_record_replay(lane, job);
+        bq_replace_defaults(thread, study);
+        bq_enter_incumbents(thread, study);
+        loaded = bq_record_replay(thread, study);
     }
     if (loaded)
-        BQ_APPEND(task->jobs, task->job_count, job);
+        BQ_APPEND(task->studies, task->study_count, study);
     else
-        bq_job_destroy(job);
+        bq_study_destroy(study);
 }
 
 /* All or nothing: a task that lacked its best layout would store a worse table than it had. */
-static bool load_task(bq_lane *lane)
+static bool load_task(bq_thread *thread)
 {
-    bq_task *task = lane->task;
+    bq_task *task = thread->task;
     if (task->loaded)
         return true;
-    const bq_layout *usual = bq_layout_for(&lane->session->caps, &task->workload->problem);
-    bq_counts earlier = bq_record_decided(lane);
-    add_job(lane, usual, earlier);
-    for (size_t i = 0; bq_layout_at(i) && bq_lane_going(lane, INFINITY); i++)
+    const bq_layout *usual = bq_layout_for(&thread->session->caps, &task->workload->problem);
+    bq_counts earlier = bq_record_decided(thread);
+    add_study(thread, usual, earlier);
+    for (size_t i = 0; bq_layout_at(i) && bq_thread_going(thread, INFINITY); i++)
         if (bq_layout_at(i) != usual)
-            add_job(lane, bq_layout_at(i), earlier);
+            add_study(thread, bq_layout_at(i), earlier);
     free(earlier.items);
-    task->loaded = bq_lane_going(lane, INFINITY);
-    while (!task->loaded && task->job_count)
-        bq_job_destroy(task->jobs[--task->job_count]);
+    task->loaded = bq_thread_going(thread, INFINITY);
+    while (!task->loaded && task->study_count)
+        bq_study_destroy(task->studies[--task->study_count]);
     return task->loaded;
 }
 
 /* Whether a layout covers more of the listed counts than another, or the same ones faster. */
-static bool is_better(const bq_job *job, const bq_job *other, double handicap)
+static bool is_better(const bq_study *study, const bq_study *other, double handicap)
 {
     double sum = 0;
     double weights = 0;
     int covered = 0;
-    for (size_t i = 0; i < job->point_count; i++) {
-        const bq_point *ours = &job->points[i];
+    for (size_t i = 0; i < study->point_count; i++) {
+        const bq_point *ours = &study->points[i];
         const bq_point *theirs = &other->points[i];
         if (!ours->listed)
             continue;
-        covered += (ours->champion != NULL) - (theirs->champion != NULL);
-        if (ours->champion && theirs->champion) {
+        covered += (ours->winner != NULL) - (theirs->winner != NULL);
+        if (ours->winner && theirs->winner) {
             sum += log(ours->result.median_us / theirs->result.median_us);
             weights++;
         }
@@ -94,59 +95,60 @@ static bool is_better(const bq_job *job, const bq_job *other, double handicap)
 static void choose_layout(bq_task *task)
 {
     task->chosen = NULL;
-    for (size_t i = 0; i < task->job_count; i++) {
-        bq_job *job = task->jobs[i];
-        double handicap = task->chosen == task->jobs[0] ? HEAD_START : 0;
-        if (bq_job_is_answered(job) && (!task->chosen || is_better(job, task->chosen, handicap)))
-            task->chosen = job;
+    for (size_t i = 0; i < task->study_count; i++) {
+        bq_study *study = task->studies[i];
+        double handicap = task->chosen == task->studies[0] ? HEAD_START : 0;
+        if (bq_study_is_answered(study) &&
+            (!task->chosen || is_better(study, task->chosen, handicap)))
+            task->chosen = study;
     }
 }
 
 /* With nothing timed there is nothing to say, and an earlier run's table stands. */
-static void publish(bq_lane *lane)
+static void publish(bq_thread *thread)
 {
-    bq_task *task = lane->task;
+    bq_task *task = thread->task;
     choose_layout(task);
     if (task->chosen)
         bq_fit_table(task->chosen);
-    if (task->chosen || (task->job_count && task->jobs[0]->timing_count))
-        bq_record_task(lane, task);
+    if (task->chosen || (task->study_count && task->studies[0]->timing_count))
+        bq_record_task(thread, task);
 }
 
-static bq_outlook hopeless(bq_lane *lane)
+static bq_outlook hopeless(bq_thread *thread)
 {
-    bq_task *task = lane->task;
-    if (!bq_lane_going(lane, INFINITY))
+    bq_task *task = thread->task;
+    if (!bq_thread_going(thread, INFINITY))
         return (bq_outlook){ .done = false };
-    bool tried = task->job_count && task->jobs[0]->timing_count;
-    if (!bq_backend_runs(lane->session->caps.backend, &task->workload->problem))
+    bool tried = task->study_count && task->studies[0]->timing_count;
+    if (!bq_backend_runs(thread->session->caps.backend, &task->workload->problem))
         (void)snprintf(task->trouble, sizeof task->trouble,
                        "unsupported on %s: that back end has no kernel for it",
-                       lane->session->caps.backend);
+                       thread->session->caps.backend);
     if (!task->trouble[0])
         (void)snprintf(task->trouble, sizeof task->trouble, "%s",
                        tried ? "every plan failed; the `failures` view says how"
                              : "no allowed family has a plan for it on this device");
-    bq_record_visit(lane, true);
+    bq_record_visit(thread, true);
     return (bq_outlook){ .done = true };
 }
 
-bq_outlook bq_first_visit(bq_lane *lane, double until)
+bq_outlook bq_first_visit(bq_thread *thread, double until)
 {
-    bq_task *task = lane->task;
-    if (!load_task(lane))
+    bq_task *task = thread->task;
+    if (!load_task(thread))
         return (bq_outlook){ .done = false };
-    for (size_t i = 0; i < task->job_count; i++) {
-        bq_request_defaults(lane, task->jobs[i]);
-        bq_prefetch(lane, task->jobs[i], until);
-        bq_time_defaults(lane, task->jobs[i], until, false);
-        if (bq_job_is_answered(task->jobs[i]))
+    for (size_t i = 0; i < task->study_count; i++) {
+        bq_request_defaults(thread, task->studies[i]);
+        bq_prefetch(thread, task->studies[i], until);
+        bq_time_defaults(thread, task->studies[i], until, false);
+        if (bq_study_is_answered(task->studies[i]))
             break;
     }
-    publish(lane);
+    publish(thread);
     if (task->chosen && !task->stored.answered)
         task->stored.finished_work = 0; /* it was given up too soon */
-    return task->chosen ? (bq_outlook){ .promise = 1 } : hopeless(lane);
+    return task->chosen ? (bq_outlook){ .promise = 1 } : hopeless(thread);
 }
 
 static double part_of(double until, double share)
@@ -156,68 +158,70 @@ static double part_of(double until, double share)
 }
 
 /* Searches every layout that has not fallen hopelessly behind. Returns the best rate left. */
-static double search_layouts(bq_lane *lane, double until, double settled_by, double visit_end)
+static double search_layouts(bq_thread *thread, double until, double settled_by, double visit_end)
 {
-    bq_task *task = lane->task;
+    bq_task *task = thread->task;
     double rate = 0;
-    for (size_t i = 0; i < task->job_count; i++) {
-        bq_job *job = task->jobs[i];
-        if (job->searched && task->chosen && job != task->chosen &&
-            !is_better(job, task->chosen, -0.15))
+    for (size_t i = 0; i < task->study_count; i++) {
+        bq_study *study = task->studies[i];
+        if (study->searched && task->chosen && study != task->chosen &&
+            !is_better(study, task->chosen, -0.15))
             continue;
-        double share = 1.0 / (double)(task->job_count - i);
-        if (!bq_time_defaults(lane, job, part_of(visit_end, share * DEFAULTS_SHARE), true))
+        double share = 1.0 / (double)(task->study_count - i);
+        if (!bq_time_defaults(thread, study, part_of(visit_end, share * DEFAULTS_SHARE), true))
             rate = INFINITY;
-        bq_record_hints(lane, job);
-        rate = fmax(rate, bq_explore(lane, job, part_of(until, share), part_of(settled_by, share)));
-        bq_settle_all(lane, job, lane->session->cutoff);
-        job->searched = true;
+        bq_record_hints(thread, study);
+        rate = fmax(rate,
+                    bq_explore(thread, study, part_of(until, share), part_of(settled_by, share)));
+        bq_settle_all(thread, study, thread->session->cutoff);
+        study->searched = true;
     }
     return rate;
 }
 
-static size_t heats_of(const bq_task *task)
+static size_t experiments_of(const bq_task *task)
 {
-    size_t heats = 0;
-    for (size_t i = 0; i < task->job_count; i++)
-        heats += task->jobs[i]->heat_count;
-    return heats;
+    size_t experiments = 0;
+    for (size_t i = 0; i < task->study_count; i++)
+        experiments += task->studies[i]->experiment_count;
+    return experiments;
 }
 
-static double total_weight(const bq_job *job)
+static double total_weight(const bq_study *study)
 {
     double weight = 0;
-    for (size_t i = 0; i < job->point_count; i++)
-        weight += job->points[i].weight;
+    for (size_t i = 0; i < study->point_count; i++)
+        weight += study->points[i].weight;
     return weight;
 }
 
-static bq_outlook run_cycles(bq_lane *lane, double until)
+static bq_outlook run_cycles(bq_thread *thread, double until)
 {
-    bq_task *task = lane->task;
+    bq_task *task = thread->task;
     bool ranged = task->workload->token_range;
     double share = ranged ? SEARCH_SHARE_OF_RANGE : SEARCH_SHARE_OF_LIST;
     double end = task->visits == 1 && ranged ? part_of(until, FIRST_CYCLE) : until;
     bq_outlook outlook = { .promise = task->promise };
-    while (!outlook.done && bq_lane_going(lane, until)) {
-        size_t heats = heats_of(task);
+    while (!outlook.done && bq_thread_going(thread, until)) {
+        size_t experiments = experiments_of(task);
         double begun = bq_now();
-        double search_rate = search_layouts(lane, part_of(end, share), end, until);
-        publish(lane);
+        double search_rate = search_layouts(thread, part_of(end, share), end, until);
+        publish(thread);
         if (!task->chosen)
-            return hopeless(lane);
-        bq_progress_advance(lane);
+            return hopeless(thread);
+        bq_progress_advance(thread);
         if (task->chosen->timing_count >= task->chosen->shortlisted_timings * 5 / 4 ||
-            heats == heats_of(task))
-            bq_shortlist(lane, task->chosen, part_of(end, 0.5));
-        double refine_rate = bq_refine(lane, task->chosen, end);
-        publish(lane);
+            experiments == experiments_of(task))
+            bq_shortlist(thread, task->chosen, part_of(end, 0.5));
+        double refine_rate = bq_refine(thread, task->chosen, end);
+        publish(thread);
         if (!task->chosen)
-            return hopeless(lane);
-        bq_progress_advance(lane);
+            return hopeless(thread);
+        bq_progress_advance(thread);
 
         double rate = fmax(search_rate, refine_rate);
-        outlook.done = rate == 0 && heats == heats_of(task) && bq_lane_going(lane, end);
+        outlook.done =
+            rate == 0 && experiments == experiments_of(task) && bq_thread_going(thread, end);
         outlook.promise = fmin(fmax(rate / total_weight(task->chosen), 1e-6), 1);
         share = refine_rate > search_rate ? 0.2 : refine_rate > 0 ? 0.5 : SEARCH_SHARE_OF_LIST;
         end = until;
@@ -228,33 +232,33 @@ static bq_outlook run_cycles(bq_lane *lane, double until)
 }
 
 /* However many share the budget, a visit lasts until it has timed something or seen the end. */
-static bq_outlook search(bq_lane *lane, double until)
+static bq_outlook search(bq_thread *thread, double until)
 {
-    bq_task *task = lane->task;
-    double deadline = lane->session->deadline;
+    bq_task *task = thread->task;
+    double deadline = thread->session->deadline;
     double search_s = fmax(until - bq_now(), LEAST_SEARCH_S);
-    size_t heats = heats_of(task);
+    size_t experiments = experiments_of(task);
     bq_outlook outlook;
     do {
-        outlook = run_cycles(lane, fmin(bq_now() + search_s, deadline));
+        outlook = run_cycles(thread, fmin(bq_now() + search_s, deadline));
         search_s *= 2;
-    } while (!outlook.done && task->chosen && heats == heats_of(task) &&
-             bq_lane_going(lane, deadline));
-    outlook.done |= heats == heats_of(task) && bq_task_is_finished(task);
+    } while (!outlook.done && task->chosen && experiments == experiments_of(task) &&
+             bq_thread_going(thread, deadline));
+    outlook.done |= experiments == experiments_of(task) && bq_task_is_finished(task);
     return outlook;
 }
 
-bq_outlook bq_visit(bq_lane *lane, double until)
+bq_outlook bq_visit(bq_thread *thread, double until)
 {
-    bq_task *task = lane->task;
-    bq_outlook outlook = task->chosen ? (bq_outlook){ 0 } : bq_first_visit(lane, 0);
+    bq_task *task = thread->task;
+    bq_outlook outlook = task->chosen ? (bq_outlook){ 0 } : bq_first_visit(thread, 0);
     if (task->chosen)
-        outlook = search(lane, until - bq_full_timings_s(task, until - bq_now()));
+        outlook = search(thread, until - bq_full_timings_s(task, until - bq_now()));
     if (!task->chosen)
         return outlook;
-    until = fmin(fmax(until, bq_now() + outlook.done * LEAST_SEARCH_S), lane->session->deadline);
-    outlook.done &= bq_time_in_full(lane, until);
-    publish(lane);
-    bq_record_visit(lane, outlook.done);
+    until = fmin(fmax(until, bq_now() + outlook.done * LEAST_SEARCH_S), thread->session->deadline);
+    outlook.done &= bq_time_in_full(thread, until);
+    publish(thread);
+    bq_record_visit(thread, outlook.done);
     return outlook;
 }

@@ -27,9 +27,9 @@ void bq_words_free(bq_words *words)
 
 char *bq_shell_word(const char *word)
 {
-    static const char plain[] =
+    static const char safe[] =
         "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=/.,:%";
-    if (*word && !word[strspn(word, plain)])
+    if (*word && !word[strspn(word, safe)])
         return bq_text("%s", word);
     char *quoted = bq_text("'");
     for (const char *quote; (quote = strchr(word, '\'')); word = quote + 1)

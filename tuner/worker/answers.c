@@ -12,7 +12,7 @@
 
 #include "tuner/base/memory.h"
 #include "tuner/base/process.h"
-#include "tuner/worker/rig.h"
+#include "tuner/worker/harness.h"
 
 enum { SAMPLES = 8, SAMPLE_ROWS = 4 };
 
@@ -86,12 +86,12 @@ static bq_status answer_on_host(const bq_fixture *fixture, patch part, bq_answer
     return status;
 }
 
-typedef struct team {
+typedef struct slab_queue {
     const bq_fixture *fixture;
-    bq_progress *progress;
+    bq_watchdog *watchdog;
     _Atomic int64_t next_row;
     atomic_bool failed;
-} team;
+} slab_queue;
 
 static bq_status answer_slab(const bq_fixture *fixture, int64_t first_row, bq_answer *scratch)
 {
@@ -109,13 +109,13 @@ static bq_status answer_slab(const bq_fixture *fixture, int64_t first_row, bq_an
 
 static void *answer_slabs(void *argument)
 {
-    team *work = argument;
+    slab_queue *work = argument;
     const bq_fixture *fixture = work->fixture;
     bq_answer *scratch =
         calloc((size_t)(fixture->period + BQ_BIAS_TOKENS) * BQ_SLAB_ROWS, sizeof *scratch);
     for (int64_t row;
          (row = atomic_fetch_add(&work->next_row, BQ_SLAB_ROWS)) < fixture->problem.n;) {
-        bq_progress_set(work->progress, BQ_STAGE_SETUP, BQ_SETUP_SECONDS);
+        bq_watchdog_set(work->watchdog, BQ_STAGE_SETUP, BQ_SETUP_SECONDS);
         if (!scratch || answer_slab(fixture, row, scratch) != BQ_OK)
             work->failed = true;
     }
@@ -123,9 +123,9 @@ static void *answer_slabs(void *argument)
     return NULL;
 }
 
-static bq_status compute_on_host(bq_rig *rig, const bq_fixture *fixture)
+static bq_status compute_on_host(bq_harness *harness, const bq_fixture *fixture)
 {
-    team work = { .fixture = fixture, .progress = rig->progress };
+    slab_queue work = { .fixture = fixture, .watchdog = harness->watchdog };
     bq_run_threads(fixture->problem.n / BQ_SLAB_ROWS, answer_slabs, &work);
     return work.failed ? bq_out_of_memory() : BQ_OK;
 }
@@ -144,7 +144,8 @@ bq_status bq_answers_agree(bq_dtype dtype, const bq_answer *devices, const bq_an
     return BQ_OK;
 }
 
-static bq_status check_sample(bq_rig *rig, const bq_fixture *fixture, int64_t token, int64_t row)
+static bq_status check_sample(bq_harness *harness, const bq_fixture *fixture, int64_t token,
+                              int64_t row)
 {
     int64_t n = fixture->problem.n;
     patch part = { token, 1, row / SAMPLE_ROWS * SAMPLE_ROWS, 0 };
@@ -152,33 +153,35 @@ static bq_status check_sample(bq_rig *rig, const bq_fixture *fixture, int64_t to
     bq_answer hosts[SAMPLE_ROWS] = { 0 };
     bq_answer devices[SAMPLE_ROWS];
     BQ_TRY(answer_on_host(fixture, part, hosts));
-    BQ_TRY(bq_memory_copy(rig->context, devices, fixture->answers + token * n + part.first_row,
-                          (size_t)part.rows * sizeof *devices, rig->stream));
+    BQ_TRY(bq_memory_copy(harness->context, devices, fixture->answers + token * n + part.first_row,
+                          (size_t)part.rows * sizeof *devices, harness->stream));
     return bq_wrap(bq_answers_agree(fixture->problem.activation, devices, hosts, part.rows),
                    "token %" PRId64 ", from row %" PRId64, token, part.first_row);
 }
 
-static bq_status compute_on_device(bq_rig *rig, const bq_fixture *fixture, const void *x,
+static bq_status compute_on_device(bq_harness *harness, const bq_fixture *fixture, const void *x,
                                    const void *bias)
 {
     const bq_problem *problem = &fixture->problem;
     bq_operands operands = { &fixture->weights, operand_type(problem),
                              fixture->period,   x,
                              problem->k,        NULL };
-    BQ_TRY(rig->driver->reference(rig->device, &operands, fixture->answers, rig->stream));
+    BQ_TRY(
+        harness->driver->reference(harness->device, &operands, fixture->answers, harness->stream));
     operands.tokens = BQ_BIAS_TOKENS;
     operands.bias = bias;
-    BQ_TRY(rig->driver->reference(rig->device, &operands,
-                                  fixture->answers + fixture->period * problem->n, rig->stream));
+    BQ_TRY(harness->driver->reference(harness->device, &operands,
+                                      fixture->answers + fixture->period * problem->n,
+                                      harness->stream));
 
     for (int64_t i = 0; i < SAMPLES; i++)
-        BQ_TRY(check_sample(rig, fixture, (fixture->period - 1) * i / (SAMPLES - 1),
+        BQ_TRY(check_sample(harness, fixture, (fixture->period - 1) * i / (SAMPLES - 1),
                             (problem->n - 1) * i / (SAMPLES - 1)));
-    return check_sample(rig, fixture, fixture->period + BQ_BIAS_TOKENS - 1, problem->n / 2);
+    return check_sample(harness, fixture, fixture->period + BQ_BIAS_TOKENS - 1, problem->n / 2);
 }
 
 /* The floats take the place of the output, which no call has written yet. */
-static bq_status compute_from_floats(bq_rig *rig, const bq_fixture *fixture)
+static bq_status compute_from_floats(bq_harness *harness, const bq_fixture *fixture)
 {
     const bq_pattern *values = &fixture->quantized.values;
     int64_t n = fixture->problem.n;
@@ -187,16 +190,17 @@ static bq_status compute_from_floats(bq_rig *rig, const bq_fixture *fixture)
     for (int64_t row = 0; bias && row < n; row += BQ_SLAB_ROWS)
         read_bias(fixture, row, bias + row);
     bq_status status =
-        bias ? bq_region_reserve(rig, &rig->output, bias_at + (size_t)n * sizeof *bias)
+        bias ? bq_region_reserve(harness, &harness->output, bias_at + (size_t)n * sizeof *bias)
              : bq_out_of_memory();
-    char *floats = rig->output.start;
+    char *floats = harness->output.start;
     if (status == BQ_OK)
-        status = bq_memory_copy(rig->context, floats + bias_at, bias, (size_t)n * sizeof *bias,
-                                rig->stream);
+        status = bq_memory_copy(harness->context, floats + bias_at, bias, (size_t)n * sizeof *bias,
+                                harness->stream);
     free(bias);
     BQ_TRY(status);
-    BQ_TRY(bq_memory_copy(rig->context, floats, values->bytes, values->length, rig->stream));
-    return compute_on_device(rig, fixture, floats, floats + bias_at);
+    BQ_TRY(
+        bq_memory_copy(harness->context, floats, values->bytes, values->length, harness->stream));
+    return compute_on_device(harness, fixture, floats, floats + bias_at);
 }
 
 static bq_status find_quantization_error(bq_fixture *fixture)
@@ -210,11 +214,11 @@ static bq_status find_quantization_error(bq_fixture *fixture)
     return status;
 }
 
-static bq_status allocate_answers(bq_rig *rig, bq_fixture *fixture, size_t bytes)
+static bq_status allocate_answers(bq_harness *harness, bq_fixture *fixture, size_t bytes)
 {
     void *memory = NULL;
-    if (rig->driver->compare)
-        BQ_TRY(bq_memory_allocate(rig->context, bytes, &memory));
+    if (harness->driver->compare)
+        BQ_TRY(bq_memory_allocate(harness->context, bytes, &memory));
     else
         memory = malloc(bytes);
     fixture->answers = memory;
@@ -222,11 +226,12 @@ static bq_status allocate_answers(bq_rig *rig, bq_fixture *fixture, size_t bytes
     return memory ? BQ_OK : bq_out_of_memory();
 }
 
-bq_status bq_answers_adopt(bq_rig *rig, bq_fixture *fixture, const bq_answer *on_host, size_t bytes)
+bq_status bq_answers_adopt(bq_harness *harness, bq_fixture *fixture, const bq_answer *on_host,
+                           size_t bytes)
 {
-    BQ_TRY(allocate_answers(rig, fixture, bytes));
-    if (rig->driver->compare)
-        return bq_memory_copy(rig->context, fixture->answers, on_host, bytes, rig->stream);
+    BQ_TRY(allocate_answers(harness, fixture, bytes));
+    if (harness->driver->compare)
+        return bq_memory_copy(harness->context, fixture->answers, on_host, bytes, harness->stream);
     memcpy(fixture->answers, on_host, bytes);
     return BQ_OK;
 }
@@ -246,7 +251,7 @@ static bq_status look_up_row(const bq_fixture *fixture, int64_t token, bq_answer
     return status;
 }
 
-bq_status bq_answers_look_up(bq_rig *rig, bq_fixture *fixture)
+bq_status bq_answers_look_up(bq_harness *harness, bq_fixture *fixture)
 {
     size_t bytes = (size_t)(fixture->period * fixture->problem.k) * sizeof(bq_answer);
     bq_answer *answers = malloc(bytes);
@@ -256,40 +261,40 @@ bq_status bq_answers_look_up(bq_rig *rig, bq_fixture *fixture)
     for (int64_t token = 0; status == BQ_OK && token < fixture->period; token++)
         status = look_up_row(fixture, token, answers + token * fixture->problem.k);
     if (status == BQ_OK)
-        status = bq_answers_adopt(rig, fixture, answers, bytes);
+        status = bq_answers_adopt(harness, fixture, answers, bytes);
     free(answers);
     return status;
 }
 
-bq_status bq_answers_compute(bq_rig *rig, bq_fixture *fixture)
+bq_status bq_answers_compute(bq_harness *harness, bq_fixture *fixture)
 {
     size_t count = (size_t)((fixture->period + BQ_BIAS_TOKENS) * fixture->problem.n);
-    BQ_TRY(allocate_answers(rig, fixture, count * sizeof(bq_answer)));
+    BQ_TRY(allocate_answers(harness, fixture, count * sizeof(bq_answer)));
     bool quantized = fixture->problem.quantize_activations;
     if (quantized)
         BQ_TRY(find_quantization_error(fixture));
-    if (!rig->driver->reference)
-        return compute_on_host(rig, fixture);
-    return quantized ? compute_from_floats(rig, fixture)
-                     : compute_on_device(rig, fixture, fixture->x, fixture->bias);
+    if (!harness->driver->reference)
+        return compute_on_host(harness, fixture);
+    return quantized ? compute_from_floats(harness, fixture)
+                     : compute_on_device(harness, fixture, fixture->x, fixture->bias);
 }
 
 /* Loads the comparison's kernel, at a time when the wait is not counted against a plan. */
-bq_status bq_answers_warm_up(bq_rig *rig, const bq_fixture *fixture)
+bq_status bq_answers_warm_up(bq_harness *harness, const bq_fixture *fixture)
 {
     bq_judging nothing = bq_problem_judging(&fixture->problem, NULL, NULL, 0);
-    return rig->driver->compare
-               ? rig->driver->compare(rig->device, &nothing, &(bq_tally){ 0 }, rig->stream)
-               : BQ_OK;
+    return harness->driver->compare ? harness->driver->compare(harness->device, &nothing,
+                                                               &(bq_tally){ 0 }, harness->stream)
+                                    : BQ_OK;
 }
 
-static bq_status judge_on_host(bq_rig *rig, bq_judging judging, bq_tally *tally)
+static bq_status judge_on_host(bq_harness *harness, bq_judging judging, bq_tally *tally)
 {
     size_t bytes = (size_t)(judging.tokens * judging.n) * bq_dtype_bytes(judging.dtype);
     void *fetched = malloc(bytes);
-    bq_status status = fetched
-                           ? bq_memory_copy(rig->context, fetched, judging.y, bytes, rig->stream)
-                           : bq_out_of_memory();
+    bq_status status =
+        fetched ? bq_memory_copy(harness->context, fetched, judging.y, bytes, harness->stream)
+                : bq_out_of_memory();
     judging.y = fetched;
     if (status == BQ_OK)
         bq_reference_judge(&judging, tally);
@@ -297,39 +302,40 @@ static bq_status judge_on_host(bq_rig *rig, bq_judging judging, bq_tally *tally)
     return status;
 }
 
-bq_status bq_answers_judge(bq_rig *rig, const bq_judging *judging, bq_tally *tally)
+bq_status bq_answers_judge(bq_harness *harness, const bq_judging *judging, bq_tally *tally)
 {
-    return rig->driver->compare ? rig->driver->compare(rig->device, judging, tally, rig->stream)
-                                : judge_on_host(rig, *judging, tally);
+    return harness->driver->compare
+               ? harness->driver->compare(harness->device, judging, tally, harness->stream)
+               : judge_on_host(harness, *judging, tally);
 }
 
 /* Any answers will do: with no picks, none is read. */
-bq_status bq_answers_checksum(bq_rig *rig, const bq_fixture *fixture, int64_t tokens,
+bq_status bq_answers_checksum(bq_harness *harness, const bq_fixture *fixture, int64_t tokens,
                               uint64_t *checksum)
 {
     bq_judging judging =
-        bq_problem_judging(&fixture->problem, rig->output.start, fixture->answers, tokens);
+        bq_problem_judging(&fixture->problem, harness->output.start, fixture->answers, tokens);
     judging.period = 1;
     judging.ids = (const void *)fixture->answers;
     bq_tally tally = { 0 };
-    bq_status status = bq_answers_judge(rig, &judging, &tally);
+    bq_status status = bq_answers_judge(harness, &judging, &tally);
     *checksum = tally.checksum;
     return status;
 }
 
-bq_status bq_answers_compare(bq_rig *rig, const bq_fixture *fixture, int64_t first, int64_t tokens,
-                             bq_tally *tally)
+bq_status bq_answers_compare(bq_harness *harness, const bq_fixture *fixture, int64_t first,
+                             int64_t tokens, bq_tally *tally)
 {
     if (fixture->sizes.fixed_rows) {
-        bq_judging sums = bq_gradients_judging(fixture, rig->output.start);
-        return bq_answers_judge(rig, &sums, tally);
+        bq_judging sums = bq_gradients_judging(fixture, harness->output.start);
+        return bq_answers_judge(harness, &sums, tally);
     }
     int64_t n = fixture->sizes.outputs;
-    bq_judging judging = bq_problem_judging(&fixture->problem, rig->output.start,
+    bq_judging judging = bq_problem_judging(&fixture->problem, harness->output.start,
                                             fixture->answers + first * n, tokens);
     judging.period = fixture->period;
     judging.expert_stride = (fixture->period + BQ_BIAS_TOKENS) * n;
     if (fixture->draws)
-        bq_draws_add_latest(rig, fixture, &judging);
-    return bq_answers_judge(rig, &judging, tally);
+        bq_draws_add_latest(harness, fixture, &judging);
+    return bq_answers_judge(harness, &judging, tally);
 }

@@ -50,11 +50,11 @@ static const char **arguments_for(const bq_worker_options *options)
 }
 
 /* Returns an error number. The files must lie above the places that they take in the child. */
-static int spawn(const bq_worker_options *options, int socket, int progress, pid_t *pid)
+static int spawn(const bq_worker_options *options, int socket, int watchdog, pid_t *pid)
 {
     const char **arguments = arguments_for(options);
     const int files[] = { BQ_EMPTY_FILE, STDERR_FILENO,
-                          BQ_SAME_FILE, [BQ_SOCKET_FILE] = socket, [BQ_PROGRESS_FILE] = progress };
+                          BQ_SAME_FILE, [BQ_SOCKET_FILE] = socket, [BQ_WATCHDOG_FILE] = watchdog };
 
     /* A scheduler or service manager may signal every process; the parent decides what follows. */
     sigset_t blocked;
@@ -72,7 +72,7 @@ static int raised(int file)
 {
     if (file < 0)
         return file;
-    int higher = fcntl(file, F_DUPFD_CLOEXEC, BQ_PROGRESS_FILE + 1);
+    int higher = fcntl(file, F_DUPFD_CLOEXEC, BQ_WATCHDOG_FILE + 1);
     close(file);
     return higher;
 }
@@ -83,21 +83,21 @@ static bq_status start(bq_child *child, const bq_worker_options *options)
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return bq_fail(BQ_ERR_IO, "starting a worker: %s", strerror(errno));
     int theirs = raised(ends[1]);
-    int shared = raised(memfd_create("bqtune-progress", MFD_CLOEXEC));
-    void *progress = MAP_FAILED;
-    if (theirs >= 0 && shared >= 0 && ftruncate(shared, sizeof(bq_progress)) == 0)
-        progress = mmap(NULL, sizeof(bq_progress), PROT_READ | PROT_WRITE, MAP_SHARED, shared, 0);
+    int shared = raised(memfd_create("bqtune-watchdog", MFD_CLOEXEC));
+    void *watchdog = MAP_FAILED;
+    if (theirs >= 0 && shared >= 0 && ftruncate(shared, sizeof(bq_watchdog)) == 0)
+        watchdog = mmap(NULL, sizeof(bq_watchdog), PROT_READ | PROT_WRITE, MAP_SHARED, shared, 0);
     pid_t pid = 0;
-    int error = progress == MAP_FAILED ? errno : spawn(options, theirs, shared, &pid);
+    int error = watchdog == MAP_FAILED ? errno : spawn(options, theirs, shared, &pid);
     close(theirs);
     close(shared);
     if (!error) {
-        *child = (bq_child){ pid, ends[0], progress };
+        *child = (bq_child){ pid, ends[0], watchdog };
         return BQ_OK;
     }
     close(ends[0]);
-    if (progress != MAP_FAILED)
-        munmap(progress, sizeof(bq_progress));
+    if (watchdog != MAP_FAILED)
+        munmap(watchdog, sizeof(bq_watchdog));
     bq_fail(BQ_ERR_IO, "starting a worker: %s", strerror(error));
     return BQ_ERR_IO;
 }
@@ -110,7 +110,7 @@ static int kill_and_reap(bq_child *child)
     for (int waited = 0; waited < REAP_MS && waitpid(child->pid, &status, WNOHANG) == 0; waited++)
         poll(NULL, 0, 1);
     close(child->socket);
-    munmap(child->progress, sizeof(bq_progress));
+    munmap(child->watchdog, sizeof(bq_watchdog));
     *child = (bq_child){ 0 };
     return status;
 }
@@ -128,7 +128,7 @@ static bq_outcome await_reply(const bq_child *child, const bq_worker_options *op
         if (options->abandon && options->abandon(options->context))
             return BQ_OUTCOME_ABANDONED;
         /* The second look is for a parent that was itself stopped while the reply came. */
-        if (bq_now() > child->progress->deadline && poll(&socket, 1, 0) == 0)
+        if (bq_now() > child->watchdog->deadline && poll(&socket, 1, 0) == 0)
             return BQ_OUTCOME_HANG;
     }
     return BQ_OUTCOME_OK;
@@ -172,17 +172,17 @@ bq_response bq_child_ask(bq_child *child, const bq_worker_options *options,
         snprintf(response.reply.message, sizeof response.reply.message, "%s", bq_last_error());
         return response;
     }
-    bq_progress_set(child->progress, BQ_STAGE_SETUP, BQ_SETUP_SECONDS);
-    child->progress->entrant = 0;
+    bq_watchdog_set(child->watchdog, BQ_STAGE_SETUP, BQ_SETUP_SECONDS);
+    child->watchdog->plan_index = 0;
 
     bool sent = bq_wire_send(child->socket, request, sizeof *request);
     bq_outcome silent = sent ? await_reply(child, options) : BQ_OUTCOME_CRASH;
     if (silent == BQ_OUTCOME_OK && !receive_reply(child, &response))
         silent = BQ_OUTCOME_CRASH;
-    response.stage = (bq_stage)child->progress->stage;
-    response.entrant = child->progress->entrant;
+    response.stage = (bq_stage)child->watchdog->stage;
+    response.plan_index = child->watchdog->plan_index;
 
-    double seconds = bq_now() - child->progress->began;
+    double seconds = bq_now() - child->watchdog->began;
     if (silent != BQ_OUTCOME_OK)
         response.reply = silence(silent, seconds, kill_and_reap(child));
     else if (response.reply.fault != BQ_OUTCOME_OK)

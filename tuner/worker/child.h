@@ -10,14 +10,14 @@
 typedef struct bq_child {
     pid_t pid;
     int socket;
-    bq_progress *progress;
+    bq_watchdog *watchdog;
 } bq_child;
 
 typedef struct bq_response {
     bq_reply reply; /* a death, a hang or an abandoned wait shows as its `fault` */
     void *payload;  /* for free(); NULL unless all is well */
     bq_stage stage; /* where a fault came */
-    size_t entrant;
+    size_t plan_index;
 } bq_response;
 
 /* Starts the child if it is not running, and waits for its reply. After a fault it is stopped. */

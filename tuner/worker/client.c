@@ -14,7 +14,7 @@
 #include "tuner/base/memory.h"
 #include "tuner/worker/child.h"
 
-/* How often a race may fault, with no entrant doing so alone, before the suspect is left out. */
+/* How often a race may fault, with no plan doing so alone, before the suspect is left out. */
 enum { MOST_UNEXPLAINED = 3 };
 
 struct bq_worker {
@@ -183,16 +183,16 @@ bq_status bq_worker_default(bq_worker *worker, const bq_subject *subject, bq_pla
 }
 
 /* The plans of a request that have no result yet, and where their results belong. */
-typedef struct field {
+typedef struct pending {
     bq_request request;
-    bq_finding *results[BQ_MAX_ENTRANTS];
+    bq_finding *results[BQ_MAX_RACED];
     int unexplained;
-} field;
+} pending;
 
-static void withdraw(field *left, size_t entrant, bq_outcome outcome, const char *message)
+static void withdraw(pending *left, size_t plan_index, bq_outcome outcome, const char *message)
 {
-    left->results[entrant]->measurement = bq_unmeasured(outcome, message);
-    for (size_t i = entrant + 1; i < left->request.plan_count; i++) {
+    left->results[plan_index]->measurement = bq_unmeasured(outcome, message);
+    for (size_t i = plan_index + 1; i < left->request.plan_count; i++) {
         left->results[i - 1] = left->results[i];
         left->request.plans[i - 1] = left->request.plans[i];
     }
@@ -200,7 +200,7 @@ static void withdraw(field *left, size_t entrant, bq_outcome outcome, const char
 }
 
 /* Ends the matter, with a response that is no fault. */
-static bq_status conclude(field *left, bq_response *response)
+static bq_status conclude(pending *left, bq_response *response)
 {
     if (response->reply.fault == BQ_OUTCOME_ABANDONED) {
         while (left->request.plan_count)
@@ -214,7 +214,7 @@ static bq_status conclude(field *left, bq_response *response)
     return bq_response_status(response);
 }
 
-static bq_status blame(bq_worker *worker, field *left, size_t suspect, const bq_response *fault)
+static bq_status blame(bq_worker *worker, pending *left, size_t suspect, const bq_response *fault)
 {
     bq_response revived = revive(worker);
     if (!is_fine(&revived))
@@ -225,9 +225,9 @@ static bq_status blame(bq_worker *worker, field *left, size_t suspect, const bq_
     return BQ_OK;
 }
 
-static bq_status investigate(bq_worker *worker, field *left, const bq_response *fault)
+static bq_status investigate(bq_worker *worker, pending *left, const bq_response *fault)
 {
-    size_t suspect = fault->entrant < left->request.plan_count ? fault->entrant : 0;
+    size_t suspect = fault->plan_index < left->request.plan_count ? fault->plan_index : 0;
     if (fault->reply.proven)
         return blame(worker, left, suspect, fault);
 
@@ -251,7 +251,7 @@ static bq_status investigate(bq_worker *worker, field *left, const bq_response *
 
 static bq_status measure(bq_worker *worker, const bq_request *request, bq_finding *results)
 {
-    field left = { .request = *request };
+    pending left = { .request = *request };
     for (size_t i = 0; i < request->plan_count; i++) {
         results[i] = (bq_finding){ .measurement = bq_unmeasured(BQ_OUTCOME_ABANDONED, ""),
                                    .dispatch.host_us = NAN };
@@ -268,7 +268,7 @@ static bq_status measure(bq_worker *worker, const bq_request *request, bq_findin
 static bq_status measure_plans(bq_worker *worker, bq_request *request, const bq_plan *plans,
                                size_t count, bq_measurement *measurements)
 {
-    bq_finding results[BQ_MAX_ENTRANTS];
+    bq_finding results[BQ_MAX_RACED];
     for (size_t i = 0; i < count; i++)
         request->plans[i] = bq_plan_name(&plans[i]);
     request->plan_count = count;
@@ -289,9 +289,9 @@ bq_status bq_worker_screen(bq_worker *worker, const bq_subject *subject, const b
 bq_status bq_worker_race(bq_worker *worker, const bq_subject *subject, const bq_plan *plans,
                          size_t count, size_t rounds, bq_measurement *measurements)
 {
-    if (count > BQ_MAX_ENTRANTS || rounds < 1 || rounds > BQ_MAX_SAMPLES)
+    if (count > BQ_MAX_RACED || rounds < 1 || rounds > BQ_MAX_SAMPLES)
         return bq_fail(BQ_ERR_INPUT, "a race takes up to %d plans, and 1 to %d rounds",
-                       BQ_MAX_ENTRANTS, BQ_MAX_SAMPLES);
+                       BQ_MAX_RACED, BQ_MAX_SAMPLES);
     bq_request request = request_for(worker, BQ_REQUEST_RACE, subject);
     request.rounds = rounds;
     return measure_plans(worker, &request, plans, count, measurements);

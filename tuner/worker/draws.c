@@ -4,7 +4,7 @@
  */
 #include <stdlib.h>
 
-#include "tuner/worker/rig.h"
+#include "tuner/worker/harness.h"
 
 struct bq_draws {
     bq_draws *next;
@@ -21,7 +21,7 @@ static bq_draw draw_at(const bq_draws *draws, char *memory, int index)
                       (void *)(start + 2 * draws->array_bytes) };
 }
 
-static bq_status fill_draws(bq_rig *rig, bq_fixture *fixture, bq_draws *draws)
+static bq_status fill_draws(bq_harness *harness, bq_fixture *fixture, bq_draws *draws)
 {
     const bq_geometry *sizes = &fixture->sizes;
     draws->array_bytes = bq_aligned((size_t)(draws->tokens * sizes->picks) * sizeof(int32_t));
@@ -33,31 +33,31 @@ static bq_status fill_draws(bq_rig *rig, bq_fixture *fixture, bq_draws *draws)
         return bq_out_of_memory();
     for (int i = 0; i < BQ_DRAWS; i++) {
         bq_draw draw = draw_at(draws, draws->host, i);
-        BQ_TRY(bq_routing_draw(&rig->request->routing, &fixture->problem, draws->tokens,
+        BQ_TRY(bq_routing_draw(&harness->request->routing, &fixture->problem, draws->tokens,
                                (uint64_t)i, &draw));
     }
     void *memory = NULL;
-    BQ_TRY(bq_memory_allocate(rig->context, bytes, &memory));
+    BQ_TRY(bq_memory_allocate(harness->context, bytes, &memory));
     draws->device = memory;
     fixture->bytes += bytes;
-    return bq_memory_copy(rig->context, memory, draws->host, bytes, rig->stream);
+    return bq_memory_copy(harness->context, memory, draws->host, bytes, harness->stream);
 }
 
-void bq_draws_free(bq_rig *rig, bq_draws *draws)
+void bq_draws_free(bq_harness *harness, bq_draws *draws)
 {
     while (draws) {
         bq_draws *next = draws->next;
-        bq_memory_free(rig->context, draws->device);
+        bq_memory_free(harness->context, draws->device);
         free(draws->host);
         free(draws);
         draws = next;
     }
 }
 
-bq_status bq_draws_get(bq_rig *rig, bq_fixture *fixture)
+bq_status bq_draws_get(bq_harness *harness, bq_fixture *fixture)
 {
     bq_draws **link = &fixture->draws;
-    while (*link && (*link)->tokens != rig->request->tokens)
+    while (*link && (*link)->tokens != harness->request->tokens)
         link = &(*link)->next;
     bq_draws *draws = *link;
     if (draws) {
@@ -66,10 +66,10 @@ bq_status bq_draws_get(bq_rig *rig, bq_fixture *fixture)
         draws = calloc(1, sizeof *draws);
         if (!draws)
             return bq_out_of_memory();
-        draws->tokens = rig->request->tokens;
-        bq_status status = fill_draws(rig, fixture, draws);
+        draws->tokens = harness->request->tokens;
+        bq_status status = fill_draws(harness, fixture, draws);
         if (status != BQ_OK) {
-            bq_draws_free(rig, draws);
+            bq_draws_free(harness, draws);
             return status;
         }
     }
@@ -94,11 +94,11 @@ const int32_t *bq_draws_latest_ids(const bq_fixture *fixture)
     return draw_at(fixture->draws, fixture->draws->host, fixture->draws->latest).ids;
 }
 
-void bq_draws_add_latest(const bq_rig *rig, const bq_fixture *fixture, bq_judging *judging)
+void bq_draws_add_latest(const bq_harness *harness, const bq_fixture *fixture, bq_judging *judging)
 {
     const bq_draws *draws = fixture->draws;
     bq_draw draw =
-        draw_at(draws, rig->driver->compare ? draws->device : draws->host, draws->latest);
+        draw_at(draws, harness->driver->compare ? draws->device : draws->host, draws->latest);
     judging->ids = draw.ids;
     judging->weights = fixture->problem.op == BQ_OP_MOE ? draw.weights : NULL;
     judging->picks = fixture->sizes.picks;

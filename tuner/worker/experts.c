@@ -11,7 +11,7 @@
 #include <string.h>
 
 #include "tuner/base/process.h"
-#include "tuner/worker/rig.h"
+#include "tuner/worker/harness.h"
 
 enum { PART_STEP_BYTES = 16 * 7 };
 
@@ -64,12 +64,12 @@ static bq_status make_parts(bq_fixture *fixture)
 }
 
 /* Once the reference is done with them. Packing would otherwise send each part by itself. */
-static bq_status move_parts_to_device(bq_rig *rig, bq_fixture *fixture)
+static bq_status move_parts_to_device(bq_harness *harness, bq_fixture *fixture)
 {
     bq_experts *own = fixture->experts;
-    BQ_TRY(
-        bq_fixture_lay(rig, fixture, &fixture->inputs.codes, own->codes_bytes, &own->device_codes));
-    BQ_TRY(bq_fixture_lay(rig, fixture, &fixture->inputs.scales, own->scales_bytes,
+    BQ_TRY(bq_fixture_lay(harness, fixture, &fixture->inputs.codes, own->codes_bytes,
+                          &own->device_codes));
+    BQ_TRY(bq_fixture_lay(harness, fixture, &fixture->inputs.scales, own->scales_bytes,
                           &own->device_scales));
     for (size_t i = 0; i < own->part_count; i++) {
         own->tensors[i].codes = (char *)own->device_codes + i * PART_STEP_BYTES;
@@ -86,18 +86,19 @@ static void set_biases(const bq_fixture *fixture, const char *biases, bq_args *a
         args->down_bias = biases + fixture->experts->down_bias_at;
 }
 
-typedef struct team {
+typedef struct slab_queue {
     const bq_fixture *fixture;
-    bq_progress *progress;
+    bq_watchdog *watchdog;
     bq_problem problem; /* or its first stage, which is then run for each expert */
     int64_t outputs;
     bq_args calls[2]; /* one period, then the rows with biases */
     bq_answer *answers;
     _Atomic int64_t next_call;
     atomic_bool failed;
-} team;
+} slab_queue;
 
-static bq_status answer_call(const team *work, int64_t expert, bq_args args, bq_answer *answers)
+static bq_status answer_call(const slab_queue *work, int64_t expert, bq_args args,
+                             bq_answer *answers)
 {
     const bq_fixture *fixture = work->fixture;
     const bq_experts *own = fixture->experts;
@@ -115,13 +116,13 @@ static bq_status answer_call(const team *work, int64_t expert, bq_args args, bq_
 /* The longer calls go first, so that the threads finish together. */
 static void *answer_calls(void *argument)
 {
-    team *work = argument;
+    slab_queue *work = argument;
     const bq_fixture *fixture = work->fixture;
     int64_t experts = fixture->sizes.experts;
     for (int64_t call; (call = work->next_call++) < 2 * experts;) {
         int64_t expert = call % experts, biased = call / experts;
         int64_t row = expert * (fixture->period + BQ_BIAS_TOKENS) + biased * fixture->period;
-        bq_progress_set(work->progress, BQ_STAGE_SETUP, BQ_SETUP_SECONDS);
+        bq_watchdog_set(work->watchdog, BQ_STAGE_SETUP, BQ_SETUP_SECONDS);
         if (answer_call(work, expert, work->calls[biased], work->answers + row * work->outputs) !=
             BQ_OK)
             work->failed = true;
@@ -129,15 +130,16 @@ static void *answer_calls(void *argument)
     return NULL;
 }
 
-static bq_status answer_all(bq_rig *rig, bq_fixture *fixture, const void *x, const char *biases)
+static bq_status answer_all(bq_harness *harness, bq_fixture *fixture, const void *x,
+                            const char *biases)
 {
     const bq_geometry *sizes = &fixture->sizes;
     int64_t outputs = fixture->stages ? fixture->problem.intermediate : sizes->outputs;
     size_t bytes =
         (size_t)(sizes->experts * (fixture->period + BQ_BIAS_TOKENS) * outputs) * sizeof(bq_answer);
-    team work = { fixture, rig->progress, .outputs = outputs,
-                  .calls[0] = BQ_INIT(bq_args, .tokens = fixture->period, .x = x),
-                  .answers = malloc(bytes) };
+    slab_queue work = { fixture, harness->watchdog, .outputs = outputs,
+                        .calls[0] = BQ_INIT(bq_args, .tokens = fixture->period, .x = x),
+                        .answers = malloc(bytes) };
     if (!work.answers)
         return bq_out_of_memory();
     work.problem = bq_quantized_on_host(&fixture->problem, &work.calls[0]);
@@ -148,17 +150,17 @@ static bq_status answer_all(bq_rig *rig, bq_fixture *fixture, const void *x, con
     set_biases(fixture, biases, &work.calls[1]);
     bq_run_threads(2 * sizes->experts, answer_calls, &work);
     bq_status status =
-        work.failed ? bq_out_of_memory() : bq_answers_adopt(rig, fixture, work.answers, bytes);
+        work.failed ? bq_out_of_memory() : bq_answers_adopt(harness, fixture, work.answers, bytes);
     free(work.answers);
     return status;
 }
 
-bq_status bq_experts_make(bq_rig *rig, bq_fixture *fixture)
+bq_status bq_experts_make(bq_harness *harness, bq_fixture *fixture)
 {
     const bq_problem *problem = &fixture->problem;
     const bq_geometry *sizes = &fixture->sizes;
     size_t packed_bytes = 0;
-    BQ_TRY(bq_weight_bytes(rig->context, problem, NULL, &packed_bytes)); /* is it supported? */
+    BQ_TRY(bq_weight_bytes(harness->context, problem, NULL, &packed_bytes)); /* is it supported? */
     bq_experts *own = fixture->experts = calloc(1, sizeof *own);
     if (!own)
         return bq_out_of_memory();
@@ -168,7 +170,7 @@ bq_status bq_experts_make(bq_rig *rig, bq_fixture *fixture)
     own->down_bias_at = bq_aligned(bq_row_bytes(problem, sizes->experts * sizes->width));
     size_t bias_bytes = own->down_bias_at + bq_row_bytes(problem, sizes->experts * problem->hidden);
     fixture->bytes += bias_bytes;
-    BQ_TRY(bq_memory_allocate(rig->context, bias_bytes, &fixture->bias));
+    BQ_TRY(bq_memory_allocate(harness->context, bias_bytes, &fixture->bias));
 
     char *x =
         stretch_of(&fixture->inputs.x, bq_row_bytes(problem, fixture->period * sizes->inputs));
@@ -176,22 +178,23 @@ bq_status bq_experts_make(bq_rig *rig, bq_fixture *fixture)
     bq_status status = x && biases ? BQ_OK : bq_out_of_memory();
     if (status == BQ_OK) {
         bq_inputs_bias(&fixture->inputs, 0, biases, bias_bytes);
-        status = bq_memory_copy(rig->context, fixture->bias, biases, bias_bytes, rig->stream);
+        status =
+            bq_memory_copy(harness->context, fixture->bias, biases, bias_bytes, harness->stream);
     }
     if (status == BQ_OK)
-        status = answer_all(rig, fixture, x, biases);
+        status = answer_all(harness, fixture, x, biases);
     free(x);
     free(biases);
     BQ_TRY(status);
-    return rig->device->caps.host_memory ? BQ_OK : move_parts_to_device(rig, fixture);
+    return harness->device->caps.host_memory ? BQ_OK : move_parts_to_device(harness, fixture);
 }
 
-void bq_experts_free(bq_rig *rig, bq_experts *experts)
+void bq_experts_free(bq_harness *harness, bq_experts *experts)
 {
     if (!experts)
         return;
-    bq_memory_free(rig->context, experts->device_codes);
-    bq_memory_free(rig->context, experts->device_scales);
+    bq_memory_free(harness->context, experts->device_codes);
+    bq_memory_free(harness->context, experts->device_scales);
     free((void *)experts->parts);
     free(experts->tensors);
     free(experts->scales);
@@ -199,10 +202,10 @@ void bq_experts_free(bq_rig *rig, bq_experts *experts)
     free(experts);
 }
 
-bq_status bq_experts_pack(bq_rig *rig, const bq_fixture *fixture, const bq_weight_options *options,
-                          bq_weight **weight)
+bq_status bq_experts_pack(bq_harness *harness, const bq_fixture *fixture,
+                          const bq_weight_options *options, bq_weight **weight)
 {
-    return bq_weight_create_parts(rig->context, &fixture->problem, fixture->experts->parts,
+    return bq_weight_create_parts(harness->context, &fixture->problem, fixture->experts->parts,
                                   fixture->experts->part_count, options, weight);
 }
 

@@ -14,7 +14,7 @@
 
 #include "bq_training.h"
 #include "tuner/base/process.h"
-#include "tuner/worker/rig.h"
+#include "tuner/worker/harness.h"
 
 enum { COLUMN_PERIOD = 7, MOST_COPIES = BQ_MAX_COPIES };
 
@@ -59,18 +59,18 @@ static uint16_t *dy_rows(const bq_fixture *fixture, int64_t first, int64_t count
     return rows;
 }
 
-typedef struct team {
+typedef struct slab_queue {
     const bq_fixture *fixture;
-    bq_progress *progress;
+    bq_watchdog *watchdog;
     const int32_t *offsets; /* NULL for the input gradient */
     bq_answer *answers;
     int64_t expert_stride;
     _Atomic int64_t next_expert;
     atomic_bool failed;
-} team;
+} slab_queue;
 
 /* Row r of dW is judged by answer r % COLUMN_PERIOD of its expert, which sets dY's phase. */
-static bool answer_expert(const team *work, int64_t expert)
+static bool answer_expert(const slab_queue *work, int64_t expert)
 {
     const bq_fixture *fixture = work->fixture;
     bq_problem one = fixture->problem;
@@ -102,9 +102,9 @@ static bool answer_expert(const team *work, int64_t expert)
 
 static void *answer_experts(void *argument)
 {
-    team *work = argument;
+    slab_queue *work = argument;
     for (int64_t expert; (expert = work->next_expert++) < work->fixture->problem.experts;) {
-        bq_progress_set(work->progress, BQ_STAGE_SETUP, BQ_SETUP_SECONDS);
+        bq_watchdog_set(work->watchdog, BQ_STAGE_SETUP, BQ_SETUP_SECONDS);
         if (!answer_expert(work, expert))
             work->failed = true;
     }
@@ -112,8 +112,8 @@ static void *answer_experts(void *argument)
 }
 
 /* Takes an array from malloc, or NULL, and puts it on the device or else leaves it on the host. */
-static bq_status keep(bq_rig *rig, bq_fixture *fixture, bool on_device, void *array, size_t bytes,
-                      void **kept)
+static bq_status keep(bq_harness *harness, bq_fixture *fixture, bool on_device, void *array,
+                      size_t bytes, void **kept)
 {
     if (!array)
         return bq_out_of_memory();
@@ -122,93 +122,95 @@ static bq_status keep(bq_rig *rig, bq_fixture *fixture, bool on_device, void *ar
         *kept = array;
         return BQ_OK;
     }
-    bq_status status = bq_memory_allocate(rig->context, bytes, kept);
+    bq_status status = bq_memory_allocate(harness->context, bytes, kept);
     if (status == BQ_OK)
-        status = bq_memory_copy(rig->context, *kept, array, bytes, rig->stream);
+        status = bq_memory_copy(harness->context, *kept, array, bytes, harness->stream);
     free(array);
     return status;
 }
 
-static bq_status answer_all(bq_rig *rig, bq_fixture *fixture, const int32_t *offsets, int64_t rows,
-                            bq_answer **answers)
+static bq_status answer_all(bq_harness *harness, bq_fixture *fixture, const int32_t *offsets,
+                            int64_t rows, bq_answer **answers)
 {
     int64_t experts = fixture->problem.experts, stride = rows * fixture->problem.k;
     size_t bytes = (size_t)(experts * stride) * sizeof(bq_answer);
-    team work = { fixture, rig->progress, offsets, calloc(1, bytes), .expert_stride = stride };
+    slab_queue work = { fixture, harness->watchdog, offsets, calloc(1, bytes),
+                        .expert_stride = stride };
     if (work.answers)
         bq_run_threads(experts, answer_experts, &work);
     if (work.failed) {
         free(work.answers);
         return bq_out_of_memory();
     }
-    return keep(rig, fixture, rig->driver->compare, work.answers, bytes, (void **)answers);
+    return keep(harness, fixture, harness->driver->compare, work.answers, bytes, (void **)answers);
 }
 
-static bq_status lay_saved(bq_rig *rig, bq_fixture *fixture, size_t bytes)
+static bq_status lay_saved(bq_harness *harness, bq_fixture *fixture, size_t bytes)
 {
     bq_pattern turned = { malloc(fixture->inputs.x.length), fixture->inputs.x.length };
     if (!turned.bytes)
         return bq_out_of_memory();
     bq_inputs_bias(&fixture->inputs, 0, turned.bytes, turned.length);
-    bq_status status = bq_fixture_lay(rig, fixture, &turned, bytes, &fixture->gradients->saved);
+    bq_status status = bq_fixture_lay(harness, fixture, &turned, bytes, &fixture->gradients->saved);
     free(turned.bytes);
     return status;
 }
 
-static bq_status lay_weights(bq_rig *rig, bq_fixture *fixture)
+static bq_status lay_weights(bq_harness *harness, bq_fixture *fixture)
 {
     const bq_problem *problem = &fixture->problem;
     bq_gradients *own = fixture->gradients;
     size_t bytes = bq_row_bytes(problem, problem->experts * problem->n * problem->k);
-    double cold = ceil(4 * (double)rig->device->caps.cache_bytes / (double)bytes);
+    double cold = ceil(4 * (double)harness->device->caps.cache_bytes / (double)bytes);
     own->copy_bytes = bq_aligned(bytes);
     own->copies = (int)fmax(1, fmin(MOST_COPIES, exp2(ceil(log2(cold)))));
-    BQ_TRY(lay_saved(rig, fixture, (size_t)own->copies * own->copy_bytes));
+    BQ_TRY(lay_saved(harness, fixture, (size_t)own->copies * own->copy_bytes));
     for (size_t i = 1; i < (size_t)own->copies; i++)
-        BQ_TRY(rig->driver->copy(rig->device, (char *)own->saved + i * own->copy_bytes, own->saved,
-                                 bytes, rig->stream));
+        BQ_TRY(harness->driver->copy(harness->device, (char *)own->saved + i * own->copy_bytes,
+                                     own->saved, bytes, harness->stream));
     return BQ_OK;
 }
 
-bq_status bq_gradients_make(bq_rig *rig, bq_fixture *fixture)
+bq_status bq_gradients_make(bq_harness *harness, bq_fixture *fixture)
 {
     bq_gradients *own = fixture->gradients = calloc(1, sizeof *own);
     if (!own)
         return bq_out_of_memory();
     size_t rows = (size_t)fixture->sizes.fixed_rows;
     if (!rows) {
-        BQ_TRY(lay_weights(rig, fixture));
-        return answer_all(rig, fixture, NULL, fixture->period + BQ_BIAS_TOKENS, &fixture->answers);
+        BQ_TRY(lay_weights(harness, fixture));
+        return answer_all(harness, fixture, NULL, fixture->period + BQ_BIAS_TOKENS,
+                          &fixture->answers);
     }
     int32_t *experts = calloc(rows, sizeof *experts);
     for (size_t row = 0; experts && row < rows; row++)
         experts[row] = (int32_t)(row / (size_t)fixture->problem.n);
-    return keep(rig, fixture, rig->driver->compare, experts, rows * sizeof *experts,
+    return keep(harness, fixture, harness->driver->compare, experts, rows * sizeof *experts,
                 (void **)&own->row_experts);
 }
 
-static bq_status reserve_operands(bq_rig *rig, bq_fixture *fixture)
+static bq_status reserve_operands(bq_harness *harness, bq_fixture *fixture)
 {
     const bq_problem *problem = &fixture->problem;
     bq_gradients *own = fixture->gradients;
     int64_t tokens = fixture->x_tokens;
     if (tokens <= own->tokens)
         return BQ_OK;
-    BQ_TRY(rig->driver->synchronize(rig->device, rig->stream));
-    bq_memory_free(rig->context, own->saved);
-    bq_memory_free(rig->context, own->dy);
+    BQ_TRY(harness->driver->synchronize(harness->device, harness->stream));
+    bq_memory_free(harness->context, own->saved);
+    bq_memory_free(harness->context, own->dy);
     fixture->bytes -= bq_row_bytes(problem, own->tokens * (problem->n + problem->k));
     own->saved = own->dy = NULL;
     own->tokens = 0;
-    rig->generation++;
-    BQ_TRY(lay_saved(rig, fixture, bq_row_bytes(problem, tokens * problem->k)));
-    BQ_TRY(keep(rig, fixture, true, dy_rows(fixture, 0, tokens, problem->n, 0),
+    harness->generation++;
+    BQ_TRY(lay_saved(harness, fixture, bq_row_bytes(problem, tokens * problem->k)));
+    BQ_TRY(keep(harness, fixture, true, dy_rows(fixture, 0, tokens, problem->n, 0),
                 bq_row_bytes(problem, tokens * problem->n), &own->dy));
     own->tokens = tokens;
     return BQ_OK;
 }
 
-static bq_status answer_first_routing(bq_rig *rig, bq_fixture *fixture, bq_answer **answers)
+static bq_status answer_first_routing(bq_harness *harness, bq_fixture *fixture, bq_answer **answers)
 {
     bq_args routed = { 0 };
     bq_draws_add_routing(fixture, 0, &routed);
@@ -216,20 +218,21 @@ static bq_status answer_first_routing(bq_rig *rig, bq_fixture *fixture, bq_answe
     int32_t *offsets = malloc(bytes);
     if (!offsets)
         return bq_out_of_memory();
-    bq_status status = bq_memory_copy(rig->context, offsets, routed.offsets, bytes, rig->stream);
+    bq_status status =
+        bq_memory_copy(harness->context, offsets, routed.offsets, bytes, harness->stream);
     if (status == BQ_OK)
-        status = answer_all(rig, fixture, offsets, COLUMN_PERIOD, answers);
+        status = answer_all(harness, fixture, offsets, COLUMN_PERIOD, answers);
     free(offsets);
     return status;
 }
 
-bq_status bq_gradients_get(bq_rig *rig, bq_fixture *fixture)
+bq_status bq_gradients_get(bq_harness *harness, bq_fixture *fixture)
 {
     if (!fixture->sizes.fixed_rows)
         return BQ_OK;
-    BQ_TRY(reserve_operands(rig, fixture));
+    BQ_TRY(reserve_operands(harness, fixture));
     sums **first = &fixture->gradients->sums, **link = first;
-    while (*link && (*link)->tokens != rig->request->tokens)
+    while (*link && (*link)->tokens != harness->request->tokens)
         link = &(*link)->next;
     sums *found = *link ? *link : calloc(1, sizeof *found);
     if (!found)
@@ -238,8 +241,8 @@ bq_status bq_gradients_get(bq_rig *rig, bq_fixture *fixture)
     found->next = *first;
     *first = found;
     if (!found->tokens)
-        BQ_TRY(answer_first_routing(rig, fixture, &found->answers));
-    found->tokens = rig->request->tokens;
+        BQ_TRY(answer_first_routing(harness, fixture, &found->answers));
+    found->tokens = harness->request->tokens;
     return BQ_OK;
 }
 
@@ -265,24 +268,24 @@ bq_judging bq_gradients_judging(const bq_fixture *fixture, const void *y)
     return judging;
 }
 
-static void free_judged(bq_rig *rig, void *array)
+static void free_judged(bq_harness *harness, void *array)
 {
-    if (rig->driver->compare)
-        bq_memory_free(rig->context, array);
+    if (harness->driver->compare)
+        bq_memory_free(harness->context, array);
     else
         free(array);
 }
 
-void bq_gradients_free(bq_rig *rig, bq_gradients *gradients)
+void bq_gradients_free(bq_harness *harness, bq_gradients *gradients)
 {
     if (!gradients)
         return;
     for (sums *each; (each = gradients->sums); free(each)) {
         gradients->sums = each->next;
-        free_judged(rig, each->answers);
+        free_judged(harness, each->answers);
     }
-    free_judged(rig, gradients->row_experts);
-    bq_memory_free(rig->context, gradients->dy);
-    bq_memory_free(rig->context, gradients->saved);
+    free_judged(harness, gradients->row_experts);
+    bq_memory_free(harness->context, gradients->dy);
+    bq_memory_free(harness->context, gradients->saved);
     free(gradients);
 }

@@ -9,7 +9,7 @@
 #include <limits.h>
 #include <sched.h>
 
-#include "tuner/worker/rig.h"
+#include "tuner/worker/harness.h"
 
 static void stay_beside(hwloc_topology_t topology, hwloc_const_cpuset_t allowed,
                         const char *pci_folder, const char *bus)

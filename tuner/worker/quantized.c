@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tuner/worker/rig.h"
+#include "tuner/worker/harness.h"
 
 enum { STATIC_SCALE, TENSOR_SCALE, ERROR_ROWS = 7 };
 
@@ -76,28 +76,28 @@ static bq_status quantize_period(bq_fixture *fixture, const void *x)
     return bq_activations_decode(&period, (void *)own->values.bytes);
 }
 
-bq_status bq_quantized_make(bq_rig *rig, bq_fixture *fixture)
+bq_status bq_quantized_make(bq_harness *harness, bq_fixture *fixture)
 {
     if (!fixture->problem.quantize_activations)
         return BQ_OK;
     void *memory = NULL;
-    BQ_TRY(bq_memory_allocate(rig->context, sizeof constants, &memory));
+    BQ_TRY(bq_memory_allocate(harness->context, sizeof constants, &memory));
     fixture->quantized.constants = memory;
-    BQ_TRY(bq_memory_copy(rig->context, memory, constants, sizeof constants, rig->stream));
+    BQ_TRY(bq_memory_copy(harness->context, memory, constants, sizeof constants, harness->stream));
     void *x = first_rows(fixture, fixture->period);
     bq_status status = quantize_period(fixture, x);
     free(x);
     return status;
 }
 
-void bq_quantized_free(bq_rig *rig, bq_quantized *quantized)
+void bq_quantized_free(bq_harness *harness, bq_quantized *quantized)
 {
     free(quantized->codes.bytes);
     free(quantized->scales.bytes);
     free(quantized->values.bytes);
-    bq_memory_free(rig->context, quantized->constants);
-    bq_region_free(rig, &quantized->x_scales);
-    bq_region_free(rig, &quantized->window_scales);
+    bq_memory_free(harness->context, quantized->constants);
+    bq_region_free(harness, &quantized->x_scales);
+    bq_region_free(harness, &quantized->window_scales);
 }
 
 static void set_strides(const bq_fixture *fixture, bq_args *args)
@@ -109,7 +109,8 @@ static void set_strides(const bq_fixture *fixture, bq_args *args)
     args->x_scale_column_stride = floats ? (fixture->quantized.scaled_tokens + 3) / 4 * 4 : 1;
 }
 
-static bq_status lay_scales(bq_rig *rig, const bq_fixture *fixture, int64_t first, bq_region *to)
+static bq_status lay_scales(bq_harness *harness, const bq_fixture *fixture, int64_t first,
+                            bq_region *to)
 {
     const bq_quantized *own = &fixture->quantized;
     bq_activation_sizes sizes =
@@ -117,7 +118,7 @@ static bq_status lay_scales(bq_rig *rig, const bq_fixture *fixture, int64_t firs
     bq_args strides = { 0 };
     set_strides(fixture, &strides);
     size_t bytes = (size_t)((own->scaled_tokens + 3) * sizes.blocks * sizes.scale_bytes);
-    BQ_TRY(bq_region_reserve(rig, to, bytes));
+    BQ_TRY(bq_region_reserve(harness, to, bytes));
     char *scales = calloc(1, bytes);
     if (!scales)
         return bq_out_of_memory();
@@ -131,19 +132,19 @@ static bq_status lay_scales(bq_rig *rig, const bq_fixture *fixture, int64_t firs
                    (size_t)sizes.scale_bytes);
         }
     }
-    bq_status status = bq_memory_copy(rig->context, to->start, scales, bytes, rig->stream);
+    bq_status status = bq_memory_copy(harness->context, to->start, scales, bytes, harness->stream);
     free(scales);
     return status;
 }
 
-bq_status bq_quantized_lay_scales(bq_rig *rig, bq_fixture *fixture)
+bq_status bq_quantized_lay_scales(bq_harness *harness, bq_fixture *fixture)
 {
     bq_quantized *own = &fixture->quantized;
     if (fixture->problem.scaling != BQ_SCALING_PREQUANTIZED ||
-        own->scaled_tokens == rig->request->tokens)
+        own->scaled_tokens == harness->request->tokens)
         return BQ_OK;
-    own->scaled_tokens = rig->request->tokens;
-    bq_status status = lay_scales(rig, fixture, 0, &own->x_scales);
+    own->scaled_tokens = harness->request->tokens;
+    bq_status status = lay_scales(harness, fixture, 0, &own->x_scales);
     if (status != BQ_OK)
         own->scaled_tokens = 0;
     return status;
@@ -158,11 +159,12 @@ void bq_quantized_add_scales(const bq_fixture *fixture, bq_args *args)
     }
 }
 
-bq_status bq_quantized_move_window(bq_rig *rig, bq_fixture *fixture, int64_t first, bq_args *args)
+bq_status bq_quantized_move_window(bq_harness *harness, bq_fixture *fixture, int64_t first,
+                                   bq_args *args)
 {
     if (fixture->problem.scaling != BQ_SCALING_PREQUANTIZED)
         return BQ_OK;
-    BQ_TRY(lay_scales(rig, fixture, first, &fixture->quantized.window_scales));
+    BQ_TRY(lay_scales(harness, fixture, first, &fixture->quantized.window_scales));
     args->x_scales = fixture->quantized.window_scales.start;
     return BQ_OK;
 }
@@ -175,14 +177,14 @@ bq_status bq_quantized_find_error(bq_fixture *fixture, bq_problem problem,
     size_t outputs = (size_t)(ERROR_ROWS * bq_problem_geometry(&problem).outputs);
     void *x = first_rows(fixture, ERROR_ROWS);
     bq_answer *with = calloc(2 * outputs, sizeof *with);
-    bq_args plain = BQ_INIT(bq_args, .tokens = ERROR_ROWS, .x = x), args = plain;
+    bq_args unquantized = BQ_INIT(bq_args, .tokens = ERROR_ROWS, .x = x), args = unquantized;
     problem = bq_quantized_on_host(&problem, &args);
     bq_status status = x && with ? bq_reference_expert(&problem, parts, count, &args, 0, with)
                                  : bq_out_of_memory();
     problem.quantize_activations = false;
     problem.scaling = BQ_SCALING_DYNAMIC;
     if (status == BQ_OK)
-        status = bq_reference_expert(&problem, parts, count, &plain, 0, with + outputs);
+        status = bq_reference_expert(&problem, parts, count, &unquantized, 0, with + outputs);
     bq_tally tally = { 0 };
     for (size_t i = 0; status == BQ_OK && with && i < outputs; i++) {
         double without = with[outputs + i].value;

@@ -10,29 +10,29 @@
 #include <string.h>
 
 #include "tuner/base/memory.h"
-#include "tuner/worker/rig.h"
+#include "tuner/worker/harness.h"
 
-enum { MOST_RUNNERS = 3 * BQ_MAX_ENTRANTS }; /* of one packing */
+enum { MOST_RUNNERS = 3 * BQ_MAX_RACED }; /* of one packing */
 
-void bq_runners_free(bq_rig *rig, bq_runner **runners)
+void bq_runners_free(bq_harness *harness, bq_runner **runners)
 {
     while (*runners) {
         bq_runner *runner = *runners;
         *runners = runner->next;
         if (runner->graph)
-            rig->driver->graph_destroy(rig->device, runner->graph);
+            harness->driver->graph_destroy(harness->device, runner->graph);
         bq_op_destroy(runner->op);
         free(runner);
     }
 }
 
-bq_args bq_runner_args(const bq_rig *rig, bq_runner *runner)
+bq_args bq_runner_args(const bq_harness *harness, bq_runner *runner)
 {
     bq_packing *packing = runner->packing;
     const bq_weight *weight = packing->copies[packing->turn];
     packing->turn = (packing->turn + 1) % packing->copy_count;
-    bq_args args = BQ_INIT(bq_args, .tokens = runner->tokens, .y = rig->output.start,
-                           .workspace = rig->workspace.start,
+    bq_args args = BQ_INIT(bq_args, .tokens = runner->tokens, .y = harness->output.start,
+                           .workspace = harness->workspace.start,
                            .workspace_bytes = runner->workspace_bytes, .weight = weight);
     bq_set_input(packing->fixture, packing->fixture->x, &args);
     bq_quantized_add_scales(packing->fixture, &args);
@@ -43,22 +43,22 @@ bq_args bq_runner_args(const bq_rig *rig, bq_runner *runner)
     return args;
 }
 
-static bq_site site_of(const bq_rig *rig, const bq_packing *packing)
+static bq_site site_of(const bq_harness *harness, const bq_packing *packing)
 {
     const bq_problem *problem = &packing->fixture->problem;
-    return (bq_site){ .device = rig->device,
+    return (bq_site){ .device = harness->device,
                       .problem = problem,
                       .layout = packing->layout ? packing->layout
-                                                : bq_layout_for(&rig->device->caps, problem),
-                      .dependent_launch = rig->request->method.dependent_launch &&
-                                          rig->device->caps.dependent_launch };
+                                                : bq_layout_for(&harness->device->caps, problem),
+                      .dependent_launch = harness->request->method.dependent_launch &&
+                                          harness->device->caps.dependent_launch };
 }
 
 /* Longer than any working plan takes, on a busy machine, before it has been seen to run. */
-static double generous_us(const bq_rig *rig, const bq_runner *runner)
+static double generous_us(const bq_harness *harness, const bq_runner *runner)
 {
-    bq_site site = site_of(rig, runner->packing);
-    const bq_caps *caps = &rig->device->caps;
+    bq_site site = site_of(harness, runner->packing);
+    const bq_caps *caps = &harness->device->caps;
     const bq_geometry *sizes = &runner->packing->fixture->sizes;
     double weights = bq_expert_weights(site.problem);
     double roofline_us =
@@ -71,61 +71,61 @@ static double generous_us(const bq_rig *rig, const bq_runner *runner)
     return isfinite(most_us) ? most_us : 0;
 }
 
-void bq_runner_announce(bq_rig *rig, const bq_runner *runner, int calls)
+void bq_runner_announce(bq_harness *harness, const bq_runner *runner, int calls)
 {
-    double call_us = runner->pace_us > 0 ? 20 * runner->pace_us : generous_us(rig, runner);
+    double call_us = runner->pace_us > 0 ? 20 * runner->pace_us : generous_us(harness, runner);
     /* Filling and comparing a large output can take longer than computing it. */
     const bq_fixture *fixture = runner->packing->fixture;
     double outputs =
         (double)bq_output_rows(&fixture->sizes, runner->tokens * fixture->sizes.picks) *
         (double)fixture->sizes.outputs;
-    double judging_us = rig->driver->compare ? 0 : 0.1 * outputs;
-    bq_progress_set(rig->progress, BQ_STAGE_RUN,
-                    rig->request->timeout_s + 1e-6 * (calls * call_us + judging_us));
+    double judging_us = harness->driver->compare ? 0 : 0.1 * outputs;
+    bq_watchdog_set(harness->watchdog, BQ_STAGE_RUN,
+                    harness->request->timeout_s + 1e-6 * (calls * call_us + judging_us));
 }
 
-bq_status bq_runner_failed(bq_rig *rig, bq_status status, bq_measurement *failure)
+bq_status bq_runner_failed(bq_harness *harness, bq_status status, bq_measurement *failure)
 {
-    if (rig->reply->fault != BQ_OUTCOME_OK || status == BQ_ERR_NO_DEVICE || status == BQ_ERR_IO)
+    if (harness->reply->fault != BQ_OUTCOME_OK || status == BQ_ERR_NO_DEVICE || status == BQ_ERR_IO)
         return status;
-    bq_outcome outcome = rig->progress->stage == BQ_STAGE_LOAD || status == BQ_ERR_COMPILE
+    bq_outcome outcome = harness->watchdog->stage == BQ_STAGE_LOAD || status == BQ_ERR_COMPILE
                              ? BQ_OUTCOME_COMPILE
                              : BQ_OUTCOME_CRASH;
     if (status == BQ_ERR_UNSUPPORTED || status == BQ_ERR_MEMORY)
         outcome = BQ_OUTCOME_DECLINED;
     *failure = bq_unmeasured(outcome, bq_last_error());
     /* A launch that was merely refused leaves the device working. */
-    if (rig->driver->synchronize(rig->device, rig->stream) != BQ_OK)
+    if (harness->driver->synchronize(harness->device, harness->stream) != BQ_OK)
         return bq_fail(BQ_ERR_DEVICE, "%s", failure->message);
     return BQ_OK;
 }
 
-static bq_status bind_and_check(bq_rig *rig, bq_runner *runner, bq_measurement *failure)
+static bq_status bind_and_check(bq_harness *harness, bq_runner *runner, bq_measurement *failure)
 {
     bq_packing *packing = runner->packing;
     const bq_problem *problem = &packing->fixture->problem;
     bq_op_options options = BQ_INIT(bq_op_options, .max_tokens = runner->tokens,
-                                    .dependent_launch = rig->request->method.dependent_launch);
-    bq_progress_set(rig->progress, BQ_STAGE_LOAD, rig->request->compile_timeout_s);
+                                    .dependent_launch = harness->request->method.dependent_launch);
+    bq_watchdog_set(harness->watchdog, BQ_STAGE_LOAD, harness->request->compile_timeout_s);
     BQ_TRY(runner->plan.family
                ? bq_op_bind_plan(packing->copies[0], problem, &runner->plan, &options, &runner->op)
                : bq_op_bind(packing->copies[0], problem, &options, &runner->op));
     runner->workspace_bytes = bq_op_workspace_bytes(runner->op, runner->tokens);
-    bq_status status = bq_region_reserve(rig, &rig->workspace, runner->workspace_bytes);
-    if (status == BQ_ERR_MEMORY && bq_fixtures_reclaim(rig))
-        status = bq_region_reserve(rig, &rig->workspace, runner->workspace_bytes);
+    bq_status status = bq_region_reserve(harness, &harness->workspace, runner->workspace_bytes);
+    if (status == BQ_ERR_MEMORY && bq_fixtures_reclaim(harness))
+        status = bq_region_reserve(harness, &harness->workspace, runner->workspace_bytes);
     BQ_TRY(bq_wrap(status, "allocating the workspace"));
-    rig->plans_checked++;
-    return bq_check(rig, runner, failure);
+    harness->plans_checked++;
+    return bq_check(harness, runner, failure);
 }
 
 /* Takes the plan's runner out of the packing's list, or makes one. */
-static bq_status find_or_make(bq_rig *rig, bq_packing *packing, const bq_plan *plan,
+static bq_status find_or_make(bq_harness *harness, bq_packing *packing, const bq_plan *plan,
                               bq_runner **found, bq_measurement *failure)
 {
     for (bq_runner **link = &packing->runners; (*found = *link); link = &(*link)->next) {
         bq_runner *runner = *link;
-        if (runner->tokens == rig->request->tokens && runner->plan.family == plan->family &&
+        if (runner->tokens == harness->request->tokens && runner->plan.family == plan->family &&
             memcmp(&runner->plan.params, &plan->params, sizeof plan->params) == 0) {
             *link = runner->next;
             runner->next = NULL;
@@ -133,44 +133,44 @@ static bq_status find_or_make(bq_rig *rig, bq_packing *packing, const bq_plan *p
         }
     }
     bq_runner *runner = BQ_NEW(bq_runner, 1);
-    *runner = (bq_runner){ .packing = packing, .plan = *plan, .tokens = rig->request->tokens };
-    bq_status status = bind_and_check(rig, runner, failure);
+    *runner = (bq_runner){ .packing = packing, .plan = *plan, .tokens = harness->request->tokens };
+    bq_status status = bind_and_check(harness, runner, failure);
     if (status != BQ_OK)
-        status = bq_runner_failed(rig, status, failure);
+        status = bq_runner_failed(harness, status, failure);
     if (status == BQ_OK && failure->outcome != BQ_OUTCOME_OK)
-        bq_runners_free(rig, &runner);
+        bq_runners_free(harness, &runner);
     *found = runner;
     return status;
 }
 
-static bool inputs_are_sound(bq_rig *rig, bq_packing *packing)
+static bool inputs_are_sound(bq_harness *harness, bq_packing *packing)
 {
-    bq_site site = site_of(rig, packing);
-    bq_runner control = { .packing = packing, .tokens = rig->request->tokens };
+    bq_site site = site_of(harness, packing);
+    bq_runner control = { .packing = packing, .tokens = harness->request->tokens };
     bq_measurement failure = { 0 };
     bool sound = bq_plan_default(&site, control.tokens, &control.plan) == BQ_OK &&
-                 bind_and_check(rig, &control, &failure) == BQ_OK &&
+                 bind_and_check(harness, &control, &failure) == BQ_OK &&
                  failure.outcome == BQ_OUTCOME_OK;
     if (sound)
         bq_op_destroy(control.op);
     return sound;
 }
 
-bq_status bq_runner_doubt(bq_rig *rig, bq_packing *packing, const bq_measurement *verdict)
+bq_status bq_runner_doubt(bq_harness *harness, bq_packing *packing, const bq_measurement *verdict)
 {
-    if (verdict->outcome != BQ_OUTCOME_WRONG || rig->plans_checked <= 1 ||
-        inputs_are_sound(rig, packing))
+    if (verdict->outcome != BQ_OUTCOME_WRONG || harness->plans_checked <= 1 ||
+        inputs_are_sound(harness, packing))
         return BQ_OK;
-    *rig->reply = (bq_reply){ .fault = BQ_OUTCOME_WRONG };
+    *harness->reply = (bq_reply){ .fault = BQ_OUTCOME_WRONG };
     return bq_fail(BQ_ERR_DEVICE, "%s", verdict->message);
 }
 
-bq_status bq_runner_get(bq_rig *rig, bq_packing *packing, const bq_plan *plan, bq_runner **runner,
-                        bq_measurement *failure)
+bq_status bq_runner_get(bq_harness *harness, bq_packing *packing, const bq_plan *plan,
+                        bq_runner **runner, bq_measurement *failure)
 {
     *failure = bq_unmeasured(BQ_OUTCOME_OK, "");
-    BQ_TRY(find_or_make(rig, packing, plan, runner, failure));
-    BQ_TRY(bq_runner_doubt(rig, packing, failure));
+    BQ_TRY(find_or_make(harness, packing, plan, runner, failure));
+    BQ_TRY(bq_runner_doubt(harness, packing, failure));
     if (!*runner)
         return BQ_OK;
 
@@ -179,6 +179,6 @@ bq_status bq_runner_get(bq_rig *rig, bq_packing *packing, const bq_plan *plan, b
     bq_runner **link = &packing->runners;
     for (int kept = 0; *link && kept < MOST_RUNNERS; kept++)
         link = &(*link)->next;
-    bq_runners_free(rig, link);
+    bq_runners_free(harness, link);
     return BQ_OK;
 }

@@ -14,13 +14,13 @@
 #include "tuner/base/cli.h"
 #include "tuner/base/memory.h"
 #include "tuner/export/export.h"
-#include "tuner/worker/rig.h"
+#include "tuner/worker/harness.h"
 
 enum { COMPILER_NICENESS = 10 };
 
 typedef struct server {
     char **arguments;
-    bq_rig rig;
+    bq_harness harness;
     bq_context *offline;
     void *payload; /* of the reply; from malloc */
     size_t payload_bytes;
@@ -98,7 +98,7 @@ static bq_site site_on(const bq_context *context, const bq_request *request)
 
 static bq_status compile(server *self)
 {
-    const bq_request *request = self->rig.request;
+    const bq_request *request = self->harness.request;
     if (!self->offline) {
         setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + COMPILER_NICENESS);
         BQ_TRY(bq_context_create_offline(&request->caps, &self->offline));
@@ -106,19 +106,19 @@ static bq_status compile(server *self)
     bq_plan plan;
     BQ_TRY(bq_plan_find(&request->plans[0], &plan));
     bq_site site = site_on(self->offline, request);
-    bq_progress_set(self->rig.progress, BQ_STAGE_LOAD, request->compile_timeout_s);
+    bq_watchdog_set(self->harness.watchdog, BQ_STAGE_LOAD, request->compile_timeout_s);
     return bq_plan_compile(&site, &plan);
 }
 
 static bq_status describe_device(server *self)
 {
-    const bq_rig *rig = &self->rig;
+    const bq_harness *harness = &self->harness;
     bq_opened *opened = extend(self, sizeof *opened);
-    opened->caps = rig->device->caps;
+    opened->caps = harness->device->caps;
 
     const bq_family *family = NULL;
     for (size_t i = 0; (family = bq_family_at(i)); i++) {
-        if (!family->library || strcmp(family->backend, rig->driver->name) != 0)
+        if (!family->library || strcmp(family->backend, harness->driver->name) != 0)
             continue;
         bq_library *library = extend(self, sizeof *library);
         ((bq_opened *)self->payload)->library_count++;
@@ -132,32 +132,32 @@ static bq_status describe_device(server *self)
 
 static bq_status open_device(server *self)
 {
-    bq_rig *rig = &self->rig;
+    bq_harness *harness = &self->harness;
     const char *device = value_of(self, "device");
-    BQ_TRY(bq_context_create(device ? device : "auto", &rig->context));
-    rig->device = bq_context_device(rig->context);
-    rig->driver = rig->device->driver;
-    bq_place(rig->context);
+    BQ_TRY(bq_context_create(device ? device : "auto", &harness->context));
+    harness->device = bq_context_device(harness->context);
+    harness->driver = harness->device->driver;
+    bq_place(harness->context);
     if (value_of(self, "table"))
-        BQ_TRY(bq_context_load_table(rig->context, value_of(self, "table")));
+        BQ_TRY(bq_context_load_table(harness->context, value_of(self, "table")));
     if (value_of(self, "database"))
         BQ_TRY(bq_export_to_context(value_of(self, "database"),
-                                    bq_method_name(rig->request->method), rig->context));
+                                    bq_method_name(harness->request->method), harness->context));
     char **place = self->arguments;
     for (const char *name; (name = next_value(&place, "exclude"));)
         if (bq_family_find(name))
-            BQ_TRY(bq_context_exclude_family(rig->context, bq_family_find(name)));
-    BQ_TRY(rig->driver->stream_create(rig->device, &rig->stream));
-    BQ_TRY(rig->driver->event_create(rig->device, &rig->start));
-    BQ_TRY(rig->driver->event_create(rig->device, &rig->end));
-    bq_monitor_start(rig);
+            BQ_TRY(bq_context_exclude_family(harness->context, bq_family_find(name)));
+    BQ_TRY(harness->driver->stream_create(harness->device, &harness->stream));
+    BQ_TRY(harness->driver->event_create(harness->device, &harness->start));
+    BQ_TRY(harness->driver->event_create(harness->device, &harness->end));
+    bq_monitor_start(harness);
     return describe_device(self);
 }
 
 static bq_status list_candidates(server *self)
 {
-    const bq_request *request = self->rig.request;
-    bq_site site = site_on(self->rig.context, request);
+    const bq_request *request = self->harness.request;
+    bq_site site = site_on(self->harness.context, request);
     bq_plan plan;
     bq_candidate *candidates = NULL;
     size_t count = 0;
@@ -170,9 +170,9 @@ static bq_status list_candidates(server *self)
 
 static bq_status find_default(server *self)
 {
-    bq_site site = site_on(self->rig.context, self->rig.request);
+    bq_site site = site_on(self->harness.context, self->harness.request);
     bq_plan plan;
-    BQ_TRY(bq_plan_default(&site, self->rig.request->tokens, &plan));
+    BQ_TRY(bq_plan_default(&site, self->harness.request->tokens, &plan));
     bq_named_plan *named = extend(self, sizeof *named);
     *named = bq_plan_name(&plan);
     return BQ_OK;
@@ -181,13 +181,14 @@ static bq_status find_default(server *self)
 static bq_status sense(server *self)
 {
     bq_vitals *vitals = extend(self, sizeof *vitals);
-    return self->rig.driver->sense ? self->rig.driver->sense(self->rig.device, vitals) : BQ_OK;
+    return self->harness.driver->sense ? self->harness.driver->sense(self->harness.device, vitals)
+                                       : BQ_OK;
 }
 
 static bq_status measure(server *self)
 {
-    bq_finding *results = extend(self, self->rig.request->plan_count * sizeof *results);
-    return bq_measure(&self->rig, results);
+    bq_finding *results = extend(self, self->harness.request->plan_count * sizeof *results);
+    return bq_measure(&self->harness, results);
 }
 
 static bq_status load_plugins(const server *self)
@@ -208,8 +209,8 @@ static bool answer(server *self, const bq_request *request, bool first)
         [BQ_REQUEST_SENSE] = sense,
     };
     bq_reply reply = { 0 };
-    self->rig.request = request;
-    self->rig.reply = &reply;
+    self->harness.request = request;
+    self->harness.reply = &reply;
     bq_status status = first ? load_plugins(self) : BQ_OK;
     reply.status = status == BQ_OK ? handlers[request->kind](self) : status;
     if (reply.status == BQ_OK)
@@ -224,7 +225,7 @@ static bool answer(server *self, const bq_request *request, bool first)
     free(self->payload);
     self->payload = NULL;
     self->payload_bytes = 0;
-    self->rig.reply = NULL;
+    self->harness.reply = NULL;
     return sent;
 }
 
@@ -244,9 +245,9 @@ int bq_worker_main(int argc, char **argv)
     static server self;
     static bq_request request;
     self.arguments = argv + 1;
-    self.rig.progress =
-        mmap(NULL, sizeof(bq_progress), PROT_READ | PROT_WRITE, MAP_SHARED, BQ_PROGRESS_FILE, 0);
-    if (self.rig.progress == MAP_FAILED)
+    self.harness.watchdog =
+        mmap(NULL, sizeof(bq_watchdog), PROT_READ | PROT_WRITE, MAP_SHARED, BQ_WATCHDOG_FILE, 0);
+    if (self.harness.watchdog == MAP_FAILED)
         return bq_cli_exit(bq_fail(BQ_ERR_INPUT, "a worker can only be started by bqtune itself"));
     pthread_t watcher;
     if (pthread_create(&watcher, NULL, outlive_nobody, NULL) != 0)

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tuner/worker/rig.h"
+#include "tuner/worker/harness.h"
 
 enum { LEAST_SLOTS = 512, NAN_BYTE = 0xff, SAMPLE_ROWS = 4 };
 
@@ -30,37 +30,37 @@ struct bq_stages {
 };
 
 /* One call being judged. Its arrays are on the host, with an item for each pick. */
-typedef struct hearing {
-    bq_rig *rig;
+typedef struct staged_call {
+    bq_harness *harness;
     const bq_fixture *fixture;
     bq_stages *own;
     int64_t first, tokens, picks;
     row *rows;
     uint64_t *checksums;
     int32_t *indices;
-} hearing;
+} staged_call;
 
-static void release(bq_rig *rig, void *memory)
+static void release(bq_harness *harness, void *memory)
 {
-    if (rig->driver->compare)
-        bq_memory_free(rig->context, memory);
+    if (harness->driver->compare)
+        bq_memory_free(harness->context, memory);
     else
         free(memory);
 }
 
-static bq_status reallocate(bq_rig *rig, size_t bytes, void **memory)
+static bq_status reallocate(bq_harness *harness, size_t bytes, void **memory)
 {
-    release(rig, *memory);
+    release(harness, *memory);
     *memory = NULL;
-    if (rig->driver->compare)
-        return bq_memory_allocate(rig->context, bytes, memory);
+    if (harness->driver->compare)
+        return bq_memory_allocate(harness->context, bytes, memory);
     return (*memory = malloc(bytes)) ? BQ_OK : bq_out_of_memory();
 }
 
-static bq_status transfer(bq_rig *rig, void *to, const void *from, size_t bytes)
+static bq_status transfer(bq_harness *harness, void *to, const void *from, size_t bytes)
 {
-    if (rig->driver->compare)
-        return bq_memory_copy(rig->context, to, from, bytes, rig->stream);
+    if (harness->driver->compare)
+        return bq_memory_copy(harness->context, to, from, bytes, harness->stream);
     memcpy(to, from, bytes);
     return BQ_OK;
 }
@@ -72,31 +72,32 @@ bq_status bq_stages_make(bq_fixture *fixture)
     return (fixture->stages = calloc(1, sizeof(bq_stages))) ? BQ_OK : bq_out_of_memory();
 }
 
-void bq_stages_free(bq_rig *rig, bq_stages *stages)
+void bq_stages_free(bq_harness *harness, bq_stages *stages)
 {
     if (!stages)
         return;
-    bq_region_free(rig, &stages->intermediates);
-    bq_region_free(rig, &stages->operands);
-    release(rig, stages->indices);
-    release(rig, stages->answers);
+    bq_region_free(harness, &stages->intermediates);
+    bq_region_free(harness, &stages->operands);
+    release(harness, stages->indices);
+    release(harness, stages->answers);
     free(stages->slots);
     free(stages);
 }
 
-bq_status bq_stages_watch(bq_rig *rig, const bq_fixture *fixture, bq_args *args)
+bq_status bq_stages_watch(bq_harness *harness, const bq_fixture *fixture, bq_args *args)
 {
     const bq_problem *problem = &fixture->problem;
     if (!fixture->stages)
         return BQ_OK;
     size_t bytes = bq_row_bytes(problem, args->tokens * problem->top_k * problem->intermediate);
-    BQ_TRY(bq_region_reserve(rig, &fixture->stages->intermediates, bytes));
+    BQ_TRY(bq_region_reserve(harness, &fixture->stages->intermediates, bytes));
     args->intermediates = fixture->stages->intermediates.start;
-    return rig->driver->fill(rig->device, args->intermediates, NAN_BYTE, bytes, rig->stream);
+    return harness->driver->fill(harness->device, args->intermediates, NAN_BYTE, bytes,
+                                 harness->stream);
 }
 
 /* The checksums come first, then the indices of the answers. */
-static bq_status send_indices(const hearing *call, bq_judging *judging)
+static bq_status send_indices(const staged_call *call, bq_judging *judging)
 {
     size_t checksums_bytes = (size_t)call->picks * sizeof *call->checksums;
     char *indices = (char *)call->own->indices + checksums_bytes;
@@ -104,10 +105,10 @@ static bq_status send_indices(const hearing *call, bq_judging *judging)
     judging->period = 1;
     judging->expert_stride = judging->n;
     judging->bound = bq_error_bound(call->fixture->problem.activation);
-    return transfer(call->rig, indices, call->indices, (size_t)call->picks * sizeof(int32_t));
+    return transfer(call->harness, indices, call->indices, (size_t)call->picks * sizeof(int32_t));
 }
 
-static bq_status judge_intermediates(const hearing *call, bq_tally *tally)
+static bq_status judge_intermediates(const staged_call *call, bq_tally *tally)
 {
     const bq_fixture *fixture = call->fixture;
     const bq_problem *problem = &fixture->problem;
@@ -115,7 +116,7 @@ static bq_status judge_intermediates(const hearing *call, bq_tally *tally)
     size_t bytes = (size_t)call->picks * sizeof *call->checksums;
     if (own->indices_bytes < 2 * bytes) {
         own->indices_bytes = 0;
-        BQ_TRY(reallocate(call->rig, 2 * bytes, &own->indices));
+        BQ_TRY(reallocate(call->harness, 2 * bytes, &own->indices));
         own->indices_bytes = 2 * bytes;
     }
     const int32_t *ids = bq_draws_latest_ids(fixture);
@@ -127,9 +128,9 @@ static bq_status judge_intermediates(const hearing *call, bq_tally *tally)
     judging.picks = 1;
     judging.row_checksums = own->indices;
     BQ_TRY(send_indices(call, &judging));
-    BQ_TRY(transfer(call->rig, own->indices, call->checksums, bytes));
-    BQ_TRY(bq_answers_judge(call->rig, &judging, tally));
-    BQ_TRY(transfer(call->rig, call->checksums, own->indices, bytes));
+    BQ_TRY(transfer(call->harness, own->indices, call->checksums, bytes));
+    BQ_TRY(bq_answers_judge(call->harness, &judging, tally));
+    BQ_TRY(transfer(call->harness, call->checksums, own->indices, bytes));
     for (int64_t pick = 0; pick < call->picks; pick++)
         call->rows[pick] =
             (row){ ids[pick], call->first == fixture->period, call->checksums[pick], pick };
@@ -145,17 +146,17 @@ static int by_content(const void *left, const void *right)
 }
 
 /* `floats` holds the operands, and then the bias. */
-static bq_status project_floats(const hearing *call, const row *first, int64_t count,
+static bq_status project_floats(const staged_call *call, const row *first, int64_t count,
                                 const float *floats, bq_answer *answers)
 {
-    bq_rig *rig = call->rig;
+    bq_harness *harness = call->harness;
     const bq_problem *problem = &call->fixture->problem;
     int64_t k = problem->intermediate, n = problem->hidden;
     bq_tensor down = bq_experts_down(call->fixture, first->expert, false);
     bq_operands operands = { &down, BQ_DTYPE_F32,
                              count, floats,
                              k,     first->biased ? floats + count * k : NULL };
-    if (!rig->driver->reference)
+    if (!harness->driver->reference)
         return bq_reference_matmul(&operands, 0, n, answers);
 
     bq_answer hosts[SAMPLE_ROWS], devices[SAMPLE_ROWS];
@@ -163,22 +164,22 @@ static bq_status project_floats(const hearing *call, const row *first, int64_t c
     operands.tokens = 1;
     BQ_TRY(bq_reference_matmul(&operands, n - sample, sample, hosts));
     size_t bytes = (size_t)(count * k + n) * sizeof *floats;
-    BQ_TRY(bq_region_reserve(rig, &call->own->operands, bytes));
+    BQ_TRY(bq_region_reserve(harness, &call->own->operands, bytes));
     float *sent = (void *)call->own->operands.start;
-    BQ_TRY(bq_memory_copy(rig->context, sent, floats, bytes, rig->stream));
+    BQ_TRY(bq_memory_copy(harness->context, sent, floats, bytes, harness->stream));
     down = bq_experts_down(call->fixture, first->expert, true);
     operands = (bq_operands){ &down, BQ_DTYPE_F32,
                               count, sent,
                               k,     first->biased ? sent + count * k : NULL };
-    BQ_TRY(rig->driver->reference(rig->device, &operands, answers, rig->stream));
-    BQ_TRY(transfer(rig, devices, answers + n - sample, (size_t)sample * sizeof *devices));
+    BQ_TRY(harness->driver->reference(harness->device, &operands, answers, harness->stream));
+    BQ_TRY(transfer(harness, devices, answers + n - sample, (size_t)sample * sizeof *devices));
     return bq_answers_agree(problem->activation, devices, hosts, sample);
 }
 
 /* Answers the last `count` slots, which are one expert's. */
-static bq_status project(const hearing *call, int64_t count)
+static bq_status project(const staged_call *call, int64_t count)
 {
-    bq_rig *rig = call->rig;
+    bq_harness *harness = call->harness;
     const bq_problem *problem = &call->fixture->problem;
     int64_t slot = call->own->slot_count - count;
     const row *rows = call->own->slots + slot;
@@ -187,11 +188,11 @@ static bq_status project(const hearing *call, int64_t count)
     float *floats =
         calloc((size_t)(count * problem->intermediate + problem->hidden), sizeof *floats);
     bq_status status = fetched && floats ? BQ_OK : bq_out_of_memory();
-    bq_progress_set(rig->progress, BQ_STAGE_SETUP, BQ_SETUP_SECONDS);
+    bq_watchdog_set(harness->watchdog, BQ_STAGE_SETUP, BQ_SETUP_SECONDS);
     for (int64_t i = 0; status == BQ_OK && i < count; i++)
-        status = bq_memory_copy(rig->context, fetched + (size_t)i * row_bytes,
+        status = bq_memory_copy(harness->context, fetched + (size_t)i * row_bytes,
                                 call->own->intermediates.start + (size_t)rows[i].pick * row_bytes,
-                                row_bytes, rig->stream);
+                                row_bytes, harness->stream);
     bq_args args = { 0 };
     (void)bq_quantized_on_host(problem, &args);
     bq_activations rounded = bq_call_intermediates(
@@ -210,7 +211,7 @@ static bq_status project(const hearing *call, int64_t count)
 }
 
 /* Forgets what is remembered, unless the call's distinct rows would fit beside it. */
-static bq_status make_room(const hearing *call)
+static bq_status make_room(const staged_call *call)
 {
     bq_stages *own = call->own;
     int64_t distinct = 1;
@@ -223,7 +224,7 @@ static bq_status make_room(const hearing *call)
     free(own->slots);
     if (!(own->slots = calloc((size_t)capacity, sizeof *own->slots)))
         return bq_out_of_memory();
-    BQ_TRY(reallocate(call->rig,
+    BQ_TRY(reallocate(call->harness,
                       (size_t)(capacity * call->fixture->problem.hidden) * sizeof(bq_answer),
                       &own->answers));
     own->slot_capacity = capacity;
@@ -231,7 +232,7 @@ static bq_status make_room(const hearing *call)
 }
 
 /* Sets each pick's index to its slot. */
-static bq_status find_slots(const hearing *call)
+static bq_status find_slots(const staged_call *call)
 {
     bq_stages *own = call->own;
     qsort(call->rows, (size_t)call->picks, sizeof *call->rows, by_content);
@@ -255,7 +256,7 @@ static bq_status find_slots(const hearing *call)
     return BQ_OK;
 }
 
-static bq_status judge_both(const hearing *call, bq_tally *intermediates, bq_tally *outputs)
+static bq_status judge_both(const staged_call *call, bq_tally *intermediates, bq_tally *outputs)
 {
     BQ_TRY(judge_intermediates(call, intermediates));
     if (intermediates->outliers)
@@ -265,26 +266,26 @@ static bq_status judge_both(const hearing *call, bq_tally *intermediates, bq_tal
         call->own->slot_count = 0;
         return status;
     }
-    bq_judging judging = bq_problem_judging(&call->fixture->problem, call->rig->output.start,
+    bq_judging judging = bq_problem_judging(&call->fixture->problem, call->harness->output.start,
                                             call->own->answers, call->tokens);
-    bq_draws_add_latest(call->rig, call->fixture, &judging);
+    bq_draws_add_latest(call->harness, call->fixture, &judging);
     BQ_TRY(send_indices(call, &judging));
-    return bq_answers_judge(call->rig, &judging, outputs);
+    return bq_answers_judge(call->harness, &judging, outputs);
 }
 
-bq_status bq_stages_compare(bq_rig *rig, const bq_fixture *fixture, int64_t first, int64_t tokens,
-                            bq_tally *intermediates, bq_tally *outputs)
+bq_status bq_stages_compare(bq_harness *harness, const bq_fixture *fixture, int64_t first,
+                            int64_t tokens, bq_tally *intermediates, bq_tally *outputs)
 {
     size_t picks = (size_t)(tokens * fixture->sizes.picks);
-    hearing call = { rig,
-                     fixture,
-                     fixture->stages,
-                     first,
-                     tokens,
-                     (int64_t)picks,
-                     calloc(picks, sizeof(row)),
-                     calloc(picks, sizeof(uint64_t)),
-                     calloc(picks, sizeof(int32_t)) };
+    staged_call call = { harness,
+                         fixture,
+                         fixture->stages,
+                         first,
+                         tokens,
+                         (int64_t)picks,
+                         calloc(picks, sizeof(row)),
+                         calloc(picks, sizeof(uint64_t)),
+                         calloc(picks, sizeof(int32_t)) };
     bq_status status = call.rows && call.checksums && call.indices
                            ? judge_both(&call, intermediates, outputs)
                            : bq_out_of_memory();

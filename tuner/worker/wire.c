@@ -15,12 +15,12 @@ const char *bq_outcome_name(bq_outcome outcome)
     return names[outcome];
 }
 
-void bq_progress_set(bq_progress *progress, bq_stage stage, double seconds)
+void bq_watchdog_set(bq_watchdog *watchdog, bq_stage stage, double seconds)
 {
     double now = bq_now();
-    progress->deadline = now + seconds;
-    progress->began = now;
-    progress->stage = (int)stage;
+    watchdog->deadline = now + seconds;
+    watchdog->began = now;
+    watchdog->stage = (int)stage;
 }
 
 bq_request bq_request_for(bq_request_kind kind, const bq_worker_options *options,

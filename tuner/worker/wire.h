@@ -1,9 +1,10 @@
 /*
  * What passes between bqtune and its child processes. Both ends are one executable, so messages are
- * plain structs, and families and layouts go by name.
+ * bare structs, and families and layouts go by name.
  *
  * Requests and replies use a socket. What the child is doing, and when that should be over, lies in
- * shared memory: the parent can read it after a crash, and is not woken while a call is timed.
+ * shared memory, the watchdog: the parent can read it after a crash, and is not woken while a call
+ * is timed.
  */
 #ifndef BQ_TUNER_WORKER_WIRE_H
 #define BQ_TUNER_WORKER_WIRE_H
@@ -12,7 +13,7 @@
 
 #include "tuner/worker/worker.h"
 
-enum { BQ_SOCKET_FILE = 3, BQ_PROGRESS_FILE = 4, BQ_NAME_BYTES = 64 };
+enum { BQ_SOCKET_FILE = 3, BQ_WATCHDOG_FILE = 4, BQ_NAME_BYTES = 64 };
 
 /* The time allowed for a step that runs no plan. */
 #define BQ_SETUP_SECONDS 180.0
@@ -23,13 +24,13 @@ typedef enum bq_stage {
     BQ_STAGE_RUN,
 } bq_stage;
 
-typedef struct bq_progress {
+typedef struct bq_watchdog {
     _Atomic double began, deadline; /* by bq_now */
     _Atomic int stage;
-    _Atomic size_t entrant;
-} bq_progress;
+    _Atomic size_t plan_index;
+} bq_watchdog;
 
-void bq_progress_set(bq_progress *progress, bq_stage stage, double seconds);
+void bq_watchdog_set(bq_watchdog *watchdog, bq_stage stage, double seconds);
 
 typedef enum bq_request_kind {
     BQ_REQUEST_SURVEY,     /* gives bq_found_device[] */
@@ -60,12 +61,12 @@ typedef struct bq_request {
     double to_beat_us;
     bool host_time;
     size_t rounds, plan_count;
-    bq_named_plan plans[BQ_MAX_ENTRANTS];
+    bq_named_plan plans[BQ_MAX_RACED];
 } bq_request;
 
 typedef struct bq_reply {
     bq_status status;
-    /* Unless BQ_OUTCOME_OK, the process is spoilt, and the entrant in progress is the suspect. */
+    /* Unless BQ_OUTCOME_OK, the process is spoilt, and the plan under way is the suspect. */
     bq_outcome fault;
     bool proven; /* beyond doubt, so the plan need not repeat it */
     char message[BQ_MESSAGE_BYTES];

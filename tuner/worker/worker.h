@@ -20,7 +20,7 @@
 #include "tuner/problem/routing.h"
 
 #define BQ_MAX_SAMPLES 64
-#define BQ_MAX_ENTRANTS 32
+#define BQ_MAX_RACED 32
 #define BQ_MESSAGE_BYTES 1024
 
 /* Whatever it points to must outlive the worker. */
@@ -127,7 +127,7 @@ bq_status bq_worker_screen(bq_worker *worker, const bq_subject *subject, const b
                            double to_beat_us, bq_measurement *measurement);
 
 /*
- * Times up to BQ_MAX_ENTRANTS plans in turn for up to BQ_MAX_SAMPLES rounds; sample r of each comes
+ * Times up to BQ_MAX_RACED plans in turn for up to BQ_MAX_SAMPLES rounds; sample r of each comes
  * from round r. The order changes from round to round, across calls too. A sample takes about 1 ms,
  * or one call if that is longer. A plan that fails gets its outcome, and the others still race.
  */

@@ -1,16 +1,16 @@
 /*
  * Inside a worker process.
  *
- *     rig       the device, with one output and one workspace that all calls share
+ *     harness   the device, with one output and one workspace that all calls share
  *     fixture   a problem's inputs and the reference's answers
  *     packing   its weights in one layout, with the copies that keep them cold
  *     runner    a plan, bound to a packing and checked at one token count
  *
  * Each owns a list of the next, most recently used first. The process is always ended by a signal,
- * so the rig is never taken down.
+ * so the harness is never taken down.
  */
-#ifndef BQ_TUNER_WORKER_RIG_H
-#define BQ_TUNER_WORKER_RIG_H
+#ifndef BQ_TUNER_WORKER_HARNESS_H
+#define BQ_TUNER_WORKER_HARNESS_H
 
 #include "bq_inputs.h"
 #include "tuner/worker/wire.h"
@@ -101,13 +101,13 @@ typedef struct bq_monitor {
     int throttled_run; /* readings in a row */
 } bq_monitor;
 
-typedef struct bq_rig {
+typedef struct bq_harness {
     bq_context *context;
     const bq_device *device;
     const bq_driver *driver;
     bq_stream stream;
     void *start, *end; /* events */
-    bq_progress *progress;
+    bq_watchdog *watchdog;
     const bq_request *request;
     bq_reply *reply;
     bq_region output, workspace;
@@ -116,7 +116,7 @@ typedef struct bq_rig {
     size_t plans_checked, rounds_raced;
     bool raced; /* since the last full timing */
     bq_monitor monitor;
-} bq_rig;
+} bq_harness;
 
 /* A problem may be too large for the host. That is an answer, and must not end the process. */
 static inline bq_status bq_out_of_memory(void)
@@ -162,10 +162,10 @@ void bq_place(bq_context *context);
 void bq_place_device(const bq_device *device, const char *pci_folder);
 
 /* experts.c */
-bq_status bq_experts_make(bq_rig *rig, bq_fixture *fixture);
-void bq_experts_free(bq_rig *rig, bq_experts *experts);
-bq_status bq_experts_pack(bq_rig *rig, const bq_fixture *fixture, const bq_weight_options *options,
-                          bq_weight **weight);
+bq_status bq_experts_make(bq_harness *harness, bq_fixture *fixture);
+void bq_experts_free(bq_harness *harness, bq_experts *experts);
+bq_status bq_experts_pack(bq_harness *harness, const bq_fixture *fixture,
+                          const bq_weight_options *options, bq_weight **weight);
 void bq_experts_add_biases(const bq_fixture *fixture, bq_args *args);
 
 /* The down projection of an expert, on the device or else on the host. */
@@ -173,12 +173,14 @@ bq_tensor bq_experts_down(const bq_fixture *fixture, int64_t expert, bool on_dev
 void bq_experts_down_bias(const bq_fixture *fixture, int64_t expert, float *bias);
 
 /* quantized.c. Where activations are not quantized, these do nothing. */
-bq_status bq_quantized_make(bq_rig *rig, bq_fixture *fixture);
-void bq_quantized_free(bq_rig *rig, bq_quantized *quantized);
-bq_status bq_quantized_lay_scales(bq_rig *rig, bq_fixture *fixture); /* for the request's tokens */
+bq_status bq_quantized_make(bq_harness *harness, bq_fixture *fixture);
+void bq_quantized_free(bq_harness *harness, bq_quantized *quantized);
+bq_status bq_quantized_lay_scales(bq_harness *harness,
+                                  bq_fixture *fixture); /* for the request's tokens */
 void bq_quantized_add_scales(const bq_fixture *fixture, bq_args *args);
 /* Gives a call the scales of the rows from `first` on. */
-bq_status bq_quantized_move_window(bq_rig *rig, bq_fixture *fixture, int64_t first, bq_args *args);
+bq_status bq_quantized_move_window(bq_harness *harness, bq_fixture *fixture, int64_t first,
+                                   bq_args *args);
 /* Returns the problem that gives the same answers from the x pattern, and completes its args. */
 bq_problem bq_quantized_on_host(const bq_problem *problem, bq_args *args);
 /* Sets the fixture's error from one expert's parts, on the host. */
@@ -187,79 +189,81 @@ bq_status bq_quantized_find_error(bq_fixture *fixture, bq_problem problem,
 
 /* stages.c. Gives a call a place for its intermediates, and then judges its two stages. */
 bq_status bq_stages_make(bq_fixture *fixture);
-void bq_stages_free(bq_rig *rig, bq_stages *stages);
-bq_status bq_stages_watch(bq_rig *rig, const bq_fixture *fixture, bq_args *args);
-bq_status bq_stages_compare(bq_rig *rig, const bq_fixture *fixture, int64_t first, int64_t tokens,
-                            bq_tally *intermediates, bq_tally *outputs);
+void bq_stages_free(bq_harness *harness, bq_stages *stages);
+bq_status bq_stages_watch(bq_harness *harness, const bq_fixture *fixture, bq_args *args);
+bq_status bq_stages_compare(bq_harness *harness, const bq_fixture *fixture, int64_t first,
+                            int64_t tokens, bq_tally *intermediates, bq_tally *outputs);
 
 /* gradients.c. Getting readies the request's token count, after its draws. */
-bq_status bq_gradients_make(bq_rig *rig, bq_fixture *fixture);
-bq_status bq_gradients_get(bq_rig *rig, bq_fixture *fixture);
-void bq_gradients_free(bq_rig *rig, bq_gradients *gradients);
+bq_status bq_gradients_make(bq_harness *harness, bq_fixture *fixture);
+bq_status bq_gradients_get(bq_harness *harness, bq_fixture *fixture);
+void bq_gradients_free(bq_harness *harness, bq_gradients *gradients);
 void bq_gradients_add_operands(const bq_fixture *fixture, int turn, bq_args *args);
 /* Of a weight gradient, under the first routing. */
 bq_judging bq_gradients_judging(const bq_fixture *fixture, const void *y);
 
 /* draws.c. Puts those of the request's token count first. */
-bq_status bq_draws_get(bq_rig *rig, bq_fixture *fixture);
-void bq_draws_free(bq_rig *rig, bq_draws *draws);
+bq_status bq_draws_get(bq_harness *harness, bq_fixture *fixture);
+void bq_draws_free(bq_harness *harness, bq_draws *draws);
 void bq_draws_add_routing(const bq_fixture *fixture, unsigned turn, bq_args *args);
 const int32_t *bq_draws_latest_ids(const bq_fixture *fixture); /* on the host */
 /* Has the comparison follow the routing that was last added to a call. */
-void bq_draws_add_latest(const bq_rig *rig, const bq_fixture *fixture, bq_judging *judging);
+void bq_draws_add_latest(const bq_harness *harness, const bq_fixture *fixture, bq_judging *judging);
 
 /* answers.c */
-bq_status bq_answers_adopt(bq_rig *rig, bq_fixture *fixture, const bq_answer *on_host,
+bq_status bq_answers_adopt(bq_harness *harness, bq_fixture *fixture, const bq_answer *on_host,
                            size_t bytes);
-bq_status bq_answers_warm_up(bq_rig *rig, const bq_fixture *fixture);
-bq_status bq_answers_compute(bq_rig *rig, bq_fixture *fixture);
-bq_status bq_answers_look_up(bq_rig *rig, bq_fixture *fixture); /* the same for an embedding */
+bq_status bq_answers_warm_up(bq_harness *harness, const bq_fixture *fixture);
+bq_status bq_answers_compute(bq_harness *harness, bq_fixture *fixture);
+bq_status bq_answers_look_up(bq_harness *harness,
+                             bq_fixture *fixture); /* the same for an embedding */
 /* Fails unless a device's answers, which were fetched, agree with the host's. */
 bq_status bq_answers_agree(bq_dtype dtype, const bq_answer *devices, const bq_answer *hosts,
                            int64_t count);
 /* y is on the device, and the rest where the answers are. */
-bq_status bq_answers_judge(bq_rig *rig, const bq_judging *judging, bq_tally *tally);
+bq_status bq_answers_judge(bq_harness *harness, const bq_judging *judging, bq_tally *tally);
 /* Of the output's first `tokens` rows. */
-bq_status bq_answers_checksum(bq_rig *rig, const bq_fixture *fixture, int64_t tokens,
+bq_status bq_answers_checksum(bq_harness *harness, const bq_fixture *fixture, int64_t tokens,
                               uint64_t *checksum);
 /* Adds the output's first `tokens` rows to the tally, against answers from `first` on. */
-bq_status bq_answers_compare(bq_rig *rig, const bq_fixture *fixture, int64_t first, int64_t tokens,
-                             bq_tally *tally);
+bq_status bq_answers_compare(bq_harness *harness, const bq_fixture *fixture, int64_t first,
+                             int64_t tokens, bq_tally *tally);
 
 /* fixture.c. The request's packing, with x and the output large enough for its tokens. */
-bq_status bq_packing_get(bq_rig *rig, bq_packing **packing);
+bq_status bq_packing_get(bq_harness *harness, bq_packing **packing);
 int64_t bq_tokens_to_fill_a_check(const bq_problem *problem);
 /* Allocates device memory, and fills it with the pattern. */
-bq_status bq_fixture_lay(bq_rig *rig, bq_fixture *fixture, const bq_pattern *pattern, size_t bytes,
-                         void **memory);
-bq_status bq_region_reserve(bq_rig *rig, bq_region *region, size_t bytes);
-void bq_region_free(bq_rig *rig, bq_region *region);
+bq_status bq_fixture_lay(bq_harness *harness, bq_fixture *fixture, const bq_pattern *pattern,
+                         size_t bytes, void **memory);
+bq_status bq_region_reserve(bq_harness *harness, bq_region *region, size_t bytes);
+void bq_region_free(bq_harness *harness, bq_region *region);
 /* Frees every fixture but the request's. False if there was none. */
-bool bq_fixtures_reclaim(bq_rig *rig);
+bool bq_fixtures_reclaim(bq_harness *harness);
 
 /* runner.c. With BQ_OK, either `runner` is set or `failure` says what is wrong with the plan. */
-bq_status bq_runner_get(bq_rig *rig, bq_packing *packing, const bq_plan *plan, bq_runner **runner,
-                        bq_measurement *failure);
+bq_status bq_runner_get(bq_harness *harness, bq_packing *packing, const bq_plan *plan,
+                        bq_runner **runner, bq_measurement *failure);
 /* Fails, and spoils the process, if a verdict of "wrong" may be due to overwritten inputs. */
-bq_status bq_runner_doubt(bq_rig *rig, bq_packing *packing, const bq_measurement *verdict);
-void bq_runners_free(bq_rig *rig, bq_runner **runners);
+bq_status bq_runner_doubt(bq_harness *harness, bq_packing *packing, const bq_measurement *verdict);
+void bq_runners_free(bq_harness *harness, bq_runner **runners);
 /* The arguments of the runner's next call: each takes the next weights and routing. */
-bq_args bq_runner_args(const bq_rig *rig, bq_runner *runner);
+bq_args bq_runner_args(const bq_harness *harness, bq_runner *runner);
 /* Says that the runner's plan is about to make this many calls. */
-void bq_runner_announce(bq_rig *rig, const bq_runner *runner, int calls);
+void bq_runner_announce(bq_harness *harness, const bq_runner *runner, int calls);
 /* Turns a plan's failing status into its outcome. Fails if it is not the plan's, or is a fault. */
-bq_status bq_runner_failed(bq_rig *rig, bq_status status, bq_measurement *failure);
+bq_status bq_runner_failed(bq_harness *harness, bq_status status, bq_measurement *failure);
 
 /* check.c. A wrong plan is BQ_OK, with `failure` filled in. */
-bq_status bq_check(bq_rig *rig, bq_runner *runner, bq_measurement *failure);
+bq_status bq_check(bq_harness *harness, bq_runner *runner, bq_measurement *failure);
 /* Around later calls of a checked plan, which must leave the same bits and the guards intact. */
-bq_status bq_recheck_begin(bq_rig *rig, const bq_runner *runner);
-bq_status bq_recheck_end(bq_rig *rig, const bq_runner *runner, bq_measurement *failure);
+bq_status bq_recheck_begin(bq_harness *harness, const bq_runner *runner);
+bq_status bq_recheck_end(bq_harness *harness, const bq_runner *runner, bq_measurement *failure);
 
 /* timer.c */
-void bq_monitor_start(bq_rig *rig);
-bq_status bq_time_call(bq_rig *rig, const bq_runner *runner, const bq_args *args, double *time_us);
+void bq_monitor_start(bq_harness *harness);
+bq_status bq_time_call(bq_harness *harness, const bq_runner *runner, const bq_args *args,
+                       double *time_us);
 /* Serves a request to screen, race or time. */
-bq_status bq_measure(bq_rig *rig, bq_finding *results);
+bq_status bq_measure(bq_harness *harness, bq_finding *results);
 
 #endif

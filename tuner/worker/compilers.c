@@ -1,8 +1,9 @@
 /*
- * The compile pool. Each thread feeds one child process, which it starts with its first job, so a
- * back end that compiles nothing costs no process. Children lower their own priority.
+ * The compile pool. Each thread feeds one child process, which it starts with its first
+ * compilation, so a back end that compiles nothing costs no process. Children lower their own
+ * priority.
  */
-#include "tuner/worker/pool.h"
+#include "tuner/worker/compilers.h"
 
 #include <math.h>
 #include <pthread.h>
@@ -18,7 +19,7 @@
 
 enum { MOST_PROCESSES = 64 };
 
-typedef struct job {
+typedef struct compilation {
     bq_subject subject;
     bq_plan plan;
     double priority;
@@ -26,9 +27,9 @@ typedef struct job {
     bq_build state;
     bq_status failure;
     char *message;
-} job;
+} compilation;
 
-struct bq_pool {
+struct bq_compilers {
     bq_worker_options options;
     bq_context *context; /* offline */
     atomic_bool closing;
@@ -38,25 +39,25 @@ struct bq_pool {
     pthread_mutex_t lock; /* of all below, and of thread_count */
     pthread_cond_t has_work, has_finished;
     bq_numbering keys;
-    job **jobs; /* by the number of their key */
-    size_t job_count, tickets;
-    bq_pool_counts counts;
+    compilation **compilations; /* by the number of their key */
+    size_t count, tickets;
+    bq_compilers_counts counts;
 };
 
-static job *job_for(bq_pool *pool, uint64_t key)
+static compilation *compilation_for(bq_compilers *pool, uint64_t key)
 {
     size_t number = bq_number(&pool->keys, key);
-    if (number == pool->job_count)
-        BQ_APPEND(pool->jobs, pool->job_count, BQ_NEW(job, 1));
-    return pool->jobs[number];
+    if (number == pool->count)
+        BQ_APPEND(pool->compilations, pool->count, BQ_NEW(compilation, 1));
+    return pool->compilations[number];
 }
 
 /* NULL if none is queued. */
-static job *most_urgent(const bq_pool *pool)
+static compilation *most_urgent(const bq_compilers *pool)
 {
-    job *best = NULL;
-    for (size_t i = 0; i < pool->job_count; i++) {
-        job *each = pool->jobs[i];
+    compilation *best = NULL;
+    for (size_t i = 0; i < pool->count; i++) {
+        compilation *each = pool->compilations[i];
         if (each->state == BQ_BUILD_QUEUED &&
             (!best || each->priority > best->priority ||
              (each->priority == best->priority && each->ticket < best->ticket)))
@@ -65,7 +66,7 @@ static job *most_urgent(const bq_pool *pool)
     return best;
 }
 
-static bq_status compile(bq_pool *pool, bq_child *child, const job *work)
+static bq_status compile(bq_compilers *pool, bq_child *child, const compilation *work)
 {
     bq_request request = bq_request_for(BQ_REQUEST_COMPILE, &pool->options, &work->subject);
     request.caps = bq_context_device(pool->context)->caps;
@@ -78,7 +79,7 @@ static bq_status compile(bq_pool *pool, bq_child *child, const job *work)
     return bq_response_status(&response);
 }
 
-static void run(bq_pool *pool, bq_child *child, job *work)
+static void run(bq_compilers *pool, bq_child *child, compilation *work)
 {
     pool->counts.queued--;
     work->state = BQ_BUILD_RUNNING;
@@ -101,11 +102,11 @@ static void run(bq_pool *pool, bq_child *child, job *work)
 
 static void *feed(void *argument)
 {
-    bq_pool *pool = argument;
+    bq_compilers *pool = argument;
     bq_child child = { 0 };
     pthread_mutex_lock(&pool->lock);
     while (!pool->closing) {
-        job *next = most_urgent(pool);
+        compilation *next = most_urgent(pool);
         if (next)
             run(pool, &child, next);
         else
@@ -116,8 +117,8 @@ static void *feed(void *argument)
     return NULL;
 }
 
-/* Sees that a thread will take the job that is about to be queued. */
-static bq_status staff(bq_pool *pool)
+/* Sees that a thread will take the compilation that is about to be queued. */
+static bq_status ensure_thread(bq_compilers *pool)
 {
     if (pool->thread_count == pool->most_threads ||
         (size_t)pool->thread_count > pool->counts.queued + pool->counts.running)
@@ -135,16 +136,16 @@ static bq_status staff(bq_pool *pool)
 
 static bool is_closing(void *pool)
 {
-    return ((bq_pool *)pool)->closing;
+    return ((bq_compilers *)pool)->closing;
 }
 
-bq_status bq_pool_create(const bq_worker_options *options, const bq_caps *caps, int processes,
-                         bq_pool **pool)
+bq_status bq_compilers_create(const bq_worker_options *options, const bq_caps *caps, int processes,
+                              bq_compilers **pool)
 {
     *pool = NULL;
     bq_context *context = NULL;
     BQ_TRY(bq_context_create_offline(caps, &context));
-    bq_pool *made = BQ_NEW(bq_pool, 1);
+    bq_compilers *made = BQ_NEW(bq_compilers, 1);
     made->context = context;
     if (bq_context_device(made->context)->driver->compile && bq_cache_check() != BQ_OK)
         bq_cli_warn("%s. Until then kernels are compiled one at a time, which is slow",
@@ -162,7 +163,7 @@ bq_status bq_pool_create(const bq_worker_options *options, const bq_caps *caps, 
     return BQ_OK;
 }
 
-void bq_pool_destroy(bq_pool *pool)
+void bq_compilers_destroy(bq_compilers *pool)
 {
     if (!pool)
         return;
@@ -172,11 +173,11 @@ void bq_pool_destroy(bq_pool *pool)
     pthread_mutex_unlock(&pool->lock);
     for (int i = 0; i < pool->thread_count; i++)
         pthread_join(pool->threads[i], NULL);
-    for (size_t i = 0; i < pool->job_count; i++) {
-        free(pool->jobs[i]->message);
-        free(pool->jobs[i]);
+    for (size_t i = 0; i < pool->count; i++) {
+        free(pool->compilations[i]->message);
+        free(pool->compilations[i]);
     }
-    free(pool->jobs);
+    free(pool->compilations);
     bq_numbering_free(&pool->keys);
     pthread_cond_destroy(&pool->has_finished);
     pthread_cond_destroy(&pool->has_work);
@@ -185,12 +186,13 @@ void bq_pool_destroy(bq_pool *pool)
     free(pool);
 }
 
-int bq_pool_processes(const bq_pool *pool)
+int bq_compilers_processes(const bq_compilers *pool)
 {
     return pool->most_threads;
 }
 
-bq_status bq_pool_key(bq_pool *pool, const bq_subject *subject, const bq_plan *plan, uint64_t *key)
+bq_status bq_compilers_key(bq_compilers *pool, const bq_subject *subject, const bq_plan *plan,
+                           uint64_t *key)
 {
     const bq_device *device = bq_context_device(pool->context);
     bq_site site = { .device = device,
@@ -201,20 +203,21 @@ bq_status bq_pool_key(bq_pool *pool, const bq_subject *subject, const bq_plan *p
     return bq_plan_kernel_key(&site, plan, key);
 }
 
-bq_status bq_pool_submit(bq_pool *pool, const bq_subject *subject, const bq_plan *plan,
-                         double priority, uint64_t *key)
+bq_status bq_compilers_submit(bq_compilers *pool, const bq_subject *subject, const bq_plan *plan,
+                              double priority, uint64_t *key)
 {
     uint64_t own_key = 0;
-    bq_status status = bq_pool_key(pool, subject, plan, &own_key);
+    bq_status status = bq_compilers_key(pool, subject, plan, &own_key);
     if (key)
         *key = own_key;
     if (status != BQ_OK || !own_key)
         return status;
 
     pthread_mutex_lock(&pool->lock);
-    job *known = job_for(pool, own_key);
-    if (known->state == BQ_BUILD_UNKNOWN && (status = staff(pool)) == BQ_OK) {
-        *known = (job){ *subject, *plan, priority, pool->tickets++, .state = BQ_BUILD_QUEUED };
+    compilation *known = compilation_for(pool, own_key);
+    if (known->state == BQ_BUILD_UNKNOWN && (status = ensure_thread(pool)) == BQ_OK) {
+        *known =
+            (compilation){ *subject, *plan, priority, pool->tickets++, .state = BQ_BUILD_QUEUED };
         pool->counts.queued++;
         pthread_cond_signal(&pool->has_work);
     } else if (known->state == BQ_BUILD_QUEUED && priority > known->priority) {
@@ -225,20 +228,20 @@ bq_status bq_pool_submit(bq_pool *pool, const bq_subject *subject, const bq_plan
     return status;
 }
 
-bq_build bq_pool_state(bq_pool *pool, uint64_t key)
+bq_build bq_compilers_state(bq_compilers *pool, uint64_t key)
 {
     if (!key)
         return BQ_BUILD_READY;
     pthread_mutex_lock(&pool->lock);
-    bq_build state = job_for(pool, key)->state;
+    bq_build state = compilation_for(pool, key)->state;
     pthread_mutex_unlock(&pool->lock);
     return state;
 }
 
-bq_status bq_pool_failure(bq_pool *pool, uint64_t key)
+bq_status bq_compilers_failure(bq_compilers *pool, uint64_t key)
 {
     pthread_mutex_lock(&pool->lock);
-    const job *known = job_for(pool, key);
+    const compilation *known = compilation_for(pool, key);
     bq_status status = known->failure;
     if (status != BQ_OK)
         bq_fail(status, "%s", known->message);
@@ -246,18 +249,18 @@ bq_status bq_pool_failure(bq_pool *pool, uint64_t key)
     return status;
 }
 
-bq_pool_counts bq_pool_wait(bq_pool *pool, size_t finished, double timeout_s)
+bq_compilers_counts bq_compilers_wait(bq_compilers *pool, size_t finished, double timeout_s)
 {
     double end = bq_now() + fmin(fmax(timeout_s, 0), 1e6);
     struct timespec until = { (time_t)end, (long)((end - floor(end)) * 1e9) };
-    const bq_pool_counts *counts = &pool->counts;
+    const bq_compilers_counts *counts = &pool->counts;
     pthread_mutex_lock(&pool->lock);
     bool waiting = timeout_s > 0;
     while (waiting && counts->ready + counts->failed <= finished &&
            counts->queued + counts->running > 0)
         waiting =
             !pthread_cond_clockwait(&pool->has_finished, &pool->lock, CLOCK_MONOTONIC, &until);
-    bq_pool_counts now = *counts;
+    bq_compilers_counts now = *counts;
     pthread_mutex_unlock(&pool->lock);
     return now;
 }

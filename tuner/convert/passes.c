@@ -12,7 +12,7 @@
 /* The threads' buffers take at most this, and half of the largest matrix as floats. */
 #define SPARE_BYTES ((size_t)96 << 20)
 
-typedef struct crew {
+typedef struct pass {
     bq_conversion *conversion;
     bool measuring;
     pthread_mutex_t lock; /* for all below, and the items' magnitudes and losses */
@@ -22,16 +22,16 @@ typedef struct crew {
     bq_status status;
     char *message;
     const char *draft;
-} crew;
+} pass;
 
-static int64_t extent_of(const crew *all, const bq_item *item)
+static int64_t extent_of(const pass *all, const bq_item *item)
 {
     if (all->measuring ? !item->magnitudes : !item->slots[BQ_SLOT_DATA].name)
         return 0;
     return item->module ? item->module->n : (int64_t)item->array->bytes;
 }
 
-static void report_progress(crew *all)
+static void report_progress(pass *all)
 {
     if (bq_now() < all->reported + PROGRESS_S)
         return;
@@ -41,7 +41,7 @@ static void report_progress(crew *all)
 }
 
 /* NULL once there is no more to do. */
-static bq_item *take_piece(crew *all, bq_piece *piece)
+static bq_item *take_piece(pass *all, bq_piece *piece)
 {
     while (all->status == BQ_OK && !bq_stop_signal && all->item < all->conversion->item_count) {
         bq_item *item = &all->conversion->items[all->item];
@@ -63,7 +63,7 @@ static bq_item *take_piece(crew *all, bq_piece *piece)
 
 static void *work(void *context)
 {
-    crew *all = context;
+    pass *all = context;
     bq_set_draft(all->draft);
     bq_buffers buffers = { 0 };
     bq_piece piece;
@@ -108,7 +108,7 @@ static size_t affordable_threads(const bq_conversion *conversion)
 
 static bq_status run_pass(bq_conversion *conversion, bool measuring)
 {
-    crew all = { .conversion = conversion,
+    pass all = { .conversion = conversion,
                  .measuring = measuring,
                  .draft = bq_draft(),
                  .lock = PTHREAD_MUTEX_INITIALIZER,
