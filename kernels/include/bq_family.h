@@ -64,7 +64,7 @@ struct bq_layout {
                         bq_stream stream);
     bq_status (*pack)(const bq_site *site, const bq_tensor *tensor, const bq_survey *survey,
                       void *packed, bq_stream stream);
-    /* Fills codes and scales. NULL where the layout loses them. */
+    /* Fills codes and scales, and tensor_scale if it keeps that. NULL where it loses them. */
     bq_status (*unpack)(const bq_site *site, const void *packed, bq_tensor *tensor,
                         bq_stream stream);
     /* Optional. Whether it is the usual layout here, in place of the back end's first. */

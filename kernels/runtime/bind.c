@@ -49,6 +49,8 @@ static bq_status load_plan(const bq_site *site, const bq_plan *plan, bq_loaded *
     bq_status status = bq_plan_load_kernels(site, plan, loaded->instance.kernels);
     if (status == BQ_OK && plan->family->load)
         status = plan->family->load(&loaded->instance);
+    if (status == BQ_OK)
+        loaded->relies_on = bq_loaded_reliance(loaded);
     return bq_wrap(status, "loading %s %s", plan->family->name, loaded->params);
 }
 

@@ -16,8 +16,7 @@ static bq_weight view_of(const bq_weight *weight, size_t index)
         .layout = weight->layout,
         .packed =
             (char *)weight->packed + bq_part_offset(weight->layout, &weight->problem, expert, part),
-        .too_narrow = weight->too_narrow,
-        .too_narrow_across = weight->too_narrow_across,
+        .relied_on = weight->relied_on,
         .tensor_scale = weight->part_scales ? weight->part_scales[index] : weight->tensor_scale,
     };
 }

@@ -135,14 +135,14 @@ static bq_status check_other_weight(const bq_op *op, const bq_weight *other)
     return bq_weight_suits(other, "the operation", &op->problem);
 }
 
-static bq_status read_call(const bq_op *op, const bq_args *args, bq_call *call)
+static bq_status read_call(const bq_op *op, const bq_args *args, bq_call *call, bq_weight **used)
 {
     bq_args resized;
     if (args->size != sizeof *args) {
         BQ_TRY(bq_struct_read("bq_args", args, &resized, sizeof resized));
         args = &resized;
     }
-    const bq_weight *weight = args->weight ? args->weight : op->weight;
+    const bq_weight *weight = *used = args->weight ? (bq_weight *)args->weight : op->weight;
     *call = (bq_call){
         .tokens = args->tokens,
         .x = args->x,
@@ -163,9 +163,32 @@ static bq_status read_call(const bq_op *op, const bq_args *args, bq_call *call)
     return weight == op->weight ? BQ_OK : check_other_weight(op, weight);
 }
 
+static bq_call contiguous_call(const bq_problem *problem, int64_t tokens)
+{
+    bq_geometry sizes = bq_problem_geometry(problem);
+    return (bq_call){ .tokens = tokens,
+                      .x_stride = sizes.inputs,
+                      .y_stride = sizes.outputs,
+                      .slot_rows = 1,
+                      .x_slots = tokens };
+}
+
 static const char *declines(const bq_loaded *loaded, const bq_call *call)
 {
     return loaded->family->declines ? loaded->family->declines(&loaded->instance, call) : NULL;
+}
+
+/* Only a GPU's launches can be captured, and so outlive the survey that allowed them. */
+unsigned bq_loaded_reliance(const bq_loaded *loaded)
+{
+    const bq_site *site = &loaded->instance.site;
+    if (!site->device->driver->gpu)
+        return 0;
+    bq_call along = contiguous_call(site->problem, 1), across = along;
+    along.too_narrow = across.too_narrow_across = true;
+    unsigned type = 1U << site->problem->activation;
+    return bq_narrow_bits(declines(loaded, &along) ? type : 0,
+                          declines(loaded, &across) ? type : 0);
 }
 
 static size_t workspace_of(const bq_loaded *loaded, int64_t tokens)
@@ -252,7 +275,8 @@ bq_status bq_op_run(const bq_op *op, const bq_args *args, bq_stream stream)
     BQ_REQUIRE(op);
     BQ_REQUIRE(args);
     bq_call call;
-    BQ_TRY(read_call(op, args, &call));
+    bq_weight *weight = op->weight;
+    BQ_TRY(read_call(op, args, &call, &weight));
     if (call.tokens == 0)
         return op->geometry.fixed_rows ? clear_fixed_rows(op, call.y, stream) : BQ_OK;
     bool has_x = call.x || !op->geometry.inputs;
@@ -265,6 +289,8 @@ bq_status bq_op_run(const bq_op *op, const bq_args *args, bq_stream stream)
         call.workspace_bytes = 0;
     decision made = { 0, op->routes->loaded, NULL };
     BQ_TRY(decide(op, &call, &made));
+    if (made.loaded->relies_on & ~weight->relied_on)
+        weight->relied_on |= made.loaded->relies_on;
     return made.loaded->family->launch(&made.loaded->instance, &call, stream);
 }
 
@@ -273,7 +299,7 @@ bq_status bq_op_explain(const bq_op *op, const bq_args *args, bq_choice *choice)
     BQ_REQUIRE(op);
     BQ_REQUIRE(args);
     bq_call call;
-    BQ_TRY(read_call(op, args, &call));
+    BQ_TRY(read_call(op, args, &call, &(bq_weight *){ NULL }));
     if (call.tokens == 0)
         call.tokens = call.slot_rows = call.x_slots = 1;
     if (!call.workspace && !call.workspace_bytes)

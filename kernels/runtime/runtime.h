@@ -201,9 +201,18 @@ struct bq_weight {
     size_t bytes;
     bool owns_storage;
     unsigned too_narrow, too_narrow_across;
-    float tensor_scale;
+    _Atomic unsigned relied_on; /* bq_narrow_bits that a launched plan would have declined */
+    float tensor_scale;         /* for a layout whose unpack does not give it */
     float *part_scales; /* in its place, where there are several parts */
 };
+
+/* A survey's two sets of types, as one. */
+enum { BQ_ACROSS_SHIFT = 16 };
+
+static inline unsigned bq_narrow_bits(unsigned too_narrow, unsigned too_narrow_across)
+{
+    return (uint16_t)too_narrow | too_narrow_across << BQ_ACROSS_SHIFT;
+}
 
 /* Fails unless these are the weight's format and shape. `what` names their owner. */
 bq_status bq_weight_matches(const bq_weight *weight, const char *what, bq_format format, int64_t n,
@@ -257,7 +266,10 @@ typedef struct bq_loaded {
     const bq_family *family;
     bq_instance instance;
     char params[BQ_JSON_BYTES];
+    unsigned relies_on; /* as a weight's relied_on */
 } bq_loaded;
+
+unsigned bq_loaded_reliance(const bq_loaded *loaded);
 
 typedef struct bq_route {
     int64_t max_tokens;

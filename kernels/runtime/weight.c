@@ -127,15 +127,16 @@ static bq_site site_of(const bq_weight *weight)
 }
 
 /* A captured graph has its kernel fixed, and could not turn to one with a wider range. */
-static bq_status check_no_narrower(unsigned before, unsigned now)
+static bq_status check_reliance(const bq_weight *weight, const bq_survey *survey)
 {
-    for (int dtype = 0; bq_dtype_name(dtype); dtype++)
-        if ((now & ~before) >> dtype & 1)
-            return bq_fail(BQ_ERR_UNSUPPORTED,
-                           "the new scales spread too widely for the %s kernels that the old ones "
-                           "allowed; create a new weight",
-                           bq_dtype_name(dtype));
-    return BQ_OK;
+    unsigned broken =
+        weight->relied_on & bq_narrow_bits(survey->too_narrow, survey->too_narrow_across);
+    if (!broken)
+        return BQ_OK;
+    return bq_fail(BQ_ERR_UNSUPPORTED,
+                   "the new scales spread too widely for the %s kernels that have run on the old "
+                   "ones; create a new weight",
+                   bq_dtype_name(__builtin_ctz(broken) % BQ_ACROSS_SHIFT));
 }
 
 static bq_status survey_staged(const bq_weight *weight, const staging *stage, bq_survey *survey)
@@ -145,8 +146,7 @@ static bq_status survey_staged(const bq_weight *weight, const staging *stage, bq
     BQ_TRY(transfer(stage, tensor, &stage->theirs));
     bq_site site = site_of(weight);
     BQ_TRY(weight->layout->survey(&site, tensor, survey, stage->stream));
-    BQ_TRY(check_no_narrower(weight->too_narrow, survey->too_narrow));
-    return check_no_narrower(weight->too_narrow_across, survey->too_narrow_across);
+    return check_reliance(weight, survey);
 }
 
 bq_status bq_weight_vet(const bq_weight *weight, const bq_tensor *tensor, bq_stream stream)
@@ -191,7 +191,7 @@ bq_status bq_weight_read(const bq_weight *weight, bq_tensor *tensor, bq_stream s
     if (status == BQ_OK)
         status = transfer(&stage, &stage.theirs, &stage.ours);
     BQ_TRY(end_staging(&stage, status));
-    tensor->tensor_scale = weight->tensor_scale;
+    tensor->tensor_scale = stage.ours.tensor_scale;
     return BQ_OK;
 }
 
@@ -244,8 +244,7 @@ static bq_status describe(bq_context *context, const bq_problem *problem,
                           bq_weight *weight)
 {
     *options = (bq_weight_options){ .size = sizeof *options };
-    /* Any first tensor will do. */
-    *weight = (bq_weight){ .context = context, .too_narrow = ~0U, .too_narrow_across = ~0U };
+    *weight = (bq_weight){ .context = context };
     if (theirs)
         BQ_TRY(bq_struct_read("bq_weight_options", theirs, options, sizeof *options));
     BQ_TRY(bq_problem_read(problem, &weight->problem));
@@ -296,6 +295,7 @@ static bq_status new_weight(const bq_weight *model, void *storage, bq_weight **w
     if (!*weight)
         return bq_no_memory();
     **weight = *model;
+    (*weight)->relied_on = 0;
     (*weight)->packed = storage;
     (*weight)->owns_storage = !storage;
     if (bq_part_count(&model->problem) && !is_one_tensor(&model->problem)) {

@@ -91,6 +91,9 @@ static void test_a_refused_update_leaves_the_old_values(void **state)
     uint8_t codes[CODES] = { 0 };
     uint8_t nan_scales[SCALES] = { [5] = 0x7f };
     uint8_t wide_scales[SCALES] = { MOCK_WIDE_SCALE };
+    the.problem.activation = BQ_DTYPE_F16;
+    OK(rebind(NULL));
+    expect_plan(64, TILED(64, 1), BQ_SOURCE_MODEL);
     void *scales = the.tensor.scales;
     const struct {
         bq_format format;
@@ -117,6 +120,41 @@ static void test_a_refused_update_leaves_the_old_values(void **state)
                     .scales = cases[i].scales, .tensor_scale = cases[i].tensor_scale);
         FAILS(bq_weight_update(the.weight, &tensor, NULL), cases[i].status, cases[i].message);
         expect_values(the.weight, &the.tensor);
+    }
+}
+
+static void test_an_update_minds_only_the_plans_that_have_run(void **state)
+{
+    (void)state;
+    static const struct {
+        bq_dtype activation;
+        int64_t tokens;
+        bool lent; /* as the call's weight */
+        bq_status status;
+    } cases[] = {
+        { BQ_DTYPE_BF16, 64, false, BQ_OK },
+        { BQ_DTYPE_F16, 0, false, BQ_OK },
+        { BQ_DTYPE_F16, 100000, false, BQ_OK }, /* the vendor's plan takes any scales */
+        { BQ_DTYPE_F16, 64, false, BQ_ERR_UNSUPPORTED },
+        { BQ_DTYPE_F16, 64, true, BQ_ERR_UNSUPPORTED },
+    };
+    for (size_t i = 0; i < BQ_COUNT(cases); i++) {
+        *(uint8_t *)the.tensor.scales = 0x38;
+        the.problem.activation = cases[i].activation;
+        reopen("mock");
+        OK(rebind(NULL));
+        bq_weight *other = NULL;
+        OK(bq_weight_clone(the.weight, &other));
+        bq_args args = call_of(cases[i].tokens);
+        args.weight = cases[i].lent ? other : NULL;
+        args.y = (char *)args.x + ((size_t)1 << 30);
+        OK(bq_op_run(the.op, &args, NULL));
+        *(uint8_t *)the.tensor.scales = MOCK_WIDE_SCALE;
+        OK(bq_weight_update(cases[i].lent ? the.weight : other, &the.tensor, NULL));
+        expect_failure(text_format("case %zu", i),
+                       bq_weight_update(cases[i].lent ? other : the.weight, &the.tensor, NULL),
+                       cases[i].status, cases[i].status ? "f16 kernels" : "");
+        bq_weight_destroy(other);
     }
 }
 
@@ -164,6 +202,7 @@ int main(void)
         MOCK_TEST(test_device_tensors_are_staged_only_if_misaligned),
         MOCK_TEST(test_storage_of_the_caller),
         MOCK_TEST(test_a_refused_update_leaves_the_old_values),
+        MOCK_TEST(test_an_update_minds_only_the_plans_that_have_run),
         MOCK_TEST(test_one_weight_serves_every_type_that_is_wide_enough),
         MOCK_TEST(test_a_full_device_leaks_nothing),
     };

@@ -153,7 +153,11 @@ static bq_status unpack(const bq_site *site, const void *packed, bq_tensor *tens
     if (bq_format_is_affine(tensor->format))
         return bq_cuda_affine_storage.unpack(site, packed, tensor, stream);
     conversion work = { .tensor = bq_cuda_tensor_of(tensor), .packed = packed };
-    return convert(site, BQ_CUDA_UNPACK, &work, stream);
+    const bq_cuda_header *header =
+        (const void *)((const char *)packed + bq_cuda_tail_offset(site->problem));
+    BQ_TRY(convert(site, BQ_CUDA_UNPACK, &work, stream));
+    return site->device->driver->copy(site->device, &tensor->tensor_scale, &header->tensor_scale,
+                                      sizeof(float), stream);
 }
 
 #define NAME "cuda_records.1"

@@ -66,7 +66,11 @@ static bq_status pack(const bq_site *site, const bq_tensor *tensor, const bq_sur
 static bq_status unpack(const bq_site *site, const void *packed, bq_tensor *tensor,
                         bq_stream stream)
 {
-    return convert(site, false, tensor, packed, stream);
+    const char *scale =
+        (const char *)packed + bq_cuda_rows_shape_of(site->problem).tensor_scale_offset;
+    BQ_TRY(convert(site, false, tensor, packed, stream));
+    return site->device->driver->copy(site->device, &tensor->tensor_scale, scale, sizeof(float),
+                                      stream);
 }
 
 bool bq_cuda_multiplies(const bq_caps *caps, bq_format format)
