@@ -33,7 +33,12 @@ class Linear(MatrixModule):
 
 
 class Embedding(MatrixModule):
-    """Rows of W, exactly as `dequantize` gives them, rounded to the module's activation type."""
+    """Rows of W, exactly as `dequantize` gives them, rounded to the module's activation type.
+
+    An id out of range fails as in PyTorch. In a `shard` of a split vocabulary it gives zeros.
+    """
+
+    shard = False
 
     def __init__(
         self,
@@ -41,12 +46,14 @@ class Embedding(MatrixModule):
         *,
         device: Device = "cpu",
         dtype: torch.dtype = torch.bfloat16,
+        shard: bool = False,
     ) -> None:
         super().__init__("embedding", source, device, dtype)
+        self.shard = shard
         self.num_embeddings, self.embedding_dim = self.matrix.n, self.matrix.k
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         y: torch.Tensor = operators.embedding(
-            ids, self.payload, self.embedding_dim, self.weight.dtype
+            ids, self.payload, self.embedding_dim, self.weight.dtype, self.shard
         )
         return y

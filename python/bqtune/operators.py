@@ -9,7 +9,7 @@ from dataclasses import replace
 import torch
 
 from .canonical import Problem
-from .payload import weight_of
+from .payload import weight_to_run
 
 Tensor = torch.Tensor
 
@@ -51,25 +51,36 @@ def _linear_output(x: Tensor, payload: Tensor, bias: Tensor | None, n: int, k: i
 @torch.library.custom_op("bqtune::linear", mutates_args=())
 def linear(x: Tensor, payload: Tensor, bias: Tensor | None, n: int, k: int) -> Tensor:
     """y[..., n] = x[..., k] W^T + bias."""
-    y, weight = _linear_output(x, payload, bias, n, k), weight_of(payload)
+    y, weight = _linear_output(x, payload, bias, n, k), weight_to_run(payload)
     _check("the shape of the weight", (weight.problem.n, weight.problem.k), (n, k))
     weight.run(replace(weight.problem, op="dense"), y, {"x": x, "bias": bias})
     return y
 
 
-def _embedding_output(ids: Tensor, payload: Tensor, k: int, dtype: torch.dtype) -> Tensor:
+def _embedding_output(
+    ids: Tensor, payload: Tensor, k: int, dtype: torch.dtype, shard: bool = False
+) -> Tensor:
     _check_ids(ids, payload)
     return ids.new_empty((*ids.shape, k), dtype=dtype)
 
 
+def _require_rows(ids: Tensor, payload: Tensor, rows: int) -> None:
+    if not ids.is_cpu:  # PyTorch's own lookup, of a byte for each row, asserts on the device
+        torch.embedding(payload[:rows, None], ids)
+    elif (outside := ids[(ids < 0) | (ids >= rows)]).numel():
+        raise IndexError(f"an id is {int(outside[0])}; expected 0 to {rows - 1}")
+
+
 @torch.library.custom_op("bqtune::embedding", mutates_args=())
-def embedding(ids: Tensor, payload: Tensor, k: int, dtype: torch.dtype) -> Tensor:
-    """y[..., k] = W[ids]. An id out of range is an error on the CPU, and zeros on a GPU."""
-    y, weight = _embedding_output(ids, payload, k, dtype), weight_of(payload)
+def embedding(
+    ids: Tensor, payload: Tensor, k: int, dtype: torch.dtype, shard: bool = False
+) -> Tensor:
+    """y[..., k] = W[ids]. An id out of range fails as in PyTorch, or in a shard gives zeros."""
+    y, weight = _embedding_output(ids, payload, k, dtype), weight_to_run(payload)
     rows = weight.problem.n
     _check("the width of the weight", weight.problem.k, k)
-    if ids.is_cpu and (outside := ids[(ids < 0) | (ids >= rows)]).numel():
-        raise IndexError(f"an id is {int(outside[0])}; expected 0 to {rows - 1}")
+    if not shard:
+        _require_rows(ids, payload, rows)
     weight.run(replace(weight.problem, op="embedding"), y, {"ids": _narrow(ids, rows)})
     return y
 
@@ -90,7 +101,7 @@ def gather(
     x: Tensor, ids: Tensor, payload: Tensor, bias: Tensor | None, experts: int, n: int, k: int
 ) -> Tensor:
     """y[..., j, n] = x[..., j, k] W[ids[..., j]]^T + bias. One x[..., k] may serve all j."""
-    y, weight = _gather_output(x, ids, payload, bias, experts, n, k), weight_of(payload)
+    y, weight = _gather_output(x, ids, payload, bias, experts, n, k), weight_to_run(payload)
     problem = Problem("gather", weight.problem.format, n, k, experts)
     _check("the weight", weight.problem, problem)
     arrays = {"x": x, "bias": bias, "ids": _narrow(ids, experts)}
@@ -121,7 +132,7 @@ def moe(
 ) -> Tensor:
     """The sum over j of routing_weights[..., j] times expert ids[..., j] of x[..., hidden]."""
     y = _moe_output(x, ids, routing_weights, payload)
-    weight = weight_of(payload)
+    weight = weight_to_run(payload)
     problem = replace(weight.problem, top_k=ids.shape[-1])
     _check("the operation of the weight", problem.op, "moe")
     _check_x(x, payload, problem.hidden)

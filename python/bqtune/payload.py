@@ -3,9 +3,14 @@
 Operators take payloads rather than handles, so that a traced graph keeps its weights alive and can
 be saved. The bq_weight for a payload lives here for as long as the payload's storage does. A
 payload that PyTorch has copied, loaded or overwritten gets a new one from its label.
+
+PyTorch does not count every write: not those through `.data`, or to an inference tensor. So each
+packing has a random serial in its label, which is compared whenever reading it holds nothing up.
 """
 
+import ctypes
 import json
+import secrets
 import struct
 import threading
 import weakref
@@ -27,6 +32,7 @@ class _Entry:
     weight: Weight
     own_storage: torch.Tensor | None = None  # where the payload is not aligned
     stamp: tuple[int, int] = (0, 0)
+    label: bytes = b""
     moved: weakref.WeakValueDictionary[torch.device, torch.Tensor] = field(
         default_factory=weakref.WeakValueDictionary
     )
@@ -41,8 +47,15 @@ def _stamp(payload: torch.Tensor) -> tuple[int, int]:
     return payload.data_ptr(), 0 if payload.is_inference() else payload._version
 
 
+def _label_of(payload: torch.Tensor) -> bytes:
+    if payload.dim() != 1 or payload.dtype != torch.uint8:
+        return b""
+    label = payload[-LABEL_BYTES:].cpu().contiguous()
+    return ctypes.string_at(label.data_ptr(), len(label))
+
+
 def _register(payload: torch.Tensor, entry: _Entry) -> _Entry:
-    entry.stamp = _stamp(payload)
+    entry.stamp, entry.label = _stamp(payload), _label_of(payload)
     entry.moved.clear()
     _entries[payload.untyped_storage()] = entry
     return entry
@@ -58,6 +71,7 @@ def _write_trailer(payload: torch.Tensor, weight: Weight, parts: Parts) -> None:
         "problem": asdict(weight.problem),
         "parts": [astuple(matrix) for matrix in one_expert],
         "layout": weight.layout,
+        "serial": secrets.token_hex(8),
     }
     scales = struct.pack(f"{len(parts)}f", *(part.tensor_scale for part in parts))
     trailer = bytearray(scales + json.dumps(label).ljust(LABEL_BYTES).encode())
@@ -66,7 +80,7 @@ def _write_trailer(payload: torch.Tensor, weight: Weight, parts: Parts) -> None:
 
 def _read_label(payload: torch.Tensor) -> tuple[Problem, list[Matrix], str]:
     try:
-        label = json.loads(bytes(payload[-LABEL_BYTES:].tolist()))
+        label = json.loads(_label_of(payload))
         problem = Problem(**label["problem"])
         one_expert = [Matrix(*part) for part in label["parts"]]
         return problem, one_expert * (problem.experts or 1), label["layout"]
@@ -87,21 +101,33 @@ def _restore(payload: torch.Tensor) -> _Entry:
     scratch.copy_(packed)
     scales = struct.unpack(f"{len(matrices)}f", bytes(payload[size:-LABEL_BYTES].tolist()))
     parts = [replace(part, tensor_scale=s) for part, s in zip(blank.read(), scales, strict=True)]
-    if packed.data_ptr() % STORAGE_ALIGNMENT[site.device.type]:
-        return _Entry(Weight(problem, parts, site, scratch), scratch)
-    return _Entry(Weight(problem, parts, site, packed))
+    own_storage = scratch if packed.data_ptr() % STORAGE_ALIGNMENT[site.device.type] else None
+    weight = Weight(problem, parts, site, packed if own_storage is None else own_storage)
+    if b'"serial"' not in _label_of(payload):  # it is from release 0.1.0
+        with torch.inference_mode():
+            _write_trailer(payload.data, weight, parts)
+    return _Entry(weight, own_storage)
 
 
-def _entry_of(payload: torch.Tensor) -> _Entry:
+def _entry_of(payload: torch.Tensor, may_wait: bool = True) -> _Entry:
     with _lock:
         entry = _entries.get(payload.untyped_storage())
-        if entry is None or entry.stamp != _stamp(payload):
+        if (
+            entry is None
+            or entry.stamp != _stamp(payload)
+            or ((may_wait or payload.is_cpu) and entry.label != _label_of(payload))
+        ):
             entry = _register(payload, _restore(payload))
         return entry
 
 
 def weight_of(payload: torch.Tensor) -> Weight:
     return _entry_of(payload).weight
+
+
+def weight_to_run(payload: torch.Tensor) -> Weight:
+    """Does not wait for a GPU, whose kernels read every scale from the payload itself."""
+    return _entry_of(payload, may_wait=False).weight
 
 
 @torch.inference_mode(False)

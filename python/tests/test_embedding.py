@@ -1,5 +1,8 @@
 import copy
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -26,14 +29,46 @@ def test_the_smallest_exponent_is_not_zero():
     assert rows.equal(torch.full((1, 32), 2.0**-119))
 
 
-@pytest.mark.parametrize("row", [-1, N, 2**32 + 1])
-def test_a_row_out_of_range_is_refused_or_zero(row, device):
-    embedding, ids = bqtune.Embedding(random_tensor(), device=device), torch.tensor([1, row])
-    if device == "cpu":
-        with pytest.raises(IndexError, match=f"an id is {row}"):
-            embedding(ids)
-    else:
-        assert embedding(ids.to(device)).any(1).tolist() == [True, False]
+OUTSIDE = -1, N, 2**32 + 1
+
+
+@pytest.mark.parametrize("row", OUTSIDE)
+def test_a_row_out_of_range_is_an_index_error_on_the_cpu(row):
+    with pytest.raises(IndexError, match=f"an id is {row}"):
+        bqtune.Embedding(random_tensor())(torch.tensor([1, row]))
+
+
+LOOK_UP_IN_A_GRAPH = f"""
+import sys, torch, bqtune
+embedding = bqtune.Embedding(bqtune.quantize(torch.randn({N}, {K}), "nvfp4"), device="cuda")
+ids, graph = torch.tensor([0, {N - 1}], device="cuda"), torch.cuda.CUDAGraph()
+embedding(ids)
+with torch.cuda.graph(graph):
+    embedding(ids)
+for row in 1, int(sys.argv[1]):
+    ids[0] = row
+    graph.replay()
+    torch.cuda.synchronize()
+    print(row, flush=True)
+"""
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("row", OUTSIDE)
+def test_a_row_out_of_range_asserts_on_a_cuda_device(row):
+    """In a process of its own, since the assertion leaves the device unusable."""
+    command = sys.executable, "-c", LOOK_UP_IN_A_GRAPH, str(row)
+    folder = Path(bqtune.__file__).parents[1]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert (done.stdout, done.returncode != 0) == ("1\n", True), done.stderr
+    assert "assert" in done.stderr.lower()
+
+
+def test_a_shard_gives_zeros_for_the_rows_of_others(device):
+    embedding = bqtune.Embedding(random_tensor(), device=device, shard=True)
+    ids = torch.tensor([1, *OUTSIDE], device=device)
+    for look_up in embedding, torch.export.export(embedding, (ids,)).module():
+        assert look_up(ids).any(1).tolist() == [True, False, False, False]
 
 
 def test_a_tied_head_shares_one_packed_copy_wherever_it_goes(device):

@@ -2,11 +2,12 @@
 
 import copy
 import pickle
+import re
 
 import pytest
 import safetensors.torch
 import torch
-from layers import K, N, random_tensor
+from layers import K, N, assert_product, random_tensor
 
 import bqtune
 
@@ -118,15 +119,70 @@ def test_a_copy_has_its_own_weights(make, clone, device):
     assert_computes_with(clone(copied), second)
 
 
+@pytest.mark.parametrize("counted", [True, False])
 @pytest.mark.parametrize("offset", [0, 16, 64])
-def test_a_payload_that_pytorch_wrote_is_read_afresh(offset):
+def test_a_payload_that_pytorch_wrote_is_read_afresh(offset, counted):
     linear = bqtune.Linear(random_tensor(), dtype=torch.float32)
     memory = bqtune.devices.allocate(len(linear.payload) + offset, linear.payload.device)
     linear.payload = memory[offset:]
     for scale in 1, 100:
         tensor = bqtune.quantize(scale * torch.randn(N, K), "nvfp4")
-        linear.payload.copy_(bqtune.Linear(tensor).payload)
+        (linear.payload if counted else linear.payload.data).copy_(bqtune.Linear(tensor).payload)
         assert_computes_with(linear, tensor)
         assert linear.read().dequantize().equal(tensor.dequantize())
         second_copy = bqtune.payload._entry_of(linear.payload).own_storage
         assert (second_copy is None) == (offset % 64 == 0)
+
+
+def test_state_dict_follows_a_write_that_pytorch_does_not_count(device):
+    target, source = (
+        bqtune.Gather([bqtune.quantize(s * torch.randn(N, K), "nvfp4") for s in ss], device=device)
+        for ss in ((1, 2), (30, 400))
+    )
+    target.payload.data.copy_(source.payload)
+    x, ids = torch.randn(3, K).to(target.weight), torch.tensor([[0, 1]] * 3, device=device)
+    assert target(x, ids).equal(source(x, ids))
+    assert target.state_dict()["weight_scale_2"].equal(source.state_dict()["weight_scale_2"])
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("way", ["update", "copy"])
+def test_a_layer_that_has_run_takes_a_tiny_block(way, dtype, device):
+    """x is zero at every other block."""
+    values, x = torch.randn(N, K), torch.zeros(4, K, device=device, dtype=dtype)
+    values[:, 32:] *= 2**20
+    values[:, :32] *= 2**-10
+    x[:, :32].normal_()
+    tensor = bqtune.quantize(values, "mxfp4")
+    linear = bqtune.Linear(random_tensor("mxfp4"), device=device, dtype=dtype)
+    linear(x)
+    if way == "update":
+        linear.update(tensor)
+    else:
+        linear.payload.data.copy_(bqtune.Linear(tensor, device=device).payload)
+    assert_product(linear(x), x, tensor)
+
+
+def test_the_cpu_surveys_copied_scales_afresh():
+    """These weights overflow a float, so only the portable kernel may take them."""
+    tensor = random_tensor("mxfp8")
+    linear, x = bqtune.Linear(tensor), torch.randn(4, K).bfloat16() * 2**-40
+    linear(x)
+    tensor.scales.view(torch.uint8).fill_(250)
+    source = bqtune.Linear(tensor)
+    linear.payload.data.copy_(source.payload)
+    assert linear(x).isfinite().all()
+    assert linear(x).equal(source(x))
+
+
+def test_a_payload_without_a_serial_gets_one():
+    """Release 0.1.0 wrote none."""
+    tensors = [random_tensor("mxfp4") for _ in range(2)]
+    old = [bqtune.Linear(tensor).payload.numpy().tobytes() for tensor in tensors]
+    old = [re.sub(rb', "serial": "\w{16}"}', b"}" + b" " * 30, each) for each in old]
+    linear = bqtune.Linear(tensors[0], dtype=torch.float32)
+    linear.payload = bqtune.devices.allocate(len(old[0]) + 16, linear.payload.device)[16:]
+    for tensor, stored in zip(tensors, old, strict=True):
+        assert b"serial" not in stored
+        linear.payload.data.copy_(torch.frombuffer(bytearray(stored), dtype=torch.uint8))
+        assert_computes_with(linear, tensor)
