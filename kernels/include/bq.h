@@ -100,7 +100,7 @@ BQ_API bq_status bq_op_create(bq_context *context, const bq_problem *problem,
 BQ_API bq_weight *bq_op_weight(const bq_op *op);
 BQ_API void bq_op_destroy(bq_op *op);
 
-/* Enough workspace for every call of up to max_tokens. Often 0. */
+/* Enough workspace for every call of up to max_tokens. bq_op_explain tells what one call uses. */
 BQ_API size_t bq_op_workspace_bytes(const bq_op *op, int64_t max_tokens);
 
 /*
@@ -152,7 +152,8 @@ typedef struct bq_args {
     const float *intermediate_tensor_scale; /* the same, between moe's matmuls */
     /*
      * moe: NULL, or [tokens * top_k, intermediate] in the activation type. It receives the values
-     * that are quantized between the matmuls. The rows of skipped ids are unspecified.
+     * that are quantized between the matmuls, or infinity for one that is beyond F16. The rows of
+     * skipped ids are unspecified.
      */
     void *intermediates;
 
@@ -177,6 +178,7 @@ typedef struct bq_choice {
     const char *family, *params, *layout;
     const char *reason;
     int64_t min_tokens, max_tokens; /* of the range that the call falls in */
+    size_t workspace_bytes;         /* that the call uses */
 } bq_choice;
 
 /* Which plan a call gets, and why. Pointers left NULL count as well aligned. */

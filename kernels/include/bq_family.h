@@ -114,6 +114,12 @@ BQ_API bq_activations bq_call_activations(const bq_problem *problem, const bq_ca
 /* Rows between moe's matmuls, end to end in the activation type. */
 BQ_API bq_activations bq_call_intermediates(const bq_problem *problem, const bq_call *call,
                                             const void *values, int64_t rows);
+/*
+ * On the host, replaces such rows of floats by what their codes stand for. It quantizes `rounded`,
+ * their copy in the activation type, but the float itself where that has overflowed F16.
+ */
+BQ_API bq_status bq_quantize_intermediates(const bq_problem *problem, const bq_call *call,
+                                           const void *rounded, int64_t rows, float *values);
 
 /* Takes a family's proposals. It drops those that why_not refuses. */
 typedef struct bq_proposals {
@@ -182,7 +188,12 @@ typedef struct bq_family {
     const char *defaults;
     /* Whether the plan was chosen for another version of the library, and so must be checked. */
     bool (*carried_over)(const bq_params *params);
-    uint64_t reserved[6];
+    /*
+     * Workspace beyond workspace_bytes, in which this call's x is first copied to aligned rows. A
+     * call that lacks it counts as declined.
+     */
+    size_t (*staging_bytes)(const bq_instance *instance, const bq_call *call);
+    uint64_t reserved[5];
 } bq_family;
 
 /*

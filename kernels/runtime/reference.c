@@ -134,9 +134,8 @@ static bq_status quantize_intermediates(const layer *self, const void *given, in
 {
     size_t count = (size_t)(rows * self->problem.intermediate);
     bq_from_floats(self->problem.activation, x, x + count, count);
-    bq_activations rounded =
-        bq_call_intermediates(&self->problem, &self->call, given ? given : x + count, rows);
-    bq_status status = bq_activations_decode(&rounded, x);
+    bq_status status =
+        bq_quantize_intermediates(&self->problem, &self->call, given ? given : x + count, rows, x);
     memset(x + count, 0, count * sizeof *x);
     return status;
 }
@@ -172,7 +171,7 @@ static bq_status down_stage(const layer *self, int64_t expert, const bq_answer *
     return status;
 }
 
-/* `given` is NULL, or the intermediates that stand in for the first stage's. */
+/* `given` is NULL, or the intermediates that stand in for the first stage's where finite. */
 static bq_status run_expert(const layer *self, int64_t expert, int64_t first_row, int64_t rows,
                             const void *given, bq_answer *answers)
 {
@@ -184,7 +183,7 @@ static bq_status run_expert(const layer *self, int64_t expert, int64_t first_row
     bq_operands operands = { 0 };
     float *floats = NULL;
     bq_status status = find_operands(self, expert, first_row, rows, &operands, &floats);
-    if (status == BQ_OK && !given)
+    if (status == BQ_OK && (!given || self->problem.activation == BQ_DTYPE_F16))
         status = first_stage(self, expert, operands, sums, moe ? sums + sum_count : answers);
     if (status == BQ_OK && moe)
         status = down_stage(self, expert, sums + sum_count, given, rows, answers);

@@ -197,6 +197,17 @@ static size_t workspace_of(const bq_loaded *loaded, int64_t tokens)
     return family->workspace_bytes ? family->workspace_bytes(&loaded->instance, tokens) : 0;
 }
 
+static size_t staging_of(const bq_loaded *loaded, const bq_call *call)
+{
+    const bq_family *family = loaded->family;
+    return family->staging_bytes ? family->staging_bytes(&loaded->instance, call) : 0;
+}
+
+static bool fits(const bq_loaded *loaded, const bq_call *call)
+{
+    return workspace_of(loaded, call->tokens) + staging_of(loaded, call) <= call->workspace_bytes;
+}
+
 static int64_t first_tokens(const bq_op *op, size_t route)
 {
     return route ? op->routes[route - 1].max_tokens + 1 : 1;
@@ -226,11 +237,10 @@ static const bq_loaded *nearest_willing(const bq_op *op, size_t route, const bq_
                                     (double)first_tokens(op, above) / tokens <=
                                         tokens / (double)op->routes[below - 1].max_tokens);
         const bq_loaded *loaded = op->routes[go_up ? above++ : --below].loaded;
-        if (!declines(loaded, call) && workspace_of(loaded, call->tokens) <= call->workspace_bytes)
+        if (!declines(loaded, call) && fits(loaded, call))
             return loaded;
     }
-    const bq_loaded *last = op->last_resort;
-    return last && workspace_of(last, call->tokens) <= call->workspace_bytes ? last : NULL;
+    return op->last_resort && fits(op->last_resort, call) ? op->last_resort : NULL;
 }
 
 typedef struct decision {
@@ -245,6 +255,8 @@ static bq_status decide(const bq_op *op, const bq_call *call, decision *out)
     size_t route = route_of(op, call->tokens);
     const bq_loaded *own = op->routes[route].loaded;
     *out = (decision){ route, own, declines(own, call) };
+    if (!out->declined && staging_of(own, call) && !fits(own, call))
+        out->declined = "x is not aligned, and the workspace has no room for a copy";
     if (out->declined) {
         const bq_loaded *other = nearest_willing(op, route, call);
         if (!other)
@@ -316,17 +328,24 @@ bq_status bq_op_explain(const bq_op *op, const bq_args *args, bq_choice *choice)
         .reason = made.declined ? made.declined : span->reason,
         .min_tokens = first_tokens(op, made.route),
         .max_tokens = span->max_tokens,
+        .workspace_bytes = workspace_of(made.loaded, call.tokens) + staging_of(made.loaded, &call),
     };
     return bq_struct_write("bq_choice", &ours, sizeof ours, choice);
 }
 
+/* Any route's plan may have to copy the largest x, as it takes the calls that others decline. */
 size_t bq_op_workspace_bytes(const bq_op *op, int64_t max_tokens)
 {
     int64_t last = bq_lesser(max_tokens, BQ_MAX_EXTENT);
-    size_t most = op && op->last_resort && last > 0 ? workspace_of(op->last_resort, last) : 0;
-    for (size_t i = 0; op && i < op->schedule.count && first_tokens(op, i) <= last; i++) {
+    if (!op || last <= 0)
+        return 0;
+    bq_call misaligned = contiguous_call(&op->problem, last);
+    misaligned.x = (const void *)op->element_bytes; // NOLINT(performance-no-int-to-ptr)
+    size_t most = op->last_resort ? workspace_of(op->last_resort, last) : 0;
+    for (size_t i = 0; i < op->schedule.count && first_tokens(op, i) <= last; i++) {
         const bq_route *route = &op->routes[i];
-        size_t bytes = workspace_of(route->loaded, bq_lesser(last, route->max_tokens));
+        size_t bytes = workspace_of(route->loaded, bq_lesser(last, route->max_tokens)) +
+                       staging_of(route->loaded, &misaligned);
         if (bytes > most)
             most = bytes;
     }

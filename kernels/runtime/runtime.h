@@ -203,7 +203,7 @@ struct bq_weight {
     unsigned too_narrow, too_narrow_across;
     _Atomic unsigned relied_on; /* bq_narrow_bits that a launched plan would have declined */
     float tensor_scale;         /* for a layout whose unpack does not give it */
-    float *part_scales; /* in its place, where there are several parts */
+    float *part_scales;         /* in its place, where there are several parts */
 };
 
 /* A survey's two sets of types, as one. */

@@ -2,6 +2,8 @@
  * The arguments that go with quantized activations. Scales may be on a device, so their values are
  * not checked.
  */
+#include <math.h>
+
 #include "runtime/runtime.h"
 
 static const int64_t LONGEST_SCALE_STRIDE = INT32_MAX;
@@ -84,4 +86,24 @@ bq_activations bq_call_intermediates(const bq_problem *problem, const bq_call *c
                              .x = values,
                              .x_stride = problem->intermediate,
                              .tensor_scale = call->intermediate_tensor_scale };
+}
+
+bq_status bq_quantize_intermediates(const bq_problem *problem, const bq_call *call,
+                                    const void *rounded, int64_t rows, float *values)
+{
+    enum { PIECE = 256 };
+    size_t count = (size_t)(rows * problem->intermediate);
+    for (size_t first = 0; first < count; first += PIECE) {
+        float piece[PIECE];
+        size_t length = count - first < PIECE ? count - first : PIECE;
+        bq_to_floats(problem->activation,
+                     (const char *)rounded + first * bq_dtype_bytes(problem->activation), piece,
+                     length);
+        for (size_t i = 0; i < length; i++)
+            if (!isinf(piece[i]) || problem->activation != BQ_DTYPE_F16)
+                values[first + i] = piece[i];
+    }
+    bq_activations floats = bq_call_intermediates(problem, call, values, rows);
+    floats.dtype = BQ_DTYPE_F32;
+    return bq_activations_decode(&floats, values);
 }

@@ -146,6 +146,9 @@ class bq_choice(Sized):
         ("params", c_char_p),
         ("layout", c_char_p),
         ("reason", c_char_p),
+        ("min_tokens", c_int64),
+        ("max_tokens", c_int64),
+        ("workspace_bytes", c_size_t),
     )
 
 
@@ -226,7 +229,6 @@ RUNTIME_FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "bq_weight_layout": (c_char_p, _handle),
     "bq_weight_destroy": (None, _handle),
     "bq_op_bind": (bq_status, _handle, _problem, POINTER(bq_op_options), _new_handle),
-    "bq_op_workspace_bytes": (c_size_t, _handle, c_int64),
     "bq_op_run": (bq_status, _handle, POINTER(bq_args), c_void_p),
     "bq_op_explain": (bq_status, _handle, POINTER(bq_args), POINTER(bq_choice)),
     "bq_op_destroy": (None, _handle),

@@ -64,13 +64,6 @@ def _embedding_output(
     return ids.new_empty((*ids.shape, k), dtype=dtype)
 
 
-def _require_rows(ids: Tensor, payload: Tensor, rows: int) -> None:
-    if not ids.is_cpu:  # PyTorch's own lookup, of a byte for each row, asserts on the device
-        torch.embedding(payload[:rows, None], ids)
-    elif (outside := ids[(ids < 0) | (ids >= rows)]).numel():
-        raise IndexError(f"an id is {int(outside[0])}; expected 0 to {rows - 1}")
-
-
 @torch.library.custom_op("bqtune::embedding", mutates_args=())
 def embedding(
     ids: Tensor, payload: Tensor, k: int, dtype: torch.dtype, shard: bool = False
@@ -79,9 +72,13 @@ def embedding(
     y, weight = _embedding_output(ids, payload, k, dtype), weight_to_run(payload)
     rows = weight.problem.n
     _check("the width of the weight", weight.problem.k, k)
-    if not shard:
-        _require_rows(ids, payload, rows)
-    weight.run(replace(weight.problem, op="embedding"), y, {"ids": _narrow(ids, rows)})
+    narrow = _narrow(ids, rows)
+    if not shard and not ids.is_cpu:
+        # PyTorch's own lookup, of a byte for each row, asserts on the device. It reads 32 bits.
+        torch.embedding(payload[:rows, None], narrow)
+    elif not shard and (outside := ids[(ids < 0) | (ids >= rows)]).numel():
+        raise IndexError(f"an id is {int(outside[0])}; expected 0 to {rows - 1}")
+    weight.run(replace(weight.problem, op="embedding"), y, {"ids": narrow})
     return y
 
 

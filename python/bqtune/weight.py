@@ -71,12 +71,14 @@ def launch(
     hands them only to later work on the same stream.
     """
     held = {name: array.contiguous() for name, array in arrays.items() if array is not None}
-    if needed := runtime.bq_op_workspace_bytes(operation, tokens):
-        held["workspace"] = allocate(needed, y.device)
     pointers = {name: array.data_ptr() for name, array in held.items()}
-    args = native.bq_args(
-        tokens=tokens, y=y.data_ptr(), workspace_bytes=needed, **pointers, **members
-    )
+    args = native.bq_args(tokens=tokens, y=y.data_ptr(), **pointers, **members)
+    if tokens:
+        choice = native.bq_choice()
+        runtime.bq_op_explain(operation, args, choice)
+        if choice.workspace_bytes:
+            held["workspace"] = workspace = allocate(choice.workspace_bytes, y.device)
+            args.workspace, args.workspace_bytes = workspace.data_ptr(), len(workspace)
     runtime.bq_op_run(operation, args, current_stream(y.device))
 
 

@@ -26,6 +26,12 @@ def test_products_are_within_libbqs_bounds(format):
             assert_product(linear(x), x, tensor, linear.bias)
 
 
+def test_a_misaligned_x_gets_the_same_plan(device):
+    linear = bqtune.Linear(random_tensor(), device=device)
+    x = torch.randn(1 + 70 * K).to(linear.weight)[1:].view(70, K)
+    assert linear(x).equal(linear(x.clone()))
+
+
 def test_strided_and_empty_inputs(device):
     tensor = random_tensor()
     linear = bqtune.Linear(tensor, device=device)

@@ -33,6 +33,7 @@ typedef enum scale_kind {
     SCALES_UNIT, /* with every code, and one nonzero in each token, so each output is one weight */
     SCALES_ZERO,
     SCALES_WIDE_COLUMNS,
+    SCALES_FEW_TINY, /* x is zero but for some blocks, which the others of their row dwarf */
     SCALES_WIDE_ROWS,
     SCALES_IDLE_ROWS, /* the first rows have zero codes under a vast scale */
     SCALES_TINY,

@@ -32,6 +32,7 @@ const shape shapes[] = {
     SCALES_SHAPE("single codes", SCALES_UNIT),
     SCALES_SHAPE("zero scales", SCALES_ZERO),
     SCALES_SHAPE("scales wide along rows", SCALES_WIDE_COLUMNS),
+    SCALES_SHAPE("a few tiny blocks", SCALES_FEW_TINY),
     SCALES_SHAPE("scales wide across rows", SCALES_WIDE_ROWS),
     SCALES_SHAPE("vast scales over zero rows", SCALES_IDLE_ROWS),
     SCALES_SHAPE("tiny scales", SCALES_TINY),
@@ -81,6 +82,14 @@ static int swing(int64_t index, int reach)
     return eighths[index % (int64_t)BQ_COUNT(eighths)] * reach / 8;
 }
 
+/* For SCALES_FEW_TINY: the blocks that x meets, and by row, how far the others tower over them. */
+static bool is_live(int64_t block_column)
+{
+    return block_column % 5 == 1 || block_column == 2;
+}
+
+static const int towering[] = { 30, 0, 22, 75, 13, 24, 21, 0, 23, 50, 18 };
+
 /* The power of two by which a kind moves the scale of a block. Ordinary scales give 0. */
 static int block_shift(scale_kind kind, const bq_format_info *info, bq_dtype dtype,
                        int64_t block_row, int64_t block_column)
@@ -90,6 +99,8 @@ static int block_shift(scale_kind kind, const bq_format_info *info, bq_dtype dty
         return swing(block_column, 7) - 7;
     if (kind == SCALES_WIDE_ROWS && info->scale_type == BQ_SCALE_E4M3)
         return swing(block_row, 7) - 7;
+    if (kind == SCALES_FEW_TINY && info->scale_type != BQ_SCALE_E4M3 && info->block_columns)
+        return is_live(block_column) ? 0 : towering[block_row % BQ_COUNT(towering)];
     if (kind == SCALES_IDLE_ROWS)
         return block_row == 0 && info->block_rows && info->scale_type != BQ_SCALE_E4M3 ? 44 : 0;
     if (kind == SCALES_WIDE_COLUMNS)
@@ -188,6 +199,8 @@ void fill_inputs(int shape_index, const bq_problem *problem, void *x, void *bias
         int shift = tensor_shift(kind, info, dtype) +
                     (kind == SCALES_WIDE_COLUMNS ? block_shift(kind, info, dtype, 0, block) : 0);
         sizes[i] = ldexpf(1, shift > reach ? -reach : shift < -reach ? reach : -shift);
+        if (kind == SCALES_FEW_TINY && !is_live(block))
+            sizes[i] = info->block_columns ? 0 : 1;
     }
     int64_t tokens = extents_of(shape_index, problem->format).tokens;
     for (int64_t token = 0; token < tokens; token++) {

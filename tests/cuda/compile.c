@@ -48,6 +48,16 @@ static const struct {
         .function = BQ_FUNCTION_CLAMPED_SWIGLU,
         .gating = BQ_GATING_INTERLEAVED },
       1024 },
+    { { .op = BQ_OP_MOE,
+        .format = BQ_FORMAT_MXFP8,
+        .activation = BQ_DTYPE_F16,
+        .experts = 16,
+        .top_k = 2,
+        .hidden = 4096,
+        .intermediate = 6400,
+        .function = BQ_FUNCTION_SILU,
+        .gating = BQ_GATING_STACKED },
+      8192 },
     { { .op = BQ_OP_GATHER,
         .format = BQ_FORMAT_NVFP4,
         .activation = BQ_DTYPE_F16,
@@ -131,7 +141,7 @@ static void add_family(bq_context *context, const bq_family *family, size_t targ
     }
     bool direct = strstr(family->name, "direct");
     for (size_t i = 0; i < BQ_COUNT(layers); i++)
-        if (strstr(family->name, "wgmma") || i == target % (direct ? 3 : 4))
+        if (strstr(family->name, "wgmma") || i == target % (direct ? 4 : 5))
             planned |= add_plan(context, family, layers[i].problem, direct ? 1 : layers[i].tokens);
     if (planned != (caps->arch == 90 || !strstr(family->name, "wgmma"))) {
         printf("%s has %s for %s\n", family->name, planned ? "plans" : "no plan", caps->target);

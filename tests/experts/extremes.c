@@ -51,6 +51,35 @@ static void check_small_scales(const example *self, const layer *weights, entran
         memset((char *)args.x + (size_t)(row * args.x_stride) * element, 0,
                (size_t)bq_format_describe(self->problem.format)->block_columns * element);
     check_entrants(weights, entrants, &args, 0xff);
+    for (const entrant *who = entrants; self->problem.activation == BQ_DTYPE_F16 && who->op; who++)
+        assert_true(!who->declined || who->family->strategy == BQ_STRATEGY_DEQUANT);
+}
+
+/* Down ignores the first value between the matmuls. */
+static void deafen_down(layer *weights)
+{
+    size_t parts = (size_t)weights->sizes.parts;
+    for (size_t i = parts - 1; i < weights->count; i += parts)
+        zero_first_column(weights->tensors[i]);
+}
+
+/* Every answer fits F16, and what lies between the kernels does not. */
+static void check_range_of_f16(const example *self, const layer *weights, entrant *entrants)
+{
+    static const int exponents[] = { 9, 0, -11, 14 }; /* of x; the results go as its square */
+    bq_args args = random_args(weights, self->tokens);
+    for (int64_t token = 0; token < args.tokens; token++) {
+        int exponent = exponents[token % (int64_t)BQ_COUNT(exponents)];
+        scale_token(weights, &args, token, exponent, -2 * exponent);
+    }
+    check_entrants(weights, entrants, &args, 0xff);
+
+    /* One value of 2^31 beside those that make the answer, which are 2^35 times smaller. */
+    args = random_args(weights, self->tokens);
+    for (int64_t token = 0; token < args.tokens; token++)
+        scale_token(weights, &args, token, -2, 4);
+    args.bias = massive_bias(weights);
+    check_entrants(weights, entrants, &args, 0x71);
 }
 
 static bool fits(bq_dtype dtype, float value)
@@ -94,6 +123,7 @@ static void check_float_outputs(const example *self, const layer *weights, entra
 #define F16 .activation = BQ_DTYPE_F16
 #define FLOAT_OUTPUTS check_float_outputs, .tokens = 32
 #define WIDE_SCALES check_small_scales, spread_scales, .tokens = 12, .dispatch = true
+#define BEYOND_F16 check_range_of_f16, deafen_down, .tokens = 12
 
 const example extreme_examples[] = {
     { "float outputs", MATMUL(DENSE, MXFP4, 0, 128, 256, BF16, .f32_output = true), FLOAT_OUTPUTS },
@@ -103,6 +133,17 @@ const example extreme_examples[] = {
     { "float outputs", LAYER(NVFP4, 4, 3, 128, 64, BF16, .f32_output = true), FLOAT_OUTPUTS },
     { "wide scales", MATMUL(BATCHED, MXFP4, 2, 64, 128, BF16), WIDE_SCALES },
     { "wide scales", LAYER(FP8_BLOCK, 3, 2, 256, 64, F16), WIDE_SCALES },
+    { "wide scales",
+      MATMUL(GROUPED, MXFP8, 2, 256, 160, F16, .function = BQ_FUNCTION_RELU,
+             .gating = BQ_GATING_SEPARATE),
+      check_small_scales, spread_scales, .tokens = 12, .extent = ALSO_SMALL },
+    { "beyond f16", LAYER(MXFP4, 4, 2, 192, 128, F16), BEYOND_F16, .extent = ALSO_SMALL },
+    { "beyond f16", LAYER(NVFP4, 4, 2, 144, 80, F16), BEYOND_F16, .dispatch = true },
+    { "beyond f16", LAYER(FP8_BLOCK, 3, 3, 259, 1152, F16, .f32_output = true), BEYOND_F16 },
+    { "beyond f16",
+      PROBLEM(.op = BQ_OP_MOE, .format = BQ_FORMAT_FP8_CHANNEL, F16, .experts = 4, .top_k = 2,
+              .hidden = 130, .intermediate = 131, .function = BQ_FUNCTION_RELU2),
+      BEYOND_F16 },
     { "several tiles", LAYER(FP8_BLOCK, 3, 2, 512, 384, BF16), check_crowd, .tokens = 16 },
     { "wide tiles", MATMUL(GROUPED, MXFP8, 2, 128, 512, BF16), check_crowd, .tokens = 700 },
     { "wide tiles", MATMUL(GROUPED, FP8_TENSOR, 2, 256, 1024, F16), check_crowd, .tokens = 1000 },

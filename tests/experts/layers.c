@@ -114,6 +114,38 @@ bq_args random_args(const layer *self, int64_t tokens)
                        op == BQ_OP_MOE ? random_values(BQ_DTYPE_F32, tokens * sizes->picks) : NULL);
 }
 
+void scale_token(const layer *self, const bq_args *args, int64_t token, int x, int routing)
+{
+    bq_dtype dtype = self->problem.activation;
+    size_t inputs = (size_t)self->sizes.inputs;
+    char *row = (char *)args->x + (size_t)(token * args->x_stride) * bq_dtype_bytes(dtype);
+    float *values = scratch(inputs, sizeof *values);
+    bq_to_floats(dtype, row, values, inputs);
+    for (size_t i = 0; i < inputs; i++)
+        values[i] = ldexpf(values[i], x);
+    bq_from_floats(dtype, values, row, inputs);
+    float *weights = (float *)args->routing_weights + token * self->sizes.picks;
+    for (int64_t i = 0; i < self->sizes.picks; i++)
+        weights[i] = ldexpf(weights[i], routing);
+}
+
+void *massive_bias(const layer *self)
+{
+    int64_t width = self->sizes.width;
+    int64_t up = self->problem.gating == BQ_GATING_INTERLEAVED ? 1 : self->problem.intermediate;
+    uint16_t *bias = scratch((size_t)(self->sizes.experts * width), sizeof *bias);
+    for (int64_t expert = 1; expert < self->sizes.experts; expert++)
+        bias[expert * width] = bias[expert * width + up % width] = 0x7a00; /* 49,152 */
+    return bias;
+}
+
+void zero_first_column(bq_tensor *tensor)
+{
+    bool nibbles = bq_format_describe(tensor->format)->code_bits == 4;
+    for (int64_t row = 0; row < tensor->n; row++)
+        ((uint8_t *)tensor->codes)[row * tensor->k >> nibbles] &= nibbles ? 0xf0 : 0;
+}
+
 bq_weight *pack_layer(const layer *self, const bq_layout *layout)
 {
     held *item = hold();

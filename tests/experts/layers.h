@@ -43,6 +43,12 @@ layer random_layer(bq_problem problem);
 /* Random x and routing for the operation, on the host, with both strides set. */
 bq_args random_args(const layer *self, int64_t tokens);
 
+/* In moe, multiplies a token's x and its routing weights by powers of two. */
+void scale_token(const layer *self, const bq_args *args, int64_t token, int x, int routing);
+/* An F16 bias that makes the first intermediate about 2^31 in all experts but the first. */
+void *massive_bias(const layer *self);
+void zero_first_column(bq_tensor *tensor);
+
 /* These last until the test ends. With no plan or family, they are what libbq would choose. */
 const bq_layout *layout_of(const bq_family *family);
 bq_weight *pack_layer(const layer *self, const bq_layout *layout);

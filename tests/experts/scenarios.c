@@ -154,5 +154,5 @@ void check_scenarios(const example *self, const layer *weights, entrant *entrant
         }
     }
     for (const entrant *who = entrants; who->op; who++)
-        assert_true(who->declined || who->tally.outputs >= LEAST_OUTPUTS);
+        assert_true(!who->declined && who->tally.outputs >= LEAST_OUTPUTS);
 }

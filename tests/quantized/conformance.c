@@ -61,6 +61,11 @@ static example examples[] = {
     { PROBLEM(FP8_BLOCK, DYNAMIC, MOE, .hidden = 128, .intermediate = 300,
               .function = BQ_FUNCTION_RELU2) },
     { PROBLEM(FP8_CHANNEL, STATIC, MOE, SWIGLU, F16, .hidden = 192, .intermediate = 128) },
+    { PROBLEM(FP8_BLOCK, DYNAMIC, MOE, SWIGLU, F16, .hidden = 128, .intermediate = 256) },
+    { PROBLEM(MXFP8, DYNAMIC, MOE, SWIGLU, F16, .hidden = 128, .intermediate = 96), .few_on = 100 },
+    { PROBLEM(MXFP4, DYNAMIC, MOE, SWIGLU, F16, .hidden = 128, .intermediate = 64) },
+    { PROBLEM(FP8_BLOCK, DYNAMIC, F16, .op = BQ_OP_BATCHED, .experts = 5, .n = 128, .k = 256,
+              .function = BQ_FUNCTION_RELU) },
     { PROBLEM(NVFP4, DYNAMIC, MOE, SWIGLU, .hidden = 144, .intermediate = 80) },
     { PROBLEM(MXFP4, DYNAMIC, MOE, .hidden = 160, .intermediate = 96,
               .function = BQ_FUNCTION_CLAMPED_SWIGLU, .gating = BQ_GATING_INTERLEAVED) },
@@ -243,6 +248,32 @@ static void check_isolation(const layer *self, const bq_op *op, const scenario *
     judge(self, op, &args, y, (bq_tally[2]){ 0 });
 }
 
+/* F16's largest number meets zero weights, and quantizes to more. Its least make the answer. */
+static void check_ends_of_f16(const layer *self, const bq_op *op)
+{
+    const scenario how = { .tokens = 4 };
+    bq_args args = draw_args(self, &how);
+    uint16_t *row = (uint16_t *)args.x + args.x_stride;
+    for (int64_t i = 0; i < self->sizes.inputs; i++)
+        row[i] = i ? (uint16_t)random_below(64) : 0x7bff;
+    args = as_given(self, &how, args);
+    const float *y = try_call(self, op, &args, 0xff);
+    if (y)
+        check_outputs(self, op, y, answers_to(self, &args), args.tokens, &(bq_tally){ 0 });
+}
+
+static void check_massive_intermediate(const layer *self, const bq_op *op)
+{
+    const scenario how = { .tokens = 4 };
+    bq_args args = draw_args(self, &how);
+    args.bias = massive_bias(self);
+    for (int64_t token = 0; token < args.tokens; token++)
+        scale_token(self, &args, token, 0, -20);
+    args = as_given(self, &how, args);
+    const float *y = run_call(self, op, &args, 0xff);
+    check_outputs(self, op, y, answers_to(self, &args), args.tokens, &(bq_tally){ 0 });
+}
+
 static void check_operation(layer self, const bq_op *op, bool may_decline)
 {
     bq_tally tallies[2] = { 0 };
@@ -262,6 +293,9 @@ static void check_operation(layer self, const bq_op *op, bool may_decline)
         if (how->spoiled)
             check_isolation(&self, op, how, drawn);
     }
+    self.odd_addresses = false;
+    if (self.problem.activation == BQ_DTYPE_F16)
+        (self.problem.op == BQ_OP_MOE ? check_massive_intermediate : check_ends_of_f16)(&self, op);
     for (size_t i = 0; i < BQ_COUNT(tallies); i++)
         if (tallies[i].outputs >= LEAST_OUTPUTS &&
             !(bq_tally_error(&tallies[i]) <= bq_error_bound(self.problem.activation)))
@@ -305,6 +339,9 @@ static void check_example(void **state)
     if (!bq_backend_runs(caps->backend, &self->problem))
         skip();
     layer weights = random_layer(self->problem);
+    for (size_t i = 0; self->problem.activation == BQ_DTYPE_F16 && i < weights.count;
+         i += (size_t)weights.sizes.parts)
+        zero_first_column(weights.tensors[i]);
     for (size_t i = 0; bq_family_at(i); i++)
         if (strstr(bq_family_at(i)->name, wanted))
             check_family(&weights, bq_family_at(i));

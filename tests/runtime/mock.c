@@ -272,9 +272,19 @@ static size_t tiled_workspace(const bq_instance *instance, int64_t tokens)
     return instance->params.values[SPLIT] > 1 ? (size_t)tokens * 256 : 0;
 }
 
+static bool is_misaligned(const bq_instance *instance, const bq_call *call)
+{
+    return (uintptr_t)call->x & (uintptr_t)(instance->params.values[TILE] - 1);
+}
+
+static size_t tiled_staging(const bq_instance *instance, const bq_call *call)
+{
+    return mock.stages && is_misaligned(instance, call) ? (size_t)call->tokens * 128 : 0;
+}
+
 static const char *tiled_declines(const bq_instance *instance, const bq_call *call)
 {
-    if ((uintptr_t)call->x & (uintptr_t)(instance->params.values[TILE] - 1))
+    if (!mock.stages && is_misaligned(instance, call))
         return "x is misaligned";
     return call->too_narrow ? "too narrow" : declines_strides(instance, call);
 }
@@ -286,11 +296,12 @@ static const bq_axis tiled_axes[] = { BQ_AXIS("tile", 8, 16, 32, 64, 128, 256),
 #define MOCK_FAMILY(label) .name = (label), .backend = "mock", .code = "1", .launch = launch
 
 const bq_family mock_tiled = {
-    MOCK_FAMILY("mock_tiled"),  .layouts = plain_layouts,
-    .axes = tiled_axes,         .axis_count = BQ_COUNT(tiled_axes),
-    .why_not = tiled_why_not,   .estimate_us = tiled_us,
-    .sources = tiled_sources,   .workspace_bytes = tiled_workspace,
-    .declines = tiled_declines, .defaults = "{\"split\":1}",
+    MOCK_FAMILY("mock_tiled"),   .layouts = plain_layouts,
+    .axes = tiled_axes,          .axis_count = BQ_COUNT(tiled_axes),
+    .why_not = tiled_why_not,    .estimate_us = tiled_us,
+    .sources = tiled_sources,    .workspace_bytes = tiled_workspace,
+    .declines = tiled_declines,  .staging_bytes = tiled_staging,
+    .defaults = "{\"split\":1}",
 };
 
 static const char *vendor_library(void)

@@ -29,6 +29,7 @@ typedef struct mock_state {
     const char *broken_source; /* a source that holds this does not compile */
     const char *toolchain;
     bool no_library, vendor_refuses;
+    bool stages; /* mock_tiled copies a misaligned x, to 128 bytes a token */
 } mock_state;
 
 typedef struct mock_launch {

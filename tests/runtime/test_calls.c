@@ -130,6 +130,34 @@ static void test_a_declined_call_goes_to_the_nearest_plan_that_can(void **state)
     assert_string_equal(mock_launched.instance.kernels[0], "plain 0;");
 }
 
+static void test_only_a_misaligned_call_needs_room_for_a_copy(void **state)
+{
+    (void)state;
+    static const struct {
+        int x_offset;
+        size_t given, used;
+        const char *family;
+    } cases[] = {
+        { 0, 0, 0, "mock_tiled" },
+        { 2, 12800, 12800, "mock_tiled" },
+        { 2, 12799, 4096, "mock_vendor" },
+        { 2, 0, 0, "mock_plain" },
+    };
+    mock.stages = true;
+    bind_table();
+    assert_in_range(bq_op_workspace_bytes(the.op, 100), 12800, 12800 + 4096);
+    for (size_t i = 0; i < BQ_COUNT(cases); i++) {
+        bq_args args = call_of(100);
+        args.x = fake_x + cases[i].x_offset;
+        args.workspace_bytes = cases[i].given;
+        bq_choice choice = { .size = sizeof choice };
+        OK(bq_op_explain(the.op, &args, &choice));
+        assert_string_equal(choice.family, cases[i].family);
+        assert_int_equal(choice.workspace_bytes, cases[i].used);
+        OK(bq_op_run(the.op, &args, NULL));
+    }
+}
+
 static void test_a_plan_of_the_caller_has_no_fallback(void **state)
 {
     (void)state;
@@ -209,6 +237,7 @@ int main(void)
         MOCK_TEST(test_dependent_launch_needs_the_device),
         MOCK_TEST(test_workspace),
         MOCK_TEST(test_a_declined_call_goes_to_the_nearest_plan_that_can),
+        MOCK_TEST(test_only_a_misaligned_call_needs_room_for_a_copy),
         MOCK_TEST(test_a_plan_of_the_caller_has_no_fallback),
         MOCK_TEST(test_another_weight),
         MOCK_TEST(test_threads_share_an_operation),

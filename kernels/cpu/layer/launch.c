@@ -119,8 +119,7 @@ static void quantize_row(const batch *work, int64_t row)
         kept ? kept + (size_t)work->picks[row] * count * bq_dtype_bytes(problem->activation)
              : (void *)row_of(work, SUMS, row, work->sizes.width);
     bq_from_floats(problem->activation, activated, rounded, count);
-    bq_activations one = bq_call_intermediates(problem, work->call, rounded, 1);
-    (void)bq_activations_decode(&one, activated);
+    (void)bq_quantize_intermediates(problem, work->call, rounded, 1, activated);
 }
 
 static void activate_row(const batch *work, int64_t row)

@@ -49,6 +49,8 @@ extern "C" __global__ void __launch_bounds__(128)
     bq_cuda_header header = *(const bq_cuda_header *)tail;
     float factor =
         Activation::is_f16 ? header.tensor_scale / header.f16_alpha : header.tensor_scale;
+    if (is_beyond_operands(tail))
+        factor = __uint_as_float(0x7FC00000);
 #pragma unroll
     for (int i = 0; i < RECORDS; i++) {
         if (first + i >= slabs)

@@ -56,6 +56,8 @@ double bq_gemm_estimate_us(const bq_site *site, const bq_params *params, int64_t
                                                               : 0.96 * caps->flops_per_us;
     double memory_us = bq_gemm_weight_bytes(problem) / caps->bytes_per_us;
     double math_us = 2.0 * tokens * problem->n * problem->k / flops_per_us;
+    if (problem->activation != BQ_DTYPE_F32 && (problem->n | problem->k) % 8)
+        math_us *= 2; /* the library's fast kernels need rows of x and y aligned to 16 bytes */
     return 4 + cbrt(pow(memory_us, 3) + pow(math_us, 3));
 }
 

@@ -1,7 +1,7 @@
 /*
  * Values are decoded to the activation type, which in bf16 and f32 costs one more rounding. F16
  * lacks the range: a quantized value can round past its largest, and a small one loses bits. So f16
- * is decoded to floats, which only cuda_plain reads.
+ * is decoded to floats, as plain/floats.h describes.
  */
 #include "cuda/emulated/emulated.h"
 
@@ -9,10 +9,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cuda/plain/floats.h"
 #include "cuda/quantize/quantize.h"
-#include "cuda/tiles/tiles.h"
 
-enum { QUANTIZER, MATMUL }; /* the places of their kernels */
+enum { QUANTIZER, FLOATS }; /* the places of their kernels; the matmul's come last */
 enum { ALIGNMENT = 256 };
 
 static const bq_axis quantizer_axis[] = { BQ_CUDA_QUANTIZER_AXIS };
@@ -23,7 +23,20 @@ typedef struct halves {
     bq_problem problem;
     bq_instance matmul;
     bq_cuda_quantizer quantizer;
+    bool widens, narrows; /* the quantizer writes floats; and the matmul takes F16 */
 } halves;
+
+static size_t matmul_place(const halves *own)
+{
+    return FLOATS + (own->narrows ? BQ_FLOATS_KERNELS : 0);
+}
+
+static const char *why_not_floats(const halves *own)
+{
+    return own->widens && own->family->strategy == BQ_STRATEGY_DEQUANT
+               ? "f16 lacks the range for quantized values"
+               : NULL;
+}
 
 static void split(const bq_family *matmul, const bq_site *site, const bq_params *params,
                   halves *own)
@@ -31,7 +44,9 @@ static void split(const bq_family *matmul, const bq_site *site, const bq_params 
     *own = (halves){ matmul, *site->problem, .matmul = { *site, *params } };
     int32_t *runs = &own->matmul.params.values[own->family->axis_count];
     own->quantizer = bq_cuda_quantizer_of(site->problem, BQ_CUDA_WRITES_VALUES, *runs);
-    if (own->problem.activation == BQ_DTYPE_F16)
+    own->widens = own->problem.activation == BQ_DTYPE_F16;
+    own->narrows = own->widens && bq_floats_narrows(matmul);
+    if (own->widens)
         own->quantizer.decoded = BQ_DTYPE_F32;
     *runs = 0;
     own->problem.quantize_activations = false;
@@ -44,9 +59,8 @@ const char *bq_emulated_why_not(const bq_family *matmul, const bq_site *site,
 {
     halves own;
     split(matmul, site, params, &own);
-    if (own.quantizer.decoded != own.problem.activation && !matmul->last_resort)
-        return "f16 lacks the range for quantized values";
-    return own.family->why_not(&own.matmul.site, &own.matmul.params);
+    const char *reason = why_not_floats(&own);
+    return reason ? reason : own.family->why_not(&own.matmul.site, &own.matmul.params);
 }
 
 double bq_emulated_estimate_us(const bq_family *matmul, const bq_site *site,
@@ -55,6 +69,7 @@ double bq_emulated_estimate_us(const bq_family *matmul, const bq_site *site,
     halves own;
     split(matmul, site, params, &own);
     return bq_cuda_quantizer_us(&site->device->caps, &own.quantizer, tokens, own.problem.k) +
+           (own.narrows ? bq_floats_us(site, (double)tokens) : 0) +
            own.family->estimate_us(&own.matmul.site, &own.matmul.params, tokens);
 }
 
@@ -85,7 +100,7 @@ void bq_emulated_propose(const bq_family *matmul, const bq_site *site, bq_propos
     halves own;
     split(matmul, site, &(bq_params){ 0 }, &own);
     relay through = { { proposals->tokens, proposals->to_beat_us, pass_on }, proposals, &own };
-    if (own.quantizer.decoded == own.problem.activation)
+    if (!why_not_floats(&own))
         own.family->propose(&own.matmul.site, &through.inner);
 }
 
@@ -96,11 +111,13 @@ size_t bq_emulated_sources(const bq_family *matmul, const bq_site *site, const b
     split(matmul, site, params, &own);
     bq_source_text theirs[BQ_MAX_KERNELS];
     size_t count = own.family->sources(&own.matmul.site, &own.matmul.params, theirs);
-    memcpy(texts + MATMUL, theirs, count * sizeof *theirs);
-    if (own.quantizer.decoded != own.problem.activation)
-        texts[MATMUL] = bq_plain_reading_floats(texts[MATMUL]);
+    if (own.widens)
+        theirs[0] = bq_floats_matmul_source(matmul, theirs[0]);
+    memcpy(texts + matmul_place(&own), theirs, count * sizeof *theirs);
+    for (int i = 0; own.narrows && i < BQ_FLOATS_KERNELS; i++)
+        texts[FLOATS + i] = bq_floats_source(&own.matmul.site, i);
     texts[QUANTIZER] = bq_cuda_quantizer_source(&own.quantizer);
-    return MATMUL + count;
+    return matmul_place(&own) + count;
 }
 
 bq_status bq_emulated_load(const bq_family *matmul, bq_instance *instance)
@@ -109,8 +126,8 @@ bq_status bq_emulated_load(const bq_family *matmul, bq_instance *instance)
     if (!own)
         return bq_fail(BQ_ERR_MEMORY, "out of memory");
     split(matmul, &instance->site, &instance->params, own);
-    for (int i = MATMUL; i < BQ_MAX_KERNELS; i++)
-        own->matmul.kernels[i - MATMUL] = instance->kernels[i];
+    for (size_t i = matmul_place(own); i < BQ_MAX_KERNELS; i++)
+        own->matmul.kernels[i - matmul_place(own)] = instance->kernels[i];
     bq_status status = own->family->load ? own->family->load(&own->matmul) : BQ_OK;
     if (status == BQ_OK)
         instance->state = own;
@@ -132,10 +149,16 @@ static int64_t pitch_of(const halves *own)
     return bq_round_up(own->problem.k, 64) * (int64_t)bq_dtype_bytes(own->quantizer.decoded);
 }
 
-/* The decoded x comes first, and the matmul's own workspace after it. */
-static size_t x_bytes(const halves *own, int64_t tokens)
+/* The decoded x comes first, then its narrowed copy, and then the matmul's own workspace. */
+static size_t decoded_bytes(const halves *own, int64_t tokens)
 {
     return bq_round_up(tokens * pitch_of(own), ALIGNMENT);
+}
+
+static size_t x_bytes(const halves *own, int64_t tokens)
+{
+    return decoded_bytes(own, tokens) +
+           (own->narrows ? bq_floats_bytes(&own->problem, tokens, tokens) : 0);
 }
 
 static size_t workspace_bytes(const bq_instance *instance, int64_t tokens)
@@ -164,6 +187,22 @@ static const char *declines(const bq_instance *instance, const bq_call *call)
     return own->family->declines(&own->matmul, &inner);
 }
 
+static bq_status multiply_floats(const bq_instance *instance, bq_call inner, bq_stream stream)
+{
+    const halves *own = instance->state;
+    const bq_site *site = &own->matmul.site;
+    void *const *kernels = instance->kernels + FLOATS;
+    bq_cuda_step step = bq_cuda_step_of(site, &inner);
+    bq_cuda_floats floats = bq_floats_of(
+        &step.product, (char *)inner.x + decoded_bytes(own, inner.tokens), inner.tokens, 1);
+    inner.x = floats.narrow_x;
+    inner.x_stride = floats.narrow_pitch / 2;
+    inner.x_scales = floats.scales;
+    BQ_TRY(bq_floats_launch(site, kernels, BQ_FLOATS_NARROW, &floats, stream));
+    BQ_TRY(own->family->launch(&own->matmul, &inner, stream));
+    return bq_floats_launch(site, kernels, BQ_FLOATS_REDO, &floats, stream);
+}
+
 static bq_status launch(const bq_instance *instance, const bq_call *call, bq_stream stream)
 {
     const halves *own = instance->state;
@@ -175,7 +214,8 @@ static bq_status launch(const bq_instance *instance, const bq_call *call, bq_str
     BQ_TRY(bq_cuda_quantize(site->device, instance->kernels[QUANTIZER], &own->quantizer, &job,
                             site->dependent_launch, stream));
     bq_call inner = matmul_call(own, call);
-    return own->family->launch(&own->matmul, &inner, stream);
+    return own->narrows ? multiply_floats(instance, inner, stream)
+                        : own->family->launch(&own->matmul, &inner, stream);
 }
 
 void bq_emulated_inherit(const bq_family *matmul, bq_emulated_storage *storage, bq_family *family)

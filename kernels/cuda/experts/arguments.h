@@ -30,12 +30,12 @@ typedef struct bq_cuda_sorting {
     int *x_rows; /* if not NULL: and which row of x it has */
     unsigned count;
     unsigned block_slots; /* for each block along x; those along y divide their rows */
-    unsigned cells, team; /* in a row of x, and the threads that copy one: a power of two */
-    unsigned wide;        /* whether a cell is 16 bytes, and not one element */
+    unsigned cells, team; /* of 16 bytes in a row, and the threads that copy one: a power of two */
+    unsigned ragged_length; /* of a row of x, in u16; 0 if it is whole, aligned cells */
 } bq_cuda_sorting;
 
 typedef struct bq_cuda_combining {
-    const unsigned char *results; /* sorted rows of y's type, padded to 16 bytes */
+    const unsigned char *results; /* sorted rows, padded to 16 bytes */
     const int *places;            /* or NULL, where results are in the order of the picks */
     bq_cuda_slots slots;
     const float *weights; /* or NULL for 1 */

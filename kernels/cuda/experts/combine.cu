@@ -10,17 +10,20 @@
 
 constexpr int COLUMNS = BQ_CUDA_COMBINED_COLUMNS;
 
+/* Before its routing weight, a result may lie beyond the range of F16. */
+typedef OutputOf<F32_OUTPUT || Activation::is_f16> Result;
+
 /* As whole words, or the compiler would give each value a register while the loads are in flight.
  */
 struct alignas(16) Cell {
-    u32 words[COLUMNS * sizeof(Output::Bits) / 4];
+    u32 words[COLUMNS * sizeof(Result::Bits) / 4];
 
     DEVICE float value(int column) const
     {
-        if constexpr (sizeof(Output::Bits) == 4)
+        if constexpr (sizeof(Result::Bits) == 4)
             return __uint_as_float(words[column]);
         else
-            return Output::decode(words[column / 2] >> column % 2 * 16);
+            return Result::decode(words[column / 2] >> column % 2 * 16);
     }
 };
 

@@ -7,6 +7,7 @@ constexpr int RECORDS = BQ_CUDA_DECODED_RECORDS;
 DEVICE void decode_records(const u8 *from, u8 *to, u32 first, u32 end)
 {
     Slice slices[RECORDS];
+    u32 spoiled = is_beyond_operands(from + (u64)end * RECORD_BYTES) ? 0x7E007E00 : 0;
 #pragma unroll
     for (int i = 0; i < RECORDS; i++)
         slices[i] =
@@ -17,7 +18,7 @@ DEVICE void decode_records(const u8 *from, u8 *to, u32 first, u32 end)
         slices[i / 4].operand<Activation>(i % 4, a);
         if (record < end)
             *Operands::at(to + (u64)record * Operands::bytes + codes_offset(threadIdx.x),
-                          i % 4) = { a[0], a[1], a[2], a[3] };
+                          i % 4) = { a[0] | spoiled, a[1] | spoiled, a[2], a[3] };
     }
 }
 

@@ -9,12 +9,13 @@
  * With quantized activations a quantizer comes before each matmul, and does the copying for sort.
  * Dequant decodes the active experts before each matmul. A stacked gate that ends inside a record
  * gets its function from a kernel of its own, and these families take such dense problems too.
+ * F16 lacks the range for what passes between kernels, so that is floats; see plain/floats.h.
  */
 #ifndef BQ_CUDA_EXPERTS_H
 #define BQ_CUDA_EXPERTS_H
 
+#include "cuda/plain/floats.h"
 #include "cuda/quantize/quantize.h"
-#include "cuda/tiles/tiles.h"
 
 /* As device code names it, so that the file is the same for both. */
 #include "experts/arguments.h"
@@ -59,6 +60,9 @@ enum { BQ_FIRST, BQ_DOWN };
 typedef struct bq_matmul {
     bq_problem problem;
     bq_instance instance; /* its site points at `problem`, so a matmul is never copied */
+    bool reads_floats,
+        narrows; /* its x is floats in place of F16; and the engine cannot take those */
+    void *floats_kernels[BQ_FLOATS_KERNELS];
 } bq_matmul;
 
 /* A plan, taken apart. */
@@ -67,11 +71,12 @@ typedef struct bq_chain {
     bq_matmul matmuls[2];
     int matmul_count, tile_tokens, width_step, band;
     bool direct, sorts, finishes, decodes, quantizes;
-    bool requantizes; /* the first matmul does the work of the second quantizer */
-    bool widens;      /* quantized values are decoded to floats, because F16 lacks their range */
+    bool aligns;              /* the first matmul reads the caller's x, and may need a copy */
+    bool requantizes;         /* the first matmul does the work of the second quantizer */
+    bq_dtype middle, results; /* of moe's values between its matmuls, and after them */
     bq_cuda_quantizer quantizers[2];
-    void *quantizer_kernels[2], *revealer;        /* which fills bq_args.intermediates */
-    void *router, *finisher, *decoder, *combiner; /* kernels, once it is loaded */
+    void *quantizer_kernels[2], *revealer;                  /* which fills bq_args.intermediates */
+    void *router, *finisher, *decoder, *combiner, *aligner; /* kernels, once it is loaded */
 } bq_chain;
 
 /* chain.c */
@@ -90,9 +95,10 @@ void bq_chain_unload(bq_instance *instance);
 /* workspace.c. Offsets are in bytes, and strides in elements. */
 typedef struct bq_room {
     int64_t rows, token_tiles, actives; /* the most that any routing gives */
-    int64_t stored_rows;                /* with a spare tile, since TMA is slow past the end */
+    int64_t places_in_tiles;
+    int64_t stored_rows; /* with a spare tile, since TMA is slow past the end */
     size_t list, active_list, places, exchange, decoded, sorted_x, sums, middle, results, bytes;
-    size_t sources, scales[2], quantized_middle;
+    size_t sources, scales[2], quantized_middle, narrowed;
     int64_t x_stride, quantized_stride, sums_stride, middle_stride, results_stride;
 } bq_room;
 
@@ -101,6 +107,7 @@ size_t bq_chain_workspace_bytes(const bq_instance *instance, int64_t tokens);
 
 /* launch.c */
 const char *bq_chain_declines(const bq_instance *instance, const bq_call *call);
+size_t bq_chain_staging_bytes(const bq_instance *instance, const bq_call *call);
 bq_status bq_chain_launch(const bq_instance *instance, const bq_call *call, bq_stream stream);
 
 /* route.c */

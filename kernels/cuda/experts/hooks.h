@@ -36,7 +36,8 @@ static bq_status load(bq_instance *instance)
 #define BQ_CHAIN_MEMBERS                                                                           \
     .backend = "cuda", .axes = axes, .axis_count = BQ_COUNT(axes), .why_not = why_not,             \
     .estimate_us = estimate_us, .launch = bq_chain_launch, .propose = propose, .sources = sources, \
-    .load = load, .unload = bq_chain_unload, .workspace_bytes = bq_chain_workspace_bytes
+    .load = load, .unload = bq_chain_unload, .workspace_bytes = bq_chain_workspace_bytes,          \
+    .staging_bytes = bq_chain_staging_bytes
 
 enum {
     BQ_RUNS_SLOTS = BQ_RUNS_BATCHED | BQ_RUNS_GATHER | BQ_RUNS_MOE,

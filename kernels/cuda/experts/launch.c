@@ -14,6 +14,7 @@ typedef struct job {
     const bq_call *call;
     bq_room room;
     bq_stream stream;
+    bool staged; /* x has been copied */
 } job;
 
 static void *at(const job *work, size_t offset)
@@ -55,7 +56,7 @@ static bq_call down_call(const job *work)
     return (bq_call){
         .tokens = work->room.stored_rows,
         .x = at(work, work->room.middle),
-        .x_stride = work->room.middle_stride,
+        .x_stride = work->room.middle_stride << work->chain->matmuls[BQ_DOWN].reads_floats,
         .y = at(work, work->room.results),
         .y_stride = work->room.results_stride,
         .x_tensor_scale = work->call->intermediate_tensor_scale,
@@ -72,12 +73,20 @@ const char *bq_chain_declines(const bq_instance *instance, const bq_call *call)
     if (chain->direct &&
         call->tokens * bq_most(1, instance->site.problem->top_k) > MOST_DIRECT_ROWS)
         return "there are too many rows to take one at a time";
+    if (chain->decodes && call->too_narrow_across)
+        return "the scales spread too widely for weights in F16";
     first.tokens = 2; /* rows of x and of y differ in number, so both strides count */
     if (chain->sorts || chain->quantizes)
-        first.x = NULL, first.x_stride = 0;
+        first.x_stride = 0;
     if (chain->finishes || chain->matmul_count > 1)
-        first.y = NULL, first.y_stride = 0;
+        first.y_stride = 0;
     return chain->engine->family->declines(&chain->matmuls[BQ_FIRST].instance, &first);
+}
+
+size_t bq_chain_staging_bytes(const bq_instance *instance, const bq_call *call)
+{
+    const bq_chain *chain = instance->state;
+    return chain->aligns ? bq_cuda_staging_bytes(instance, call) : 0;
 }
 
 static bq_status decode(const job *work, const bq_site *site, bq_cuda_product *product)
@@ -113,6 +122,28 @@ static void aim_at_codes(const job *work, bq_cuda_step *step)
         step->product.y = NULL;
 }
 
+static bq_status launch_matmul(const job *work, const bq_instance *instance, bq_cuda_step *step)
+{
+    if (work->chain->decodes)
+        BQ_TRY(decode(work, &instance->site, &step->product));
+    return work->chain->engine->launch(instance, step, work->stream);
+}
+
+static bq_status launch_on_floats(const job *work, const bq_matmul *matmul, bq_cuda_step *step)
+{
+    const bq_site *site = &matmul->instance.site;
+    const bq_room *room = &work->room;
+    bq_cuda_floats floats =
+        bq_floats_of(&step->product, at(work, room->narrowed), room->places_in_tiles,
+                     (int)(room->places_in_tiles / room->token_tiles));
+    step->product.x = floats.narrow_x;
+    step->product.x_pitch = floats.narrow_pitch;
+    step->product.x_scales = floats.scales;
+    BQ_TRY(bq_floats_launch(site, matmul->floats_kernels, BQ_FLOATS_NARROW, &floats, work->stream));
+    BQ_TRY(launch_matmul(work, &matmul->instance, step));
+    return bq_floats_launch(site, matmul->floats_kernels, BQ_FLOATS_REDO, &floats, work->stream);
+}
+
 static bq_status multiply(const job *work, int matmul, bq_call call)
 {
     const bq_chain *chain = work->chain;
@@ -131,13 +162,14 @@ static bq_status multiply(const job *work, int matmul, bq_call call)
     step.product.y_rows = at(work, work->room.places);
     step.tokens = work->room.token_tiles * chain->tile_tokens;
     step.workspace = at(work, work->room.exchange);
-    step.dependent = work->site->dependent_launch || matmul == BQ_DOWN || !chain->direct;
-    step.early = (matmul == BQ_DOWN || chain->quantizes) && !chain->decodes;
+    step.dependent =
+        work->site->dependent_launch || matmul == BQ_DOWN || !chain->direct || work->staged;
+    step.early = (matmul == BQ_DOWN || chain->quantizes || (chain->direct && work->staged)) &&
+                 !chain->decodes;
     if (chain->requantizes && matmul == BQ_FIRST)
         aim_at_codes(work, &step);
-    if (chain->decodes)
-        BQ_TRY(decode(work, &instance->site, &step.product));
-    return chain->engine->launch(instance, &step, work->stream);
+    return chain->matmuls[matmul].narrows ? launch_on_floats(work, &chain->matmuls[matmul], &step)
+                                          : launch_matmul(work, instance, &step);
 }
 
 static bq_status finish(const job *work)
@@ -154,7 +186,7 @@ static bq_status finish(const job *work)
         .y = target.y,
         .sums_pitch = work->room.sums_stride * (int64_t)sizeof(float),
         .y_pitch =
-            target.y_stride * (int64_t)bq_dtype_bytes(moe ? problem->activation : sizes.output),
+            target.y_stride * (int64_t)bq_dtype_bytes(moe ? work->chain->middle : sizes.output),
         .outputs = sizes.width / 2,
         .alpha = work->call->swiglu_alpha,
         .limit = work->call->swiglu_limit,
@@ -195,7 +227,8 @@ static bq_status combine(const job *work)
                       .results = at(work, work->room.results),
                       .weights = work->call->routing_weights,
                       .y = work->call->y,
-                      .results_pitch = work->room.results_stride * element,
+                      .results_pitch =
+                          work->room.results_stride * (int64_t)bq_dtype_bytes(work->chain->results),
                       .y_pitch = work->call->y_stride * element,
                       .picks = problem->top_k,
                       .columns = problem->hidden,
@@ -211,19 +244,27 @@ static bq_status reveal(const job *work)
                   (bq_cuda_combining){
                       .results = at(work, work->room.middle),
                       .y = work->call->intermediates,
-                      .results_pitch = work->room.middle_stride * element,
+                      .results_pitch =
+                          work->room.middle_stride * (int64_t)bq_dtype_bytes(work->chain->middle),
                       .y_pitch = problem->intermediate * element,
                       .picks = 1,
                       .columns = problem->intermediate,
                   });
 }
 
-bq_status bq_chain_launch(const bq_instance *instance, const bq_call *call, bq_stream stream)
+bq_status bq_chain_launch(const bq_instance *instance, const bq_call *given, bq_stream stream)
 {
-    job work = {
-        instance, &instance->site, instance->state, call, bq_chain_room(instance, call->tokens),
-        stream
-    };
+    bq_call aligned = *given, *call = &aligned;
+    job work = { instance,
+                 &instance->site,
+                 instance->state,
+                 call,
+                 bq_chain_room(instance, call->tokens),
+                 stream,
+                 false };
+    if (work.chain->aligns)
+        BQ_TRY(bq_cuda_align_x(instance, work.chain->aligner, call, stream));
+    work.staged = call->x != given->x;
     if (!work.chain->direct)
         BQ_TRY(bq_chain_route(instance, call, &work.room, stream));
     BQ_TRY(multiply(&work, BQ_FIRST, first_call(&work)));

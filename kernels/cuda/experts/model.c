@@ -89,8 +89,11 @@ double bq_chain_estimate_us(bq_recipe recipe, const bq_site *site, const bq_para
     double time_us =
         !chain.direct * ROUTE_US + (chain.sorts && !chain.quantizes) * copy_us(site, x_bytes);
     for (int i = 0; i < chain.matmul_count; i++)
-        time_us += bq_chain_matmul_us(&chain, i, &load) +
-                   (chain.decodes ? decode_us(site, &chain.matmuls[i], &load) : 0);
+        time_us +=
+            bq_chain_matmul_us(&chain, i, &load) +
+            (chain.decodes ? decode_us(site, &chain.matmuls[i], &load) : 0) +
+            (chain.matmuls[i].narrows ? bq_floats_us(&chain.matmuls[i].instance.site, load.rows)
+                                      : 0);
     for (int i = 0; chain.quantizes && i < chain.matmul_count - chain.requantizes; i++)
         time_us += bq_cuda_quantizer_us(&site->device->caps, &chain.quantizers[i],
                                         (int64_t)load.rows, chain.matmuls[i].problem.k);

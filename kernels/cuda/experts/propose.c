@@ -126,8 +126,6 @@ static width study_width(const search *at, int tile_tokens)
         found.favourite.values[i] = i ? family->axes[i].values[0] : tile_tokens;
     bq_chain chain;
     bq_chain_make(at->recipe, at->site, &found.favourite, &chain);
-    if (chain.widens && !family->last_resort)
-        return found;
     bq_load load = bq_chain_expected_load(&chain, at->site->problem, at->tokens);
     for (int i = 0; i < chain.matmul_count; i++) {
         found.lists[i] = list_matmul(at, &chain, i, &load);

@@ -9,11 +9,11 @@ static bq_cuda_quantizing job_for(const bq_instance *instance, int matmul, const
     const bq_chain *chain = instance->state;
     const bq_problem *problem = instance->site.problem;
     bq_activations middle = { .format = problem->format,
-                              .dtype = problem->activation,
+                              .dtype = chain->middle,
                               .rows = room->rows,
                               .k = problem->intermediate,
                               .x = call->x,
-                              .x_stride = call->x_stride,
+                              .x_stride = room->middle_stride,
                               .tensor_scale = call->x_tensor_scale };
     bq_activations x = matmul == BQ_DOWN ? middle : bq_call_activations(problem, call);
     bq_cuda_quantizing job = bq_cuda_quantizing_of(&x);
@@ -34,7 +34,8 @@ bq_status bq_chain_quantize(const bq_instance *instance, int matmul, const bq_ro
     call->tokens = room->stored_rows;
     call->x = job.out = workspace + (down ? room->quantized_middle : room->sorted_x);
     call->x_stride = down ? room->quantized_stride : room->x_stride;
-    job.out_pitch = call->x_stride * (codes ? 1 : (int64_t)bq_dtype_bytes(quantizer->input));
+    job.out_pitch =
+        call->x_stride * (codes ? 1 : (int64_t)bq_dtype_bytes(instance->site.problem->activation));
     call->x_scales = job.scales = codes ? workspace + room->scales[matmul] : NULL;
     call->x_scale_row_stride = job.scale_row_stride = 1;
     call->x_scale_column_stride = job.scale_column_stride = room->rows;

@@ -1,15 +1,16 @@
 /* Launching the first kernel of a chain: sort.cu, or group.cu. */
 #include "cuda/experts/experts.h"
 
-enum { THREADS = BQ_CUDA_ROUTING_THREADS, WIDE_CELL_BYTES = 16 };
+enum { THREADS = BQ_CUDA_ROUTING_THREADS, CELL_BYTES = 16 };
 
 static void choose_cells(const bq_problem *problem, const bq_call *call, bq_cuda_sorting *sorting)
 {
     int64_t element = (int64_t)bq_dtype_bytes(problem->activation);
     int64_t row_bytes = bq_problem_geometry(problem).inputs * element;
     sorting->x_pitch = call->x_stride * element;
-    sorting->wide = ((uintptr_t)call->x | sorting->x_pitch | row_bytes) % WIDE_CELL_BYTES == 0;
-    sorting->cells = row_bytes / (sorting->wide ? WIDE_CELL_BYTES : element);
+    if (((uintptr_t)call->x | sorting->x_pitch | row_bytes) % CELL_BYTES)
+        sorting->ragged_length = row_bytes / 2;
+    sorting->cells = bq_ceil_div(row_bytes, CELL_BYTES);
     while (sorting->team < bq_least(sorting->cells, THREADS))
         sorting->team *= 2;
 }

@@ -6,9 +6,10 @@
  * the order of its sums, is the same each time.
  */
 #include "experts/cutting.cuh"
+#include "tiles/cells.cuh"
 #include "tiles/slots.cuh"
 
-constexpr int IDS = 8, BATCH = 4; /* ids and cells in flight, for each thread */
+constexpr int IDS = 8; /* in flight, for each thread */
 
 /* For the THREADS experts from `first`: their slots before `begin`, and the others. */
 DEVICE void count_slots(const bq_cuda_sorting &sorting, u32 first, u32 begin,
@@ -36,9 +37,16 @@ struct Round {
     u32 experts[THREADS], from[THREADS], to[THREADS];
 };
 
-template <class Cell>
+template <bool WIDE> DEVICE uint4 load_cell(const bq_cuda_sorting &sorting, u32 row, u32 cell)
+{
+    const u8 *from = sorting.x + row * sorting.x_pitch;
+    return WIDE ? ((const uint4 *)from)[cell] : gather_cell(from, cell, sorting.ragged_length);
+}
+
+template <bool WIDE>
 DEVICE void copy_rows(const bq_cuda_sorting &sorting, const Round &round, u32 first_slot, u32 slots)
 {
+    constexpr int BATCH = WIDE ? 4 : 2; /* cells in flight, for each thread */
     u32 rows = slots * sorting.slots.slot_rows, teams = THREADS / sorting.team;
     u32 stride = teams * gridDim.y, lane = threadIdx.x & (sorting.team - 1);
     for (u32 base = blockIdx.y * teams + threadIdx.x / sorting.team; base < rows;
@@ -57,15 +65,15 @@ DEVICE void copy_rows(const bq_cuda_sorting &sorting, const Round &round, u32 fi
                 sorting.x_rows[to[i]] = from[i];
         }
         for (u32 cell = lane; cell < sorting.cells; cell += sorting.team) {
-            Cell cells[BATCH];
+            uint4 cells[BATCH];
 #pragma unroll
             for (int i = 0; i < BATCH; i++)
                 if (to[i] != SKIPPED)
-                    cells[i] = ((const Cell *)(sorting.x + from[i] * sorting.x_pitch))[cell];
+                    cells[i] = load_cell<WIDE>(sorting, from[i], cell);
 #pragma unroll
             for (int i = 0; i < BATCH; i++)
                 if (to[i] != SKIPPED)
-                    ((Cell *)(sorting.sorted_x + to[i] * sorting.sorted_pitch))[cell] = cells[i];
+                    ((uint4 *)(sorting.sorted_x + to[i] * sorting.sorted_pitch))[cell] = cells[i];
         }
     }
 }
@@ -90,10 +98,10 @@ DEVICE void move_slots(const bq_cuda_sorting &sorting, u32 first, u32 first_slot
     __syncthreads();
     if (ours)
         atomicAdd(&next[expert - first], sorting.slots.slot_rows);
-    if (sorting.wide)
-        copy_rows<uint4>(sorting, round, first_slot, slots);
+    if (!sorting.ragged_length)
+        copy_rows<true>(sorting, round, first_slot, slots);
     else
-        copy_rows<Activation::Bits>(sorting, round, first_slot, slots);
+        copy_rows<false>(sorting, round, first_slot, slots);
     __syncthreads();
 }
 

@@ -18,11 +18,11 @@ static int64_t stride_for(int64_t elements)
     return bq_round_up(elements, STRIDE_MULTIPLE);
 }
 
-/* The matmuls take turns with these two. */
+/* The matmuls take turns with these. */
 static void reserve_for_matmuls(const bq_chain *chain, bq_room *room)
 {
     const bq_family *engine = chain->engine->family;
-    int64_t exchange_bytes = 0, expert_bytes = 0;
+    int64_t exchange_bytes = 0, expert_bytes = 0, narrowed_bytes = 0;
     for (int i = 0; i < chain->matmul_count; i++) {
         const bq_instance *matmul = &chain->matmuls[i].instance;
         int64_t tokens = room->token_tiles * chain->tile_tokens;
@@ -31,7 +31,12 @@ static void reserve_for_matmuls(const bq_chain *chain, bq_room *room)
                 bq_most(exchange_bytes, (int64_t)engine->workspace_bytes(matmul, tokens));
         if (chain->decodes)
             expert_bytes = bq_most(expert_bytes, (int64_t)bq_cuda_weight_bytes(&matmul->site));
+        if (chain->matmuls[i].narrows)
+            narrowed_bytes = bq_most(
+                narrowed_bytes, (int64_t)bq_floats_bytes(matmul->site.problem, room->stored_rows,
+                                                         room->places_in_tiles));
     }
+    room->narrowed = reserve(&room->bytes, narrowed_bytes);
     room->exchange = reserve(&room->bytes, exchange_bytes);
     room->decoded = reserve(&room->bytes, room->actives * expert_bytes);
 }
@@ -67,10 +72,11 @@ bq_room bq_chain_room(const bq_instance *instance, int64_t tokens)
         .middle_stride = stride_for(problem->intermediate),
         .results_stride = stride_for(problem->hidden),
     };
-    room.x_stride <<= chain->widens;
-    room.quantized_stride = room.middle_stride << chain->widens;
+    room.places_in_tiles = room.token_tiles * (chain->direct ? 1 : chain->tile_tokens);
+    room.x_stride <<= chain->matmuls[BQ_FIRST].reads_floats;
+    room.quantized_stride = room.middle_stride << chain->matmuls[BQ_DOWN].reads_floats;
     int64_t element = (int64_t)bq_dtype_bytes(problem->activation);
-    int64_t result = (int64_t)bq_dtype_bytes(sizes.output);
+    int64_t result = (int64_t)bq_dtype_bytes(chain->results);
     if (!chain->direct) {
         room.list = reserve(&room.bytes, (int64_t)(sizeof(bq_cuda_tile_list) +
                                                    room.token_tiles * sizeof(bq_cuda_token_tile)));
@@ -82,7 +88,8 @@ bq_room bq_chain_room(const bq_instance *instance, int64_t tokens)
         reserve(&room.bytes,
                 room.stored_rows * bq_most(room.x_stride * element, room.results_stride * result));
     room.sums = reserve(&room.bytes, rows * room.sums_stride * (int64_t)sizeof(float));
-    room.middle = reserve(&room.bytes, room.stored_rows * room.middle_stride * element);
+    room.middle = reserve(&room.bytes, room.stored_rows * room.middle_stride *
+                                           (int64_t)bq_dtype_bytes(chain->middle));
     if (chain->quantizes)
         reserve_for_quantizers(chain, problem, &room);
     return room;

@@ -8,6 +8,7 @@
  */
 #include "mma/ptx.cuh"
 #include "tiles/exchange.cuh"
+#include "tiles/lifts.cuh"
 #include "tiles/output.cuh"
 
 constexpr int THREADS = 128 * ROW_TEAMS * K_GROUPS, ROW_GROUPS = ROWS / 64;
@@ -62,14 +63,16 @@ DEVICE void load_x(const bq_cuda_product &product, const Work &work, int piece, 
 }
 
 /* Two steps: 32 columns of every strip, against every chunk that has any of the tokens. */
-DEVICE void multiply_half(const Weights (&slices)[STRIPS], int half, u32 slab, int tokens,
+template <class Held>
+DEVICE void multiply_half(const Held (&slices)[STRIPS], int half, u32 slab, int tokens,
                           float (&sums)[SUMS])
 {
     u32 lane = threadIdx.x % 32, a[2][STRIPS][4];
     u32 cells = slab + lane % 8 * 128 + ((half * 4 + lane / 8) ^ lane % 8) * 16;
 #pragma unroll
     for (int i = 0; i < 2 * STRIPS; i++)
-        slices[i % STRIPS].operand<Activation>(2 * half + i / STRIPS, a[i / STRIPS][i % STRIPS]);
+        slices[i % STRIPS].template operand<Activation>(2 * half + i / STRIPS,
+                                                        a[i / STRIPS][i % STRIPS]);
 #pragma unroll
     for (int chunk = 0; chunk < CHUNKS; chunk++) {
         if (ROUTED && chunk && chunk % 2 == 0 && 8 * chunk >= tokens)
@@ -84,25 +87,68 @@ DEVICE void multiply_half(const Weights (&slices)[STRIPS], int half, u32 slab, i
     }
 }
 
-DEVICE void multiply_stage(u32 stage, int row_team, int k_group, int tokens, float (&sums)[SUMS])
-{
-#pragma unroll
-    for (int record = 0; record < RECORDS; record++) {
-        int slab = k_group * RECORDS + record;
-        Weights slices[STRIPS];
-#pragma unroll
-        for (int strip = 0; strip < STRIPS; strip++) {
-            Seat seat = Seat::of(row_team * STRIPS + strip);
-            const u8 *record =
-                pointer(stage + X_BYTES + seat.row_group * RUN_BYTES + slab * STORED_BYTES);
-            slices[strip] = Weights::load(record + codes_offset(seat.thread),
-                                          record + scales_offset(seat.thread));
-        }
-#pragma unroll
-        for (int half = 0; half < 2; half++)
-            multiply_half(slices, half, stage + slab * TOKENS * 128, tokens, sums);
+/* A warp's part of one stage of the ring. */
+struct Stage {
+    u32 start;
+    int row_team, k_group, tokens;
+
+    template <class Held> DEVICE Held load(int slab, int strip) const
+    {
+        Seat seat = Seat::of(row_team * STRIPS + strip);
+        const u8 *record =
+            pointer(start + X_BYTES + seat.row_group * RUN_BYTES + slab * STORED_BYTES);
+        return Held::load(record + codes_offset(seat.thread), record + scales_offset(seat.thread));
     }
-}
+
+    DEVICE void multiply(float (&sums)[SUMS]) const
+    {
+#pragma unroll
+        for (int record = 0; record < RECORDS; record++) {
+            int slab = k_group * RECORDS + record;
+            Weights slices[STRIPS];
+#pragma unroll
+            for (int strip = 0; strip < STRIPS; strip++)
+                slices[strip] = load<Weights>(slab, strip);
+#pragma unroll
+            for (int half = 0; half < 2; half++)
+                multiply_half(slices, half, start + slab * TOKENS * 128, tokens, sums);
+        }
+    }
+
+    DEVICE u32 far() const
+    {
+        u32 any = 0;
+#pragma unroll
+        for (int i = 0; LIFTS && i < RECORDS * STRIPS; i++)
+            any |= load<Slice>(k_group * RECORDS + i / STRIPS, i % STRIPS).scales.far();
+        return any;
+    }
+
+    DEVICE void multiply_far(const bq_cuda_product &product, int row_group,
+                             float (&sums)[SUMS]) const
+    {
+#pragma unroll 1
+        for (int slab = k_group * RECORDS; slab < (k_group + 1) * RECORDS; slab++) {
+#pragma unroll
+            for (int half = 0; half < 2; half++) {
+                Slice slices[STRIPS];
+                Lifts lifts[STRIPS];
+#pragma unroll
+                for (int i = 0; i < STRIPS; i++) {
+                    Seat seat = Seat::of(row_group + row_team * STRIPS + i);
+                    slices[i] = load<Slice>(slab, i);
+                    lifts[i].change_chunks<4 * CHUNKS>(
+                        slices[i].scales.lift(half, RowTerms::load(product, seat).reference),
+                        sums + i * 4 * CHUNKS);
+                }
+                multiply_half(slices, half, start + slab * TOKENS * 128, tokens, sums);
+#pragma unroll
+                for (int i = 0; i < STRIPS; i++)
+                    lifts[i].change_chunks<4 * CHUNKS>({ 1, 1 }, sums + i * 4 * CHUNKS);
+            }
+        }
+    }
+};
 
 DEVICE void multiply(const bq_cuda_product &product, const Work &work, u64 policy, int row_team,
                      int k_group, float (&sums)[SUMS])
@@ -123,8 +169,11 @@ DEVICE void multiply(const bq_cuda_product &product, const Work &work, u64 polic
         wait_for_copies<STAGES - 2>();
         __syncthreads();
         load(piece + STAGES - 1, vacant);
-        multiply_stage(address(slot * STAGE_BYTES), row_team, k_group, product.m - work.token,
-                       sums);
+        Stage stage = { address(slot * STAGE_BYTES), row_team, k_group, product.m - work.token };
+        if (__builtin_expect(looks_far(stage.far()), false) && has_far(Seat::of(0).tail(product)))
+            stage.multiply_far(product, work.row_group, sums);
+        else
+            stage.multiply(sums);
         vacant = slot;
         slot = slot + 1 == STAGES ? 0 : slot + 1;
     }
@@ -207,11 +256,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 #pragma unroll 1
     for (u32 block = blockIdx.x - part; block < blockIdx.x; block++)
         slot(block).take(exchange.password, sums);
+    TokenScales token_scales(product, work.token);
+    Target(product, seat(0), work.token, 0).by_alignment([&](auto pairs) {
 #pragma unroll
-    for (int strip = 0; strip < STRIPS; strip++) {
-        Writer writer(product, Target(product, seat(strip), work.token, 0), terms[strip]);
+        for (int strip = 0; strip < STRIPS; strip++) {
+            Writer writer(product, Target(product, seat(strip), work.token, 0), terms[strip],
+                          token_scales);
 #pragma unroll
-        for (int chunk = 0; chunk < CHUNKS; chunk++)
-            writer.store(chunk, sums + (strip * CHUNKS + chunk) * 4);
-    }
+            for (int chunk = 0; chunk < CHUNKS; chunk++)
+                writer.store(pairs, chunk, sums + (strip * CHUNKS + chunk) * 4);
+        }
+    });
 }

@@ -44,7 +44,8 @@ static size_t sources(const bq_site *site, const bq_params *params,
              problem->k % plan.depth != 0, bq_dtype_name(problem->activation));
     sources[0].entry = "dense_mma";
     sources[0].text = bq_cuda_form_source(site, "mma/dense.cu", definitions);
-    return 1;
+    sources[1] = bq_cuda_align_source();
+    return 2;
 }
 
 /* The state is the exchange's password. */
@@ -98,8 +99,7 @@ bq_status bq_mma_launch_step(const bq_instance *instance, const bq_cuda_step *st
 
 static bq_status launch(const bq_instance *instance, const bq_call *call, bq_stream stream)
 {
-    bq_cuda_step step = bq_cuda_step_of(&instance->site, call);
-    return bq_mma_launch_step(instance, &step, stream);
+    return bq_cuda_launch_aligned(instance, bq_mma_launch_step, call, stream);
 }
 
 const bq_family bq_cuda_mma = {
@@ -120,4 +120,5 @@ const bq_family bq_cuda_mma = {
     .workspace_bytes = workspace_bytes,
     .declines = bq_cuda_tiles_decline,
     .runs = BQ_RUNS_PLAIN | BQ_RUNS_DENSE_EPILOGUE,
+    .staging_bytes = bq_cuda_staging_bytes,
 };

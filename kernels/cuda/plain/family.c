@@ -53,15 +53,6 @@ static size_t sources(const bq_site *site, const bq_params *params,
     return 1;
 }
 
-bq_source_text bq_plain_reading_floats(bq_source_text source)
-{
-    char *text = source.text;
-    if (text && asprintf(&source.text, "#define INPUT F32\n%s", text) < 0)
-        source.text = NULL;
-    free(text);
-    return source;
-}
-
 bq_status bq_plain_launch_step(const bq_instance *instance, const bq_cuda_step *step,
                                bq_stream stream)
 {

@@ -17,12 +17,15 @@ typedef struct bq_cuda_findings {
     unsigned narrow_bf16, narrow_f16;
 } bq_cuda_findings;
 
+/* Whether a scale that moves an output lies further below the largest than F16 weights reach. */
+enum bq_cuda_spread { BQ_CUDA_UNSURVEYED, BQ_CUDA_CLOSE, BQ_CUDA_FAR };
+
 /* Follows the last record. cuBLASLt reads the first two members on the device. */
 typedef struct bq_cuda_header {
     float f16_alpha; /* decoded F16 weights are divided by this, to fill that type's range */
     float zero;
     float tensor_scale;
-    float unused;
+    unsigned spread;
 } bq_cuda_header;
 
 enum bq_cuda_job { BQ_CUDA_SURVEY, BQ_CUDA_PACK_TAIL, BQ_CUDA_PACK, BQ_CUDA_UNPACK };

@@ -5,11 +5,11 @@
 #include "records/pack.cuh"
 
 /*
- * How far below its row's reference a scale may lie while its multiplier stays a normal number and
- * its products keep their bits. A group whose codes are zero may lie anywhere, and so in F16 may
+ * How far below its row's reference a scale may lie while its products keep their bits: in F16,
+ * once its multiplier is lifted. A group whose codes are zero may lie anywhere, and so in F16 may
  * one that is too small to move any output.
  */
-constexpr float BF16_SPREAD = 0x1p-100f, F16_SPREAD = 0x1p-21f, F16_NEGLIGIBLE = 0x1p-80f;
+constexpr float BF16_SPREAD = 0x1p-100f, F16_SPREAD = 0x1p-80f, F16_NEGLIGIBLE = 0x1p-80f;
 constexpr float LARGEST_MXFP8 = 0x1p119f; /* above it, the stored distance can wrap round */
 constexpr float LARGEST_FLOAT = 0x1.fffffep127f;
 

@@ -18,8 +18,8 @@ static const struct {
 
 enum { THREADS = 128, WARPS = 4 };
 
-/* Weights decoded to F16 share one factor, f16_alpha. This far below the largest they lose bits. */
-static const float DECODED_F16_SPREAD = 0x1p-25F;
+/* Further below the largest scale, F16 weights that share one factor with it lose bits. */
+static const float DECODED_F16_SPREAD = 0x1p-21F;
 
 int bq_cuda_record_bytes(bq_format format)
 {
@@ -143,6 +143,7 @@ static bq_status pack(const bq_site *site, const bq_tensor *tensor, const bq_sur
     conversion work = { .tensor = bq_cuda_tensor_of(tensor), .packed = packed };
     work.header.f16_alpha = f16_alpha(tensor, survey);
     work.header.tensor_scale = work.tensor.tensor_scale;
+    work.header.spread = survey->too_narrow_across ? BQ_CUDA_FAR : BQ_CUDA_CLOSE;
     bq_status status = convert(site, BQ_CUDA_PACK_TAIL, &work, stream);
     return status == BQ_OK ? convert(site, BQ_CUDA_PACK, &work, stream) : status;
 }

@@ -32,6 +32,20 @@ DEVICE Reference load_reference(const u8 *tail, u32 row)
     return Scales::load_reference(tail + sizeof(bq_cuda_header), row);
 }
 
+DEVICE u32 spread_of(const u8 *tail)
+{
+    return ((const bq_cuda_header *)tail)->spread;
+}
+
+/*
+ * The host declines to decode such weights. It cannot know of bytes that were copied over the ones
+ * that it packed, so decoding them gives NaN.
+ */
+DEVICE bool is_beyond_operands(const u8 *tail)
+{
+    return Activation::is_f16 && spread_of(tail) == BQ_CUDA_FAR;
+}
+
 /* One thread's share of a record. */
 struct Slice {
     Codes codes;

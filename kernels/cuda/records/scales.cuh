@@ -10,8 +10,13 @@
  *     bytes, offset   in a record, behind the codes; where a thread's share starts
  *     multipliers     for a step, in a 16-bit type
  *     output_scale    what is left to apply to sums made with those multipliers
+ *     far, lift       for F16; see below
  *     exact           a step's canonical scales, without the tensor's
  *     pack            writes a thread's share; reference_of and store_reference make the tail
+ *
+ * F16 multipliers reach only 2^21 below the reference. `far` is not zero if one of a record's may
+ * lie further. `lift` raises those of 32 columns into range, and gives the powers of two by which
+ * it did. The caller raises its FP32 sums alike while it adds those columns.
  */
 #pragma once
 #include "records/codes.cuh"
@@ -29,10 +34,26 @@ struct Source {
     }
 };
 
+/* Sums stay finite under this. A multiplier that would need more is left at zero. */
+constexpr int MOST_LIFT = 69;
+
+DEVICE int lift_for(int shortfall)
+{
+    return shortfall > 0 && shortfall <= MOST_LIFT ? shortfall : 0;
+}
+
 /* A float reference for every ROWS rows, or for all of them when ROWS is 0. */
 template <int ROWS> struct FloatReference {
     typedef float2 Reference;
 
+    DEVICE u32 far() const
+    {
+        return 0;
+    }
+    DEVICE float2 lift(int, float2)
+    {
+        return { 1, 1 };
+    }
     static DEVICE Reference load_reference(const u8 *references, u32 row)
     {
         if (ROWS == 1)
@@ -102,6 +123,19 @@ struct BlockScales : FloatReference<64> {
     {
         return both_halves(rounded, Type::is_f16);
     }
+    /* From a ratio of 2^-12, the least code's product is a normal number. */
+    DEVICE u32 far() const
+    {
+        return rounded < 0x28000000;
+    }
+    DEVICE float2 lift(int, float2 reference)
+    {
+        float ratio = __fdividef(canonical, reference.x);
+        float by = power_of_two(lift_for(127 - 12 - (int)(__float_as_uint(ratio) >> 23)));
+        if (by > 1)
+            rounded = (u32)F16::encode(ratio * by * 0x1p7f) << 16;
+        return { by, by };
+    }
     template <class Type> static DEVICE float2 output_scale(float2 reference)
     {
         float scale = reference.x * (Type::is_f16 ? 0x1p-7f : 1);
@@ -162,6 +196,21 @@ struct MxScales {
         constexpr u32 F16_ZERO = 0x70007000; /* anything further below multiplies by zero */
         u32 pair = rotate_right(word, step / 2 * 8) & EXPONENTS;
         return Type::is_f16 ? (Bf16::larger(pair, F16_ZERO) - F16_ZERO) * 8 : pair;
+    }
+    /* By the bytes' top bits: any below 240 for FP4, and below 225 or 226 for FP8. */
+    DEVICE u32 far() const
+    {
+        return IS_FP4 ? ~word & 0x78787878 : ~(word & (word - 0x00808081)) & 0x70707070;
+    }
+    DEVICE float2 lift(int half, u32)
+    {
+        auto raise = [&](int first_bit) {
+            u32 turned = rotate_right(word, first_bit);
+            int by = lift_for((int)TOP - 21 - (int)(turned & 255));
+            word = rotate_right(turned + by, -first_bit);
+            return power_of_two(by);
+        };
+        return { raise(half * 8 + 7), raise(half * 8 + 23) };
     }
     template <class Type> static DEVICE float2 output_scale(u32 reference)
     {

@@ -33,7 +33,8 @@ typedef struct bq_cuda_product {
     int up_row;                          /* up's first, as that tail counts */
     float alpha, limit;
     bq_cuda_slots slots;
-    long long unused[4];
+    const float *x_scales; /* one for each row of x, under SCALED_X */
+    long long unused[3];
 
     const unsigned char *tail, *x;
     unsigned char *y;
@@ -55,6 +56,7 @@ typedef struct bq_cuda_exchange {
     unsigned long long password;
 } bq_cuda_exchange;
 
+#define BQ_CUDA_ALIGNING_THREADS 128
 #define BQ_CUDA_SLOT_HEAD_BYTES 128 /* before each warp's sums */
 
 #endif

@@ -78,6 +78,15 @@ char *bq_cuda_form_source(const bq_site *site, const char *file, const char *def
     return text;
 }
 
+bq_source_text bq_cuda_source_after(const char *line, bq_source_text source)
+{
+    char *text = source.text;
+    if (text && asprintf(&source.text, "%s\n%s", line, text) < 0)
+        source.text = NULL;
+    free(text);
+    return source;
+}
+
 /* Where up, and the next expert, lie behind the first gate. */
 static void find_parts(const bq_site *site, bq_cuda_product *product)
 {
@@ -105,6 +114,7 @@ bq_cuda_step bq_cuda_step_of(const bq_site *site, const bq_call *call)
     bq_cuda_product product = {
         .alpha = call->swiglu_alpha,
         .limit = call->swiglu_limit,
+        .x_scales = call->x_scales,
         .weights = call->weights,
         .tail = (const unsigned char *)call->weights + bq_cuda_tail_offset(problem),
         .x = call->x,

@@ -8,10 +8,23 @@
  *     SCATTERED        and row t of the result goes to row y_rows[t] of y
  *     DIRECT           instead, each row is a token tile, and finds its expert among the ids
  *     DECODED          the records were decoded beforehand; see weights.cuh
+ *
+ * It may also define these macros:
+ *
+ *     ALIGNED_Y        y is known to be aligned
+ *     INPUT            the type of x, for the plain kernel
+ *     SCALED_X         each row of x has a factor left to apply; see plain/floats.h
  */
 #pragma once
 #include "tiles/ptx.cuh"
 #include "tiles/slots.cuh"
+
+#ifndef ALIGNED_Y
+#define ALIGNED_Y 0
+#endif
+#ifndef SCALED_X
+#define SCALED_X 0
+#endif
 
 constexpr bool ROUTED = LISTED || DIRECT;
 
@@ -27,9 +40,8 @@ struct Seat {
     u32 row_group, thread;
 
     /* For the team of 128 threads that would otherwise have `own` to itself. */
-    static DEVICE Seat of(u32 own)
+    static DEVICE Seat of(u32 own, u32 thread = threadIdx.x % 128)
     {
-        u32 thread = threadIdx.x % 128;
         if (!PAIRED)
             return { own, thread };
         return { own / 2 * 2 + thread / 16 % 2, own % 2 * 64 + thread / 32 * 16 + thread % 16 };

@@ -53,6 +53,14 @@ DEVICE void store_if(bool wanted, u8 *to, u16 value)
         "l"(to), "h"(value));
 }
 
+DEVICE void store_if(bool wanted, u8 *to, float2 pair)
+{
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v2.f32 [%1], {%2, %3}; }" ::"r"(
+            +wanted),
+        "l"(to), "f"(pair.x), "f"(pair.y));
+}
+
 DEVICE void store_release_if(bool wanted, u8 *to, u64 value)
 {
     asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p st.release.gpu.global.u64 [%0], %1; }"

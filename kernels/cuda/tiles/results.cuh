@@ -1,6 +1,7 @@
 /*
  * The function that follows a matmul, in FP32, and the type of its results. The host defines
- * FUNCTION as a bq_function, and F32_OUTPUT.
+ * FUNCTION as a bq_function, and F32_OUTPUT. With the macro ROUNDED_FLOATS, results are rounded to
+ * the activation type unless they lie beyond its range.
  */
 #pragma once
 #include "records/numbers.cuh"
@@ -16,7 +17,17 @@ DEVICE float times_sigmoid(float value, float of)
 struct Epilogue {
     float alpha, limit;
 
-    DEVICE float of(float gate) const
+    static DEVICE float result(float value)
+    {
+#ifdef ROUNDED_FLOATS
+        float rounded = Activation::decode(Activation::encode(value));
+        return rounded - rounded == 0 ? rounded : value;
+#else
+        return value;
+#endif
+    }
+
+    DEVICE float gated(float gate) const
     {
         switch (FUNCTION) {
         case SILU:
@@ -37,11 +48,16 @@ struct Epilogue {
         }
     }
 
+    DEVICE float of(float gate) const
+    {
+        return result(gated(gate));
+    }
+
     DEVICE float of(float gate, float up) const
     {
         if (FUNCTION == CLAMPED_SWIGLU)
             up = (up > limit ? limit : up < -limit ? -limit : up) + 1;
-        return of(gate) * up;
+        return result(gated(gate) * up);
     }
 };
 

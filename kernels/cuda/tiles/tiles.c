@@ -7,16 +7,10 @@
 
 const char *bq_cuda_tiles_decline(const bq_instance *instance, const bq_call *call)
 {
-    const bq_problem *problem = instance->site.problem;
-    bool strided = call->tokens > 1, paired = problem->n / (problem->gating ? 2 : 1) % 2 == 0;
     if (call->too_narrow)
         return "the scales along a row spread too widely for 16-bit products";
-    if ((uintptr_t)call->x % 16 || (strided && call->x_stride % 8))
-        return "the rows of x are not aligned to 16 bytes";
-    if (paired && !problem->f32_output &&
-        ((uintptr_t)call->y % 4 || (strided && call->y_stride % 2)))
-        return "the rows of y are not aligned to 4 bytes";
-    if (strided && (call->y_stride >> (31 - problem->f32_output) || call->x_stride >> 39))
+    if (call->tokens > 1 &&
+        (call->y_stride >> (31 - instance->site.problem->f32_output) || call->x_stride >> 39))
         return "a stride is too long";
     return NULL;
 }

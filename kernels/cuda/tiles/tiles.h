@@ -68,12 +68,20 @@ typedef bq_status bq_cuda_step_launch(const bq_instance *instance, const bq_cuda
 bq_cuda_step_launch bq_wgmma_launch_step, bq_mma_launch_step, bq_plain_launch_step;
 extern const bq_family bq_cuda_wgmma, bq_cuda_mma, bq_cuda_plain;
 
-/* Takes a source of cuda_plain, and gives the one whose x is floats, whatever the activation type.
- */
-bq_source_text bq_plain_reading_floats(bq_source_text source);
+/* Puts a line before a source, to define one of the macros that form.cuh and results.cuh list. */
+bq_source_text bq_cuda_source_after(const char *line, bq_source_text source);
 
 /* bq_family.declines for kernels that copy x in 16-byte cells and store y through output.cuh. */
 const char *bq_cuda_tiles_decline(const bq_instance *instance, const bq_call *call);
+
+/* align.c. Such a family has this source second, and these staging_bytes. */
+bq_source_text bq_cuda_align_source(void);
+size_t bq_cuda_staging_bytes(const bq_instance *instance, const bq_call *call);
+/* Leaves the call with an aligned x, and with the rest of its workspace. */
+bq_status bq_cuda_align_x(const bq_instance *instance, void *kernel, bq_call *call,
+                          bq_stream stream);
+bq_status bq_cuda_launch_aligned(const bq_instance *instance, bq_cuda_step_launch *launch,
+                                 const bq_call *call, bq_stream stream);
 
 /* Workspace in which this many blocks each hand over the sums of a tile, held by `warps` warps. */
 size_t bq_cuda_exchange_bytes(int64_t blocks, int warps, int rows, int tokens);

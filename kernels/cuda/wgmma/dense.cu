@@ -9,9 +9,11 @@
  * A routed kernel with early stages reads its routing before it waits. That is then the work of a
  * kernel further back, which the previous one waited for before it let this one start.
  */
-#include "tiles/output.cuh"
 #include "wgmma/reduce.cuh"
 #include "wgmma/schedule.cuh"
+
+/* No registers are left to hold the bias during the main loop. */
+constexpr bool CROWDED = LIFTS && CONSUMER_REGISTERS > 0 && CONSUMER_REGISTERS - TOKENS / 2 < 56;
 
 DEVICE bool is_skipped(const Work &work)
 {
@@ -53,13 +55,13 @@ DEVICE void produce(const Call &call, const TensorMap &x)
     outlive_peer(call, at);
 }
 
-DEVICE void store_fitted(const Writer &writer, int tokens, const float (&sums)[TOKENS / 2])
+template <class Store> DEVICE void for_fitted_chunks(int tokens, Store store)
 {
 #pragma unroll
     for (int chunk = 0; chunk < CHUNKS; chunk++) {
         if (chunk && chunk % 2 == 0 && 8 * chunk >= tokens)
             break;
-        writer.store(chunk, sums + 4 * chunk);
+        store(0, chunk);
     }
 }
 
@@ -85,16 +87,22 @@ DEVICE void consume(const Call &call, int group)
         if (PARTS > 1)
             target.settle();
         float sums[TOKENS / 2];
-        multiply(call, work, group, at, sums);
+        multiply(call, work, group, terms.reference, at, sums);
+        if (CROWDED)
+            terms = RowTerms::load(work.product, seat);
+        TokenScales token_scales(work.product, work.token);
         if (PARTS > 1)
             reduce(group, part, lane, sums);
         if (SHARES_TILES && !exchange<4 * GROUPS>(call, work, schedule.deal.quota, sums))
             continue;
-        Writer writer(call.product, target, terms);
-        if (LISTED)
-            store_fitted(writer, work.product.m - work.token, sums);
-        else
-            for_chunks(part, true, [&](int, int chunk) { writer.store(chunk, sums + 4 * chunk); });
+        Writer writer(call.product, target, terms, token_scales);
+        target.by_alignment([&](auto whole) {
+            auto store = [&](int, int chunk) { writer.store(whole, chunk, sums + 4 * chunk); };
+            if (LISTED)
+                for_fitted_chunks(work.product.m - work.token, store);
+            else
+                for_chunks(part, true, store);
+        });
     } while (schedule.more());
 }
 

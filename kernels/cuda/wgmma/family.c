@@ -42,9 +42,10 @@ static size_t sources(const bq_site *site, const bq_params *params,
     char *definitions = NULL;
     size_t length;
     sources[0] = (bq_source_text){ .entry = "dense_wgmma" };
+    sources[1] = bq_cuda_align_source();
     FILE *text = open_memstream(&definitions, &length);
     if (!text)
-        return 1;
+        return 2;
     fprintf(text,
             "constexpr int ROWS = %d, TOKENS = %d, DEPTH = %d, K_GROUPS = %d, SPLIT = %d,\n"
             "MULTICAST = %d, THREADS = %d, CONSUMER_REGISTERS = %d, PRODUCER_REGISTERS = %d,\n"
@@ -61,7 +62,7 @@ static size_t sources(const bq_site *site, const bq_params *params,
     if (fclose(text) == 0)
         sources[0].text = bq_cuda_form_source(site, "wgmma/dense.cu", definitions);
     free(definitions);
-    return 1;
+    return 2;
 }
 
 static bq_status load(bq_instance *instance)
@@ -116,8 +117,7 @@ bq_status bq_wgmma_launch_step(const bq_instance *instance, const bq_cuda_step *
 
 static bq_status launch(const bq_instance *instance, const bq_call *call, bq_stream stream)
 {
-    bq_cuda_step step = bq_cuda_step_of(&instance->site, call);
-    return bq_wgmma_launch_step(instance, &step, stream);
+    return bq_cuda_launch_aligned(instance, bq_wgmma_launch_step, call, stream);
 }
 
 const bq_family bq_cuda_wgmma = {
@@ -138,4 +138,5 @@ const bq_family bq_cuda_wgmma = {
     .workspace_bytes = workspace_bytes,
     .declines = bq_cuda_tiles_decline,
     .runs = BQ_RUNS_PLAIN | BQ_RUNS_DENSE_EPILOGUE,
+    .staging_bytes = bq_cuda_staging_bytes,
 };

@@ -8,6 +8,8 @@
  * its records. The host defines the plan's axes in capitals, and the sizes that follow from them.
  */
 #pragma once
+#include "tiles/lifts.cuh"
+#include "tiles/output.cuh"
 #include "wgmma/stages.cuh"
 
 constexpr int GROUPS = ROW_GROUPS * K_GROUPS;
@@ -95,50 +97,118 @@ DEVICE void fitting_wgmma(int tokens, float *sums, const u32 (&a)[STEPS][4], u32
         fitting_wgmma<MIDDLE + 1, MOST>(tokens, sums, a, x);
 }
 
-DEVICE void multiply(const Call &call, const Work &work, int group, Cursor &at,
+DEVICE void pin_all(float (&sums)[TOKENS / 2])
+{
+    for (float &sum : sums)
+        pin(sum);
+}
+
+DEVICE void drain(float (&sums)[TOKENS / 2])
+{
+    wgmma_wait<0>();
+    pin_all(sums);
+}
+
+/* One stage, from where a thread's share of its first record lies. No wgmma may be running. */
+DEVICE void multiply_far(Reference reference, u32 codes, u32 scales, u32 x, u32 slab, int tokens,
+                         float (&sums)[TOKENS / 2])
+{
+    Lifts lifts;
+#pragma unroll 1
+    for (int record = 0; record < RECORDS; record++) {
+        u32 offset = record * STORED_BYTES;
+        Slice slice = Slice::load(pointer(codes + offset), pointer(scales + offset));
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            if (IS_MX || half == 0)
+                lifts.change_chunks<TOKENS / 2>(slice.scales.lift(half, reference), sums);
+            pin_all(sums);
+#pragma unroll
+            for (int i = 2 * half; i < 2 * half + 2; i += STEPS) {
+                u32 a[STEPS][4];
+#pragma unroll
+                for (int step = 0; step < STEPS; step++)
+                    slice.operand<Activation>(i + step, a[step]);
+                fitting_wgmma(tokens, sums, a, x + record * slab + 2 * i);
+            }
+            drain(sums);
+        }
+    }
+    lifts.change_chunks<TOKENS / 2>({ 1, 1 }, sums);
+    __syncwarp();
+}
+
+DEVICE void multiply(const Call &call, const Work &work, int group, Reference reference, Cursor &at,
                      float (&sums)[TOKENS / 2])
 {
     Seat seat = Seat::of(group / K_GROUPS);
-    int run = PAIRED ? seat.row_group * K_GROUPS + group % K_GROUPS : group;
-    u32 records = w_stage(call, 0) + run * RECORDS * STORED_BYTES;
+    auto records_of = [&](Seat some) {
+        int run = PAIRED ? some.row_group * K_GROUPS + group % K_GROUPS : group;
+        return w_stage(call, 0) + run * RECORDS * STORED_BYTES;
+    };
+    u32 records = records_of(seat);
     u32 codes = once(records + codes_offset(seat.thread)),
         scales = once(records + scales_offset(seat.thread));
+    /* The four warps must take one path, so each looks at the scales of all. */
+    Seat watched = Seat::of(group / K_GROUPS, threadIdx.x % 32 * 4);
+    u32 all_scales =
+        LIFTS && IS_MX ? once(records_of(watched) + scales_offset(watched.thread)) : scales;
     u32 slab = SLABS > 1 ? once(call.box_tokens * 8) : 0; /* descriptors count in 16 bytes */
     u32 x = once((x_stage(0) & 0x3FFFF) / 16 + group % K_GROUPS * RECORDS * slab);
     int previous = -1, pieces = work.last - work.first;
     int tokens = TOKENS > WIDTH_STEP ? __shfl_sync(~0u, work.product.m - work.token, 0) : TOKENS;
-    for (float &sum : sums)
-        sum = 0, pin(sum);
-#pragma unroll 1
-    do {
-        barrier_wait(full(at.slot), at.parity);
-        Weights slices[RECORDS];
-#pragma unroll
-        for (int i = 0; i < RECORDS; i++) {
-            u32 offset = at.slot * W_BYTES + i * STORED_BYTES;
-            slices[i] = Weights::load(pointer(codes + offset), pointer(scales + offset));
-        }
-        /* One lane will release the stage for all. Put beside the release, this serialises wgmma.
-         */
-        __syncwarp();
-#pragma unroll
-        for (int i = 0; i < 4 * RECORDS; i += STEPS) { /* decoded while the two before them run */
-            u32 a[STEPS][4];
-#pragma unroll
-            for (int step = 0; step < STEPS; step++)
-                slices[i / 4].operand<Activation>(i % 4 + step, a[step]);
-            fitting_wgmma(tokens, sums, a,
-                          x + at.slot * (X_BYTES / 16) + i / 4 * slab + 2 * (i % 4));
-            wgmma_wait<2>();
-            if (i + STEPS == 2 && previous >= 0)
-                release(previous); /* its last step has just finished */
-        }
+    auto advance = [&] {
         previous = at.slot;
         at.advance(call.stages);
-    } while (--pieces);
-    wgmma_wait<0>();
+        return --pieces;
+    };
+    /* Stops at a far stage. */
+    auto multiply_near = [&] {
+#pragma unroll 1
+        do {
+            barrier_wait(full(at.slot), at.parity);
+            Weights slices[RECORDS];
+            u32 far = 0;
+#pragma unroll
+            for (int i = 0; i < RECORDS; i++) {
+                u32 offset = at.slot * W_BYTES + i * STORED_BYTES;
+                if (LIFTS)
+                    far |= Scales::load(pointer(all_scales + offset)).far();
+                slices[i] = Weights::load(pointer(codes + offset), pointer(scales + offset));
+            }
+            /* One lane releases the stage for all. Beside the release, this serialises wgmma. */
+            __syncwarp();
+            if (looks_far(far) && has_far(seat.tail(work.product)))
+                break;
+#pragma unroll
+            for (int i = 0; i < 4 * RECORDS; i += STEPS) { /* decoded while the two before run */
+                u32 a[STEPS][4];
+#pragma unroll
+                for (int step = 0; step < STEPS; step++)
+                    slices[i / 4].operand<Activation>(i % 4 + step, a[step]);
+                fitting_wgmma(tokens, sums, a,
+                              x + at.slot * (X_BYTES / 16) + i / 4 * slab + 2 * (i % 4));
+                wgmma_wait<2>();
+                if (i + STEPS == 2 && previous >= 0)
+                    release(previous); /* its last step has just finished */
+            }
+        } while (advance());
+    };
+    /* ptxas would make a known zero again inside the outer loop, and then serialise wgmma. */
+    for (float &sum : sums)
+        sum = LIFTS ? __uint_as_float((u32)call.stages >> 31) : 0;
+#pragma unroll 1
+    do {
+        pin_all(sums);
+        multiply_near();
+        drain(sums);
+        if (!LIFTS || !pieces)
+            break;
+        if (previous >= 0)
+            release(previous);
+        multiply_far(once(reference), codes + at.slot * W_BYTES, scales + at.slot * W_BYTES,
+                     x + at.slot * (X_BYTES / 16), slab, tokens, sums);
+    } while (advance());
     if (PARTS == 1 || MULTICAST > 1)
         release(previous);
-    for (float &sum : sums)
-        pin(sum);
 }

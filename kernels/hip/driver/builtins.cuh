@@ -102,6 +102,13 @@ template <class T> DEVICE T __shfl_xor_sync(unsigned mask, T value, unsigned dis
     return __shfl_sync(mask, value, threadIdx.x ^ distance);
 }
 
+/* Over the whole wave, which must not have diverged. */
+#ifdef __GFX9__
+#define __any_sync(mask, value) (__builtin_amdgcn_ballot_w64((bool)(value)) != 0)
+#else
+#define __any_sync(mask, value) (__builtin_amdgcn_ballot_w32((bool)(value)) != 0)
+#endif
+
 DEVICE unsigned __reduce_max_sync(unsigned mask, unsigned value)
 {
     for (int distance = 16; distance; distance /= 2)

@@ -48,7 +48,7 @@ DEVICE void store(const Product &product, const Tile &tile, int first_token, int
 #pragma unroll
     for (int i = 0; i < STRIPS; i++)
         bias[i] = { bias_at(product, i, tile.row_of(i)), bias_at(product, i, tile.row_of(i) + 1) };
-    tile.for_each_token(tokens, [&](int token, float2(&sums)[STRIPS]) {
+    tile.for_each_token(product.x_scales, tokens, [&](int token, float2(&sums)[STRIPS]) {
 #pragma unroll
         for (int i = 0; i < STRIPS; i++)
             sums[i] = { sums[i].x + bias[i].x, sums[i].y + bias[i].y };
@@ -59,7 +59,7 @@ DEVICE void store(const Product &product, const Tile &tile, int first_token, int
 
 DEVICE void store_part(const Product &product, const Tile &tile, float *part, int tokens)
 {
-    tile.for_each_token(tokens, [&](int token, float2(&sums)[STRIPS]) {
+    tile.for_each_token(product.x_scales, tokens, [&](int token, float2(&sums)[STRIPS]) {
 #pragma unroll
         for (int i = 0; i < STRIPS; i++)
             store_pair<F32>(part + (u64)token * product.n, tile.row_of(i), product.n, sums[i]);
@@ -89,6 +89,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) WAVES_A_SIMD(2)
     tile.multiply(product, x, stages * part / split, stages * (part + 1) / split);
     if (tile.k_group > 0)
         return;
+    if (SCALED_X)
+        product.x_scales += first_token;
     if (DIVISIBLE && split > 1)
         store_part(product, tile, parts + ((u64)part * product.m + first_token) * product.n,
                    tokens);

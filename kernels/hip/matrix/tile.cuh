@@ -8,6 +8,7 @@
 #pragma once
 #include "matrix/inputs.cuh"
 #include "matrix/weights.cuh"
+#include "tiles/lifts.cuh"
 
 typedef bq_cuda_product Product;
 
@@ -116,6 +117,47 @@ struct Tile {
             multiply_chunks(w, slab, turn % PASSES, tokens);
     }
 
+    /*
+     * A turn with far scales, as once for each half with the other's multipliers at zero. It leaves
+     * them all at zero, for the usual path.
+     */
+    template <class Packed>
+    DEVICE void multiply_far(const Product &w, Packed (&slices)[STRIPS], const u8 *buffer, int turn,
+                             int tokens)
+    {
+        u32 far = 0;
+        for (const Packed &slice : slices)
+            far |= slice.scales.far();
+        if (!looks_far(far) || !has_far(w.tail + (PAIRED && lane % 2 ? w.up_tail : 0)))
+            return;
+#pragma unroll 1
+        for (int half = 0; half < (IS_MX ? 2 : 1); half++) {
+            Row rows[STRIPS][2];
+            Lifts lifts[STRIPS];
+            auto lift = [&](int strip, float2 wanted) {
+                lifts[strip].change(wanted, [&](float2 by) {
+#pragma unroll
+                    for (int i = 0; i < 2 * CHUNKS; i++)
+                        sums[strip][i % 2][i / 2] *= i % 2 ? by.y : by.x;
+                });
+            };
+#pragma unroll
+            for (int strip = 0; strip < STRIPS; strip++) {
+                Packed part = slices[strip];
+                lift(strip, part.scales.lift(half, pairs[strip].reference));
+                if constexpr (IS_MX)
+                    part.scales.word &= half ? ~MxScales::EXPONENTS : MxScales::EXPONENTS;
+                pairs[strip].decode(part, lane, rows[strip]);
+            }
+            multiply_turn(rows, buffer, turn, tokens);
+#pragma unroll
+            for (int strip = 0; strip < STRIPS; strip++)
+                lift(strip, { 1, 1 });
+        }
+        for (Packed &slice : slices)
+            slice.scales = {};
+    }
+
     /* Adds up a range of stages that is not empty. */
     DEVICE void multiply(const Product &w, Inputs &x, int first, int last)
     {
@@ -134,6 +176,8 @@ struct Tile {
             keep_order();
 #pragma unroll
             for (int turn = 0; turn < TURNS; turn++) {
+                if constexpr (LIFTS && !FLOAT_OPERANDS)
+                    multiply_far(w, slices[turn], buffer, turn, x.tokens);
                 Row rows[STRIPS][2];
 #pragma unroll
                 for (int strip = 0; strip < STRIPS; strip++)
@@ -172,7 +216,8 @@ struct Tile {
     }
 
     /* Calls use(token, values) for each token, with the sums of this lane's rows in each strip. */
-    template <class Use> DEVICE void for_each_token(int tokens, Use use) const
+    template <class Use>
+    DEVICE void for_each_token(const float *x_scales, int tokens, Use use) const
     {
 #pragma unroll
         for (int i = 0; i < CHUNKS * SUMS; i++) {
@@ -184,8 +229,12 @@ struct Tile {
                                   sums[strip][1][i / SUMS][i % SUMS] * scale.y };
             }
             int token = i / SUMS * 16 + token_of_sum(lane, i % SUMS);
-            if (token < tokens)
-                use(token, values);
+            if (token >= tokens)
+                continue;
+#pragma unroll
+            for (int strip = 0; SCALED_X && strip < STRIPS; strip++)
+                values[strip].x *= x_scales[token], values[strip].y *= x_scales[token];
+            use(token, values);
         }
     }
 };

@@ -78,9 +78,9 @@ template <class T, class U> void atomicMax(T *to, U value)
     *to = max(*to, value);
 }
 
-template <class T> void atomicAdd(T *to, T value)
+template <class T> T atomicAdd(T *to, T value)
 {
-    *to += value;
+    return std::exchange(*to, *to + value);
 }
 
 inline void __syncthreads()

@@ -75,6 +75,22 @@ template <unsigned LANES> unsigned from_lane(unsigned lane, unsigned value)
 
 #define __builtin_amdgcn_readfirstlane(value) from_lane<WAVE>(0, value)
 
+template <unsigned LANES> unsigned long long ballot(bool value)
+{
+    unsigned long long mine = value;
+    emulator_with_lanes(LANES, &mine, [](void **lanes) {
+        unsigned long long all = 0;
+        for (unsigned i = 0; i < LANES; i++)
+            all |= *(unsigned long long *)lanes[i] << i;
+        for (unsigned i = 0; i < LANES; i++)
+            *(unsigned long long *)lanes[i] = all;
+    });
+    return mine;
+}
+
+#define __builtin_amdgcn_ballot_w32 ballot<32>
+#define __builtin_amdgcn_ballot_w64 ballot<64>
+
 /* The halves of a wave of 64 may have diverged, so each must keep to itself. */
 inline int __builtin_amdgcn_ds_bpermute(unsigned address, int value)
 {
