@@ -110,7 +110,12 @@ static bq_status bind_and_check(bq_harness *harness, bq_runner *runner, bq_measu
     BQ_TRY(runner->plan.family
                ? bq_op_bind_plan(packing->copies[0], problem, &runner->plan, &options, &runner->op)
                : bq_op_bind(packing->copies[0], problem, &options, &runner->op));
-    runner->workspace_bytes = bq_op_workspace_bytes(runner->op, runner->tokens);
+    bq_choice choice = { .size = sizeof choice };
+    BQ_TRY(bq_op_explain(runner->op, &BQ_INIT(bq_args, .tokens = runner->tokens), &choice));
+    /* The dispatched operation's smaller calls may take other plans. */
+    runner->workspace_bytes = runner->plan.family
+                                  ? choice.workspace_bytes
+                                  : bq_op_workspace_bytes(runner->op, runner->tokens);
     bq_status status = bq_region_reserve(harness, &harness->workspace, runner->workspace_bytes);
     if (status == BQ_ERR_MEMORY && bq_fixtures_reclaim(harness))
         status = bq_region_reserve(harness, &harness->workspace, runner->workspace_bytes);
