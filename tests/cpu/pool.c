@@ -1,11 +1,13 @@
 /*
  * The thread pool and the driver around it.
  */
+#include <dirent.h>
 #include <fenv.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "tests/format/check.h"
@@ -125,6 +127,35 @@ static void test_bad_processors_are_refused(void **state)
     assert_null(call_repeatedly(*state));
 }
 
+static int threads_pinned_to(int processor)
+{
+    int count = 0;
+    DIR *threads = opendir("/proc/self/task");
+    assert_non_null(threads);
+    for (const struct dirent *entry; (entry = readdir(threads));) {
+        cpu_set_t place;
+        pid_t id = (pid_t)strtol(entry->d_name, NULL, 10);
+        count += id && id != getpid() && sched_getaffinity(id, sizeof place, &place) == 0 &&
+                 CPU_COUNT(&place) == 1 && CPU_ISSET(processor, &place);
+    }
+    closedir(threads);
+    return count;
+}
+
+/* The first processor is the caller's own. */
+static void test_a_context_pins_its_threads(void **state)
+{
+    (void)state;
+    bq_context *context = NULL;
+    int here = sched_getcpu();
+    assert_int_equal(bq_context_create("cpu", &context), BQ_OK);
+    assert_int_equal(bq_context_pin_threads(context, (int[]){ here, here, here }, 3), BQ_OK);
+    assert_int_equal(threads_pinned_to(here), 2);
+    expect_refusal(bq_context_pin_threads(context, &here, 0), "no processors");
+    expect_refusal(bq_context_pin_threads(context, (int[]){ here, -1 }, 2), "no processor -1");
+    bq_context_destroy(context);
+}
+
 static void test_driver_describes_and_times(void **state)
 {
     bq_context *context = NULL;
@@ -170,6 +201,7 @@ static int destroy_pool(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_a_context_pins_its_threads),
         POOL_TEST(test_every_task_runs_once_for_concurrent_callers),
         POOL_TEST(test_sleeping_helpers_wake),
         POOL_TEST(test_callers_rounding_is_set_aside),

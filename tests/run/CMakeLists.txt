@@ -1,7 +1,7 @@
 pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
 add_library(bq_test_run STATIC harness.c)
 target_link_libraries(bq_test_run PUBLIC bq_tuner bq_test_support bq_test_plugins PkgConfig::SQLITE)
-foreach(part command complaints faults kills)
+foreach(part command complaints faults kills study)
     bq_add_test(run_${part} SOURCES ${part}.c LIBRARIES bq_test_run)
 endforeach()
 
