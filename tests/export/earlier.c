@@ -63,6 +63,10 @@ static void better_plans_and_further_counts_are_taken(void **state)
     configure("", "", poor);
     tune();
     clone_afresh();
+    configure("", "", ONE_SHAPE ", tokens: {min: 4, max: 8}");
+    tune();
+    expect_text(file_read(JSON, NULL),
+                "3, \"family\": \"fake_inline\", \"params\": {\"tile\": 128");
     configure("", "", ONE_SHAPE ", tokens: {min: 1, max: 8}");
     tune();
     expect_best_plans(8);
@@ -131,6 +135,8 @@ static void export_keeps_or_copies_whatever_it_finds(void **state)
         { HEADER, "\n", "\r\n", true },
         { HEADER, "fake_in", "fake_\"\n  /* } */ \"in", true },
         { JSON, "Fake GPU", "Other GPU", false },
+        { JSON, "\"units\": 100", "\"units\": 99", false },
+        { JSON, "\"timing\"", "\"unknown\"", false },
         { HEADER, "graph,cold", "eager,cold", false },
         { JSON, "\"bq_table\": 1", "\"bq_table\": 99", false },
         { JSON, "\n  {", "\n<<<<<<< HEAD\n  {", false },

@@ -77,6 +77,7 @@ static void test_equals_one_history(void **state)
     assert_string_equal(ask("abc.db", "SELECT n, params, stale FROM thresholds"),
                         "10|{\"tile\":6}|0;20|{\"tile\":2}|0;30|{\"tile\":1}|1;"
                         "40|{\"tile\":5}|0;50|{\"tile\":3}|1");
+    assert_string_equal(ask("abc.db", "SELECT visits FROM progress ORDER BY 1"), "1;2;3;5;6");
     assert_string_equal(exported("abc.db"), exported("one.db"));
     assert_string_equal(ask("abc.db", "PRAGMA foreign_key_check"), "");
 
@@ -129,6 +130,7 @@ typedef struct effort {
     const char *layout;
     int fails; /* a tile that it found wrong */
     bool plugin;
+    bool faster; /* than the default, confirmed or not */
 } effort;
 
 static void record_effort(const char *path, effort made)
@@ -147,7 +149,7 @@ static void record_effort(const char *path, effort made)
     plan.layout = made.layout ? made.layout : plan.layout;
     for (int64_t tokens = made.least; tokens <= made.most; tokens *= 2)
         DB_OK(bq_db_decide(&run, id,
-                           &(bq_db_decision){ tokens, plan, 5, .default_us = 5,
+                           &(bq_db_decision){ tokens, plan, 5, .default_us = 5 + made.faster,
                                               .confirmed = tokens <= made.confirmed }));
     const bq_db_range range = { INT64_MAX, plan.family, plan.params };
     DB_OK(bq_db_entry_store(&run, id,
@@ -171,6 +173,7 @@ static void test_the_best_proven_results_stand(void **state)
         { { 2, 50, 1, 0, 8, .fails = 0 }, "1;1;1;1", "1:1", false },
         { { 2, 3, 1, 2, 2, .plugin = true }, "1;1;1;1", "1:1", false },
         { { 2, 3, 1, 8, 8, .fails = 0 }, "1;1;1;2", "1:1;5:2", false },
+        { { 2, 3, 1, 0, 8, .faster = true }, "1;1;1;2", "1:1;5:2", false },
         { { 2, 3, 32, 64, 64, .fails = 0 }, "1;1;1;1;2;2", "1:1;9:2", false },
         { { 2, 50, 1, 1, 8, .fails = 0 }, "2;1;1;2", "1:2;2:1;5:2", false },
         { { 2, 50, 2, 2, 2, .fails = 0 }, "1;2;1;1", "1:1;2:2;3:1", false },

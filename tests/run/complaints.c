@@ -38,6 +38,16 @@ static void default_is_replaced_only_by_a_confirmed_win(void **state)
     expect_untuned_plans();
 }
 
+/* A race among equals often ends unsure, and about one in twenty wrongly sure. */
+static void heavy_noise_seldom_displaces_the_default(void **state)
+{
+    (void)state;
+    configure("tie=1 noise=0.1", "",
+              FOUR_SHAPES ", tokens: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12]");
+    tune();
+    expect_rows("SELECT count(*), sum(speedup <> 1) <= 12 FROM best", "48,1");
+}
+
 static void every_count_gets_a_legal_plan_near_the_best(void **state)
 {
     (void)state;
@@ -255,6 +265,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(default_is_replaced_only_by_a_confirmed_win),
+        FOLDER_TEST(heavy_noise_seldom_displaces_the_default),
         FOLDER_TEST(every_count_gets_a_legal_plan_near_the_best),
         FOLDER_TEST(any_other_key_is_a_miss),
         FOLDER_TEST(tied_plans_give_the_same_table_every_time),

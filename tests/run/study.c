@@ -1,9 +1,11 @@
 /* What a study concludes from scripted experiments: winners, times, predictions and the table. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "tests/run/harness.h"
 #include "tuner/run/calibrate.h"
 #include "tuner/run/ranges.h"
+#include "tuner/run/refinements.h"
 
 static bq_context *context;
 static bq_compilers *pool;
@@ -122,12 +124,12 @@ static void a_plan_serves_only_where_it_has_held_its_own(void **state)
     (void)state;
     static const struct {
         const char *name, *want; /* at 16, 32 and 64 tokens */
-        script scripts[3];
+        script scripts[4];
     } cases[] = {
         { "only screened", "aaa", { { SCREEN, 32, "ab", { 10, 5 } } } },
         { "untimed at the others", "aba", { WIN(b, 32) } },
         { "ties at the next", "abb", { WIN(b, 32), { SCREEN, 64, "ab", { 10, 10 } } } },
-        { "slower at the next", "aba", { WIN(b, 32), { SCREEN, 64, "ab", { 10, 10.1 } } } },
+        { "slower between", "bab", { WIN(b, 16), WIN(b, 64), { SCREEN, 32, "ab", { 10, 10.1 } } } },
     };
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
         play(cases[i].scripts);
@@ -136,6 +138,19 @@ static void a_plan_serves_only_where_it_has_held_its_own(void **state)
             if (bq_ranges_at(&study->table, at(16 << j)) != lettered(cases[i].want[j]))
                 fail_msg("%s: the plan at %d tokens", cases[i].name, 16 << j);
     }
+}
+
+static void a_threshold_between_two_winners_is_probed(void **state)
+{
+    (void)state;
+    play((const script[]){ WIN(b, 64), { SCREEN, 32, "ab", { 10, 12 } }, { 0 } });
+    size_t count = 0, probes = 0;
+    bq_refinement *all = bq_list_refinements(study, &count);
+    for (const bq_refinement *each = all; each < all + count; each++)
+        probes += each->kind == BQ_EXPERIMENT_BISECT && each->set.count == 2 &&
+                  each->point > at(32) && each->point < at(64);
+    free(all);
+    assert_int_equal(probes, 1);
 }
 
 static double estimate_us(const bq_run_candidate *candidate, int64_t tokens)
@@ -212,6 +227,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_a_final_displaces_the_default),
         cmocka_unit_test(a_plan_serves_only_where_it_has_held_its_own),
+        cmocka_unit_test(a_threshold_between_two_winners_is_probed),
         cmocka_unit_test(calibration_carries_to_untimed_plans_and_counts),
     };
     return cmocka_run_group_tests(tests, open_device, close_device);

@@ -198,6 +198,21 @@ static void test_predictions_learn_a_familys_bias(void **state)
     bq_search_destroy(search);
 }
 
+static void test_one_wild_miss_counts_as_a_bad_one(void **state)
+{
+    (void)state;
+    double gains[2];
+    for (int wild = 0; wild < 2; wild++) {
+        bq_search *search = start(BQ_SEARCH_BAYESIAN, 1, TOKENS, true);
+        for (size_t plan = 0; plan < LANDSCAPE_PLANS; plan += 23)
+            bq_search_tell(search, plan, land.candidates[plan].prior);
+        bq_search_tell(search, 1, land.candidates[1].prior * (wild ? 1000 : 3));
+        gains[wild] = bq_search_gain(search, NULL);
+        bq_search_destroy(search);
+    }
+    assert_true(gains[0] == gains[1]);
+}
+
 static void test_a_broken_family_is_abandoned(void **state)
 {
     (void)state;
@@ -307,6 +322,7 @@ int main(void)
         cmocka_unit_test(test_wanted_names_each_kernel_once),
         cmocka_unit_test(test_a_seed_fixes_the_run_and_telling_resumes_it),
         cmocka_unit_test(test_awkward_lists),
+        cmocka_unit_test(test_one_wild_miss_counts_as_a_bad_one),
         cmocka_unit_test(test_a_broken_family_is_abandoned),
         cmocka_unit_test(test_failures_at_a_limit_spare_their_neighbours),
         cmocka_unit_test(test_predictions_learn_a_familys_bias),
