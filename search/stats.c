@@ -7,60 +7,37 @@
 
 #include <math.h>
 #include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
 
 enum { LEAST_ROUNDS = 3, LEAST_PAIRS = 4 };
 
-/* A sample's distance from `center`, or itself if that is NAN. */
-static double value_of(double sample, double center)
+static int ascending(const void *left, const void *right)
 {
-    return isnan(center) ? sample : fabs(sample - center);
-}
-
-/* The value that sorting would put at `rank`, found by narrowing an interval. */
-static double order_statistic(const double *samples, size_t count, double center, size_t rank)
-{
-    double low = -INFINITY, high = INFINITY;
-    /* A large prime stride visits every sample, in an order that sorted input does not spoil. */
-    const size_t stride = 1000000007;
-    for (size_t step = 0; step < count; step++) {
-        double pivot = value_of(samples[step * stride % count], center);
-        if (!(pivot >= low && pivot <= high))
-            continue;
-        size_t below = 0, equal = 0;
-        for (size_t i = 0; i < count; i++) {
-            below += value_of(samples[i], center) < pivot;
-            equal += value_of(samples[i], center) == pivot;
-        }
-        if (rank < below)
-            high = nextafter(pivot, -INFINITY);
-        else if (rank >= below + equal)
-            low = nextafter(pivot, INFINITY);
-        else
-            return pivot;
-    }
-    return NAN;
-}
-
-static double median_about(const double *samples, size_t count, double center)
-{
-    size_t present = 0;
-    for (size_t i = 0; i < count; i++)
-        present += !isnan(samples[i]);
-    if (present == 0)
-        return NAN;
-    double low = order_statistic(samples, count, center, (present - 1) / 2);
-    return present % 2 ? low : low / 2 + order_statistic(samples, count, center, present / 2) / 2;
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
 }
 
 double bq_median(const double *samples, size_t count)
 {
-    return median_about(samples, count, NAN);
+    double sorted[count + 1];
+    size_t present = 0;
+    for (size_t i = 0; i < count; i++)
+        if (!isnan(samples[i]))
+            sorted[present++] = samples[i];
+    if (present == 0)
+        return NAN;
+    qsort(sorted, present, sizeof *sorted, ascending);
+    return present % 2 ? sorted[present / 2]
+                       : sorted[present / 2 - 1] / 2 + sorted[present / 2] / 2;
 }
 
 double bq_spread(const double *samples, size_t count)
 {
-    double median = bq_median(samples, count);
-    return 2 * median_about(samples, count, median) / median;
+    double median = bq_median(samples, count), distances[count + 1];
+    for (size_t i = 0; i < count; i++)
+        distances[i] = fabs(samples[i] - median);
+    return 2 * bq_median(distances, count) / median;
 }
 
 /* Student's t at 99%, one-sided. Beyond the table, a fit that is good to 1%. */
@@ -83,8 +60,9 @@ static interval compare(const double *a, const double *b, size_t count)
     for (size_t i = 0; i < count; i++)
         ratios[i] = log(a[i] / b[i]);
     size_t cut = count / 5, kept = count - 2 * cut;
-    double least = order_statistic(ratios, count, NAN, cut);
-    double most = order_statistic(ratios, count, NAN, count - 1 - cut);
+    double sorted[BQ_RACE_MAX_ROUNDS];
+    qsort(memcpy(sorted, ratios, sizeof sorted), count, sizeof *sorted, ascending);
+    double least = sorted[cut], most = sorted[count - 1 - cut];
     double sum = 0, squares = 0;
     for (size_t i = 0; i < count; i++) {
         ratios[i] = fmin(fmax(ratios[i], least), most);

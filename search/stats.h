@@ -1,5 +1,5 @@
 /*
- * Deciding between plans from noisy timings. Every function is pure and allocates nothing.
+ * Deciding between plans from noisy timings. Every function is pure, and none can fail.
  *
  * Comparisons are paired: sample r of every plan comes from round r, in which the plans ran back to
  * back. Clock drift then cancels in their ratio. Samples are positive times in any one unit.
@@ -13,7 +13,8 @@
 #define BQ_RACE_MAX_PLANS 32
 #define BQ_RACE_MAX_ROUNDS 64
 
-/* Both skip samples that are NAN, and give NAN if there are no others. */
+/* Both copy the samples to the stack, skip those that are NAN, and give NAN if there are no others.
+ */
 double bq_median(const double *samples, size_t count);
 /* Twice the median distance from the median, over the median. */
 double bq_spread(const double *samples, size_t count);

@@ -7,23 +7,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bq_base.h"
-#include "tests/plugins/fake.h"
-#include "tests/support/support.h"
+#include "tests/run/harness.h"
 
 #define SMALL "format: nvfp4, shapes: [{n: 64, k: 64}]"
 #define RANGE(end, family, params)                                                                 \
     "{\"max_tokens\": " #end ", \"family\": \"" family "\", \"params\": {" params "}}"
 #define TILED(end, tile, split, stages)                                                            \
     RANGE(end, "fake_inline", "\"tile\": " #tile ", \"split\": " #split ", \"stages\": " #stages)
-
-static void use_fake(const char *settings, const char *more, const char *workload)
-{
-    setenv("BQ_FAKE", settings, 1);
-    file_write("c.yaml", text_format("device: fake\nplugins: [\"%s\"]\n%s\nworkloads:\n"
-                                     "  - {op: dense, %s}\n",
-                                     BQ_FAKE_PLUGIN, more, workload));
-}
 
 /* For the SMALL problem. */
 static void write_table(const char *start, const char *ranges)
@@ -46,7 +36,7 @@ static json_t *rows_of(const char *text, size_t count)
     return rows;
 }
 
-#define BENCH(...) BQTUNE("bench", "c.yaml", "--format", "json", __VA_ARGS__)
+#define BENCH(...) BQTUNE("bench", "t.yaml", "--format", "json", __VA_ARGS__)
 
 static const json_t *cell(const json_t *rows, size_t row, const char *column)
 {
@@ -67,18 +57,10 @@ static void expect_word(const json_t *rows, size_t row, const char *column, cons
         fail_msg("row %zu: %s is %s, expected %s", row, column, word ? word : "null", wanted);
 }
 
-static size_t occurrences(const char *text, const char *part)
-{
-    size_t count = 0;
-    for (; (text = strstr(text, part)); text++)
-        count++;
-    return count;
-}
-
 static void each_column_is_the_time_of_its_own_plan(void **state)
 {
     (void)state;
-    use_fake("", "", SMALL ", tokens: [8, 2048]");
+    configure("", "", SMALL ", tokens: [8, 2048]");
     write_table("", TILED(100, 16, 4, 4) ", " TILED(null, 64, 2, 3));
     finished result = BENCH("--table", "t.json");
     json_t *rows = rows_of(expect_exit(result, 0), 2);
@@ -111,7 +93,7 @@ static void the_config_sets_the_method_and_the_families(void **state)
         { "", ", exclude_families: [fake_inline]", fake_dequant_us(0, 8) },
     };
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
-        use_fake("", cases[i].more, text_format(SMALL ", tokens: 8%s", cases[i].workload));
+        configure("", cases[i].more, text_format(SMALL ", tokens: 8%s", cases[i].workload));
         json_t *rows = rows_of(expect_exit(BENCH("--compare", "default"), 0), 1);
         expect_word(rows, 0, "source", "model");
         expect_number(rows, 0, "median_us", cases[i].time_us);
@@ -129,10 +111,10 @@ static void compare_picks_the_columns(void **state)
         { "Resident, dequant", "tokens,median_us,dequant_us,resident_us,spread," },
         { "roofline,default,default", "tokens,median_us,default_us,roofline_us,spread," },
     };
-    use_fake("", "", SMALL ", tokens: 8");
+    configure("", "", SMALL ", tokens: 8");
     for (size_t i = 0; i < BQ_COUNT(cases); i++)
         expect_text(
-            expect_exit(BQTUNE("bench", "c.yaml", "--format=csv", "--compare", cases[i][0]), 0),
+            expect_exit(BQTUNE("bench", "t.yaml", "--format=csv", "--compare", cases[i][0]), 0),
             cases[i][1]);
 
     setenv("BQ_FAKE", "log=log", 1);
@@ -145,7 +127,7 @@ static void compare_picks_the_columns(void **state)
 static void a_missing_library_leaves_its_column_empty(void **state)
 {
     (void)state;
-    use_fake("library=missing", "", SMALL ", tokens: 8");
+    configure("library=missing", "", SMALL ", tokens: 8");
     json_t *rows = rows_of(expect_exit(BENCH("--compare", "dequant,resident"), 0), 1);
     assert_true(json_is_null(cell(rows, 0, "dequant_us")));
     expect_number(rows, 0, "resident_us", fake_resident_us(8));
@@ -155,7 +137,7 @@ static void a_missing_library_leaves_its_column_empty(void **state)
 static void formats_share_what_does_not_depend_on_them(void **state)
 {
     (void)state;
-    use_fake("log=log", "", "format: [nvfp4, mxfp8], shapes: [{n: 64, k: 64}], tokens: [8, 16]");
+    configure("log=log", "", "format: [nvfp4, mxfp8], shapes: [{n: 64, k: 64}], tokens: [8, 16]");
     json_t *rows = rows_of(expect_exit(BENCH("--compare", "dequant,resident"), 0), 4);
     for (size_t i = 0; i < 4; i++) {
         expect_number(rows, i, "dequant_us", fake_dequant_us(1, i % 2 ? 16 : 8));
@@ -170,7 +152,7 @@ static void formats_share_what_does_not_depend_on_them(void **state)
 static void the_worker_compiles_no_plan_itself(void **state)
 {
     (void)state;
-    use_fake("log=log", "", SMALL ", tokens: [1, 200]");
+    configure("log=log", "", SMALL ", tokens: [1, 200]");
     write_table("\xef\xbb\xbf", TILED(4, 8, 2, 3) ", " TILED(50, 32, 2, 4) ", " TILED(
                                     200, 64, 2, 3) ", " TILED(null, 128, 2, 4));
     expect_exit(BENCH("--compare", "none", "--table", "t.json"), 0);
@@ -193,8 +175,8 @@ static void a_faulty_call_gets_no_row_and_spares_the_rest(void **state)
         { RANGE(null, "fake_overrun", "\"fault\": 7"), "wrong: out-of-bounds write" },
         { RANGE(null, "fake_crash", "\"fault\": 11"), "crash: the process died of signal 11" },
     };
-    use_fake("faults=wrong,overrun,crash", "",
-             "format: [nvfp4, mxfp8], shapes: [{n: 64, k: 64}], tokens: [8, 100]");
+    configure("faults=wrong,overrun,crash", "",
+              "format: [nvfp4, mxfp8], shapes: [{n: 64, k: 64}], tokens: [8, 100]");
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
         write_table("", text_format("%s, %s", TILED(8, 8, 2, 3), cases[i][0]));
         finished result = BENCH("--table", "t.json");
@@ -209,7 +191,7 @@ static void a_faulty_call_gets_no_row_and_spares_the_rest(void **state)
 static void a_problem_that_does_not_fit_spares_the_rest(void **state)
 {
     (void)state;
-    use_fake("", "", "format: mxfp8, shapes: [{n: 65536, k: 65536}, {n: 64, k: 64}], tokens: 8");
+    configure("", "", "format: mxfp8, shapes: [{n: 65536, k: 65536}, {n: 64, k: 64}], tokens: 8");
     finished result = BENCH("--compare", "none");
     json_decref(rows_of(expect_exit(result, 1), 1));
     expect_text(result.err, "it needs over 8.6 GB");
@@ -225,7 +207,7 @@ static void doubtful_figures_are_warned_of_once(void **state)
     };
     write_table("", TILED(null, 8, 2, 3));
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
-        use_fake(cases[i][0], "", SMALL ", tokens: [1, 8]");
+        configure(cases[i][0], "", SMALL ", tokens: [1, 8]");
         finished result = BENCH("--table", "t.json");
         json_decref(rows_of(expect_exit(result, 0), 2));
         expect_text(result.err, cases[i][1]);
@@ -252,12 +234,12 @@ static void mistakes_are_named_and_print_no_results(void **state)
         { { "--db", "t.json" }, 2, "t.json" },
         { { "--device", "fake:3" }, 3, "--device cpu" },
     };
-    use_fake("", "", SMALL ", tokens: 8");
+    configure("", "", SMALL ", tokens: 8");
     write_table("", TILED(null, 8, 2, 3));
     file_write("t.h", "#include <bq_table.h>\n");
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
         const char *const *more = cases[i].arguments;
-        finished result = BQTUNE("bench", "c.yaml", more[0], more[1], more[2], more[3]);
+        finished result = BQTUNE("bench", "t.yaml", more[0], more[1], more[2], more[3]);
         assert_string_equal(expect_exit(result, cases[i].status), "");
         expect_text(result.err, cases[i].message);
     }
@@ -267,10 +249,10 @@ static void mistakes_are_named_and_print_no_results(void **state)
 static void an_interrupt_keeps_the_finished_rows(void **state)
 {
     (void)state;
-    use_fake("log=log faults=hang", "", SMALL ", tokens: [8, 100]");
+    configure("log=log faults=hang", "", SMALL ", tokens: [8, 100]");
     write_table("", TILED(8, 8, 2, 3) ", " RANGE(null, "fake_hang", "\"fault\": 13"));
     file_write("log", "");
-    process running = START(BQ_PROGRAM, "bench", "c.yaml", "--table=t.json", "--format=json");
+    process running = START(BQ_PROGRAM, "bench", "t.yaml", "--table=t.json", "--format=json");
     for (int waited = 0; waited < 2000 && !strstr(file_read("log", NULL), "fake_hang"); waited++)
         poll(NULL, 0, 10);
     kill(running.pid, SIGINT);
@@ -282,17 +264,17 @@ static void an_interrupt_keeps_the_finished_rows(void **state)
 static void a_database_and_its_table_give_the_tuned_plans(void **state)
 {
     (void)state;
-    use_fake("", "search: exhaustive", SMALL ", tokens: [8, 2048]");
-    expect_exit(BQTUNE("run", "c.yaml"), 0);
-    const char *from_database = expect_exit(BENCH("--db", "c.db"), 0);
-    assert_string_equal(from_database, expect_exit(BENCH("--table", "c_table.json"), 0));
+    configure("", "search: exhaustive", SMALL ", tokens: [8, 2048]");
+    expect_exit(BQTUNE("run", "t.yaml"), 0);
+    const char *from_database = expect_exit(BENCH("--db", "t.db"), 0);
+    assert_string_equal(from_database, expect_exit(BENCH("--table", "t_table.json"), 0));
     json_t *rows = rows_of(from_database, 2);
     expect_word(rows, 0, "source", "table");
     expect_number(rows, 0, "median_us", fake_inline_us(8, 2, 3, 8));
     expect_number(rows, 1, "median_us", fake_dequant_us(1, 2048));
 
     json_t *best =
-        rows_of(expect_exit(BQTUNE("query", "--db=c.db", "best", "--format=json"), 0), 2);
+        rows_of(expect_exit(BQTUNE("query", "--db=t.db", "best", "--format=json"), 0), 2);
     static const char *const shared[] = {
         "device", "driver", "timing",  "op",    "format", "activation",   "quantize_activations",
         "n",      "k",      "experts", "top_k", "hidden", "intermediate", "problem",
@@ -304,15 +286,15 @@ static void a_database_and_its_table_give_the_tuned_plans(void **state)
     json_decref(rows);
 
     setenv("BQ_FAKE", "name=Other", 1);
-    finished result = BENCH("--db", "c.db");
+    finished result = BENCH("--db", "t.db");
     expect_exit(result, 2);
-    expect_text(result.err, "c.db");
+    expect_text(result.err, "t.db");
 }
 
 static void the_cpu_is_timed(void **state)
 {
     (void)state;
-    file_write("c.yaml",
+    file_write("t.yaml",
                "device: cuda:99\nworkloads:\n"
                "  - {op: dense, format: fp8_block, shapes: [{n: 200, k: 416}], tokens: 5}");
     json_t *rows = rows_of(expect_exit(BENCH("--device", "cpu"), 0), 1);
@@ -327,8 +309,8 @@ static void the_scoring_script_reads_the_csv(void **state)
 {
     (void)state;
     const char *script = shared_path("peers/score.py");
-    use_fake("name=H200", "", SMALL ", tokens: 1");
-    const char *csv = expect_exit(BQTUNE("bench", "c.yaml", "--format", "csv"), 0);
+    configure("name=H200", "", SMALL ", tokens: 1");
+    const char *csv = expect_exit(BQTUNE("bench", "t.yaml", "--format", "csv"), 0);
     const char *shape = strstr(csv, ",64,64,"); /* becomes one that the script knows */
     assert_non_null(shape);
     file_write("b.csv", text_format("%.*s,4096,4096,%s", (int)(shape - csv), csv, shape + 7));

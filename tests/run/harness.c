@@ -58,14 +58,6 @@ void expect_between(double value, double least, double most)
         fail_msg("%g is not from %g to %g", value, least, most);
 }
 
-size_t occurrences(const char *text, const char *part)
-{
-    size_t count = 0;
-    for (; (text = strstr(text, part)); text++)
-        count++;
-    return count;
-}
-
 void await_text(const char *path, const char *part, size_t count)
 {
     for (int waited = 0; waited < PATIENCE_MS; waited += POLL_MS) {

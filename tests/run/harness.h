@@ -26,7 +26,6 @@ const char *rows(const char *query);
 double number(const char *query);
 void expect_rows(const char *query, const char *expected);
 void expect_between(double value, double least, double most);
-size_t occurrences(const char *text, const char *part);
 /* Waits until a file holds so many of something. */
 void await_text(const char *path, const char *part, size_t count);
 

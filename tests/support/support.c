@@ -192,3 +192,11 @@ void expect_text(const char *text, const char *part)
     if (!strstr(text, part))
         fail_msg("expected \"%s\" in:\n%s", part, text);
 }
+
+size_t occurrences(const char *text, const char *part)
+{
+    size_t count = 0;
+    for (; (text = strstr(text, part)); text++)
+        count++;
+    return count;
+}

@@ -56,5 +56,6 @@ finished process_finish(process running);
 /* These show the text, or all that was printed, when they fail. expect_exit returns the output. */
 const char *expect_exit(finished result, int status);
 void expect_text(const char *text, const char *part);
+size_t occurrences(const char *text, const char *part);
 
 #endif

@@ -301,14 +301,6 @@ static void a_race_goes_on_without_its_failures(void **state)
     bq_worker_stop(worker);
 }
 
-static size_t occurrences(const char *text, const char *part)
-{
-    size_t count = 0;
-    for (; (text = strstr(text, part)); text++)
-        count++;
-    return count;
-}
-
 static void checked_plans_outlast_other_problems_and_moved_buffers(void **state)
 {
     (void)state;

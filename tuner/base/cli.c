@@ -200,6 +200,15 @@ bq_status bq_cli_choice(const char *what, const char *text, const char *const *n
     return bq_fail(BQ_ERR_INPUT, "%s is \"%s\"; expected %s", what, text, list);
 }
 
+bq_status bq_cli_named(const char *what, const char *text, const char *(*name)(int), int *index)
+{
+    const char *names[64];
+    size_t count = 0;
+    while (count < BQ_COUNT(names) && (names[count] = name((int)count)))
+        count++;
+    return bq_cli_choice(what, text, names, count, index);
+}
+
 bq_status bq_cli_integer(const char *what, const char *text, int64_t least, int64_t most,
                          int64_t *value)
 {

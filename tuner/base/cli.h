@@ -65,6 +65,8 @@ bq_status bq_cli_flush(FILE *file, const char *name);
 /* These read the argument of `what`, such as "--format". A NULL one leaves the result as it is. */
 bq_status bq_cli_choice(const char *what, const char *text, const char *const *names, size_t count,
                         int *index);
+/* The same among the names of bq_format_name or its like. */
+bq_status bq_cli_named(const char *what, const char *text, const char *(*name)(int), int *index);
 bq_status bq_cli_integer(const char *what, const char *text, int64_t least, int64_t most,
                          int64_t *value);
 /* Positive: "90", "90s", "1.5m", "1h 30m", "250ms", "10 minutes". */

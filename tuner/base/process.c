@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <math.h>
-#include <pthread.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -55,6 +54,12 @@ void bq_run_threads(int64_t most_threads, void *(*work)(void *), void *context)
     work(context);
     while (started)
         pthread_join(helpers[--started], NULL);
+}
+
+bool bq_await(pthread_cond_t *condition, pthread_mutex_t *lock, double until)
+{
+    const struct timespec end = { (time_t)until, (long)(fmod(until, 1) * 1e9) };
+    return pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &end) == 0;
 }
 
 int bq_spawn(const char *program, const char *const *arguments, const int *files, int file_count,

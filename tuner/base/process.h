@@ -2,6 +2,7 @@
 #ifndef BQ_TUNER_BASE_PROCESS_H
 #define BQ_TUNER_BASE_PROCESS_H
 
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -16,6 +17,9 @@ int bq_usable_processors(void);
 /* Runs `work` on this thread, and on as many more as there are processors for and can be started.
  */
 void bq_run_threads(int64_t most_threads, void *(*work)(void *), void *context);
+
+/* Waits for a condition, until a time of bq_now at the latest. False if that came first. */
+bool bq_await(pthread_cond_t *condition, pthread_mutex_t *lock, double until);
 
 /*
  * Starts a program, by its path or from PATH, and returns an error number. files[i] becomes its

@@ -1,7 +1,6 @@
 /* bqtune shapes: a row for each distinct problem of a model. */
 #include <stdlib.h>
 
-#include "tuner/base/memory.h"
 #include "tuner/base/rows.h"
 #include "tuner/base/text.h"
 #include "tuner/commands/commands.h"

@@ -3,7 +3,6 @@
  * or lines of a miss log name it, so their mentions merge.
  */
 #include <stdlib.h>
-#include <string.h>
 
 #include "reader.h"
 

@@ -9,6 +9,7 @@
 
 #include "tuner/base/cli.h"
 #include "tuner/base/memory.h"
+#include "tuner/base/process.h"
 #include "tuner/daemon/daemon.h"
 #include "tuner/store/store.h"
 
@@ -29,9 +30,7 @@ static bq_status announce(bq_daemon *daemon, bq_db_status status)
 /* With the lock held. False once the time is up, or the daemon is stopping. */
 static bool await_change(bq_daemon *daemon, double until)
 {
-    const struct timespec end = { (time_t)until, (long)(fmod(until, 1) * 1e9) };
-    return !daemon->stopping &&
-           pthread_cond_clockwait(&daemon->changed, &daemon->lock, CLOCK_MONOTONIC, &end) == 0;
+    return !daemon->stopping && bq_await(&daemon->changed, &daemon->lock, until);
 }
 
 void bq_queue_stop(bq_daemon *daemon)

@@ -28,15 +28,9 @@ static const char *device_asked(const bq_exchange *exchange)
 static bq_status read_name(const bq_exchange *exchange, const char *parameter,
                            const char *(*name)(int), const char **value)
 {
-    enum { MOST_NAMES = 64 };
-    const char *names[MOST_NAMES], *given = bq_parameter(exchange, parameter);
-    int count = 0, index = 0;
-    if (!given)
-        return BQ_OK;
-    while (count < MOST_NAMES && (names[count] = name(count)))
-        count++;
-    BQ_TRY(bq_cli_choice(parameter, given, names, (size_t)count, &index));
-    *value = name(index);
+    int index = -1;
+    BQ_TRY(bq_cli_named(parameter, bq_parameter(exchange, parameter), name, &index));
+    *value = index < 0 ? NULL : name(index);
     return BQ_OK;
 }
 

@@ -5,7 +5,6 @@
  */
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "tuner/base/memory.h"
 #include "tuner/daemon/daemon.h"

@@ -99,7 +99,7 @@ static bq_ranges fit(sheet *costs, size_t max_plans, double cut)
         &(bq_fit){ width, kept, table, weights, kernels, max_plans, BQ_RANGE_COST }, chosen);
     bq_need_memory(result != BQ_FIT_NO_MEMORY);
     bq_ranges ranges = { .over_cap = result == BQ_FIT_OVER_CAP };
-    for (size_t i = 0; result != BQ_FIT_EMPTY && i < width; i++) {
+    for (size_t i = 0; kept && result != BQ_FIT_EMPTY && i < width; i++) {
         bq_range next = { costs->plans[chosen[i]], .first = costs->first + i };
         if (i == 0 || chosen[i] != chosen[i - 1])
             BQ_APPEND(ranges.items, ranges.count, next);

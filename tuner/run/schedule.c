@@ -9,7 +9,6 @@
  * visited go first, and those that were finished last.
  */
 #include <math.h>
-#include <time.h>
 
 #include "tuner/run/run.h"
 #include "tuner/run/stages.h"
@@ -177,12 +176,7 @@ void bq_schedule_run(bq_session *session)
     }
     while (session->threads_running > 0) {
         bq_progress_show(session);
-        struct timespec wake;
-        clock_gettime(CLOCK_REALTIME, &wake);
-        wake.tv_nsec += 200000000;
-        wake.tv_sec += wake.tv_nsec / 1000000000;
-        wake.tv_nsec %= 1000000000;
-        pthread_cond_timedwait(&session->changed, &session->lock, &wake);
+        bq_await(&session->changed, &session->lock, bq_now() + 0.2);
     }
     pthread_mutex_unlock(&session->lock);
     for (size_t i = 0; i < session->thread_count; i++)

@@ -122,22 +122,13 @@ static bool record(bq_thread *thread, bq_study *study, bq_experiment *experiment
     return bq_record_experiment(thread, study, experiment);
 }
 
-static bq_experiment *new_experiment(size_t point, const bq_candidate_set *set)
-{
-    bq_experiment *experiment = BQ_NEW(bq_experiment, 1);
-    experiment->kind = BQ_EXPERIMENT_RACE;
-    experiment->point = point;
-    experiment->set = *set;
-    return experiment;
-}
-
 /* If the challenger cannot prove itself, the point stays with whoever had it. */
 static void confirm(bq_thread *thread, bq_study *study, size_t point, bq_run_candidate *challenger,
                     size_t most_rounds)
 {
     bq_candidate_set set = { { study->points[point].untuned, challenger }, 2 };
     bq_set_add(&set, study->points[point].winner);
-    bq_experiment *experiment = new_experiment(point, &set);
+    bq_experiment *experiment = bq_experiment_create(BQ_EXPERIMENT_RACE, point, &set);
     bq_confirmation verdict = BQ_UNSURE;
     bool timed = true;
     for (size_t done = 0; timed && verdict == BQ_UNSURE && done < most_rounds;) {
@@ -160,7 +151,7 @@ static void hold_race(bq_thread *thread, bq_study *study, size_t point)
     rules limits = rules_at(thread, here);
     const bq_run_candidate *favourite = bq_study_leader(study, point);
     bq_candidate_set set = finalists(study, point, limits);
-    bq_experiment *experiment = new_experiment(point, &set);
+    bq_experiment *experiment = bq_experiment_create(BQ_EXPERIMENT_RACE, point, &set);
     bool timed = false;
     size_t place = race(thread, study, experiment, limits.rounds, &timed);
     if (timed && (place == SIZE_MAX || !is_ok(experiment, place) || !is_ok(experiment, 0))) {

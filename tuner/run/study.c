@@ -250,3 +250,13 @@ void bq_set_add(bq_candidate_set *set, bq_run_candidate *candidate)
             return;
     set->items[set->count++] = candidate;
 }
+
+bq_experiment *bq_experiment_create(bq_experiment_kind kind, size_t point,
+                                    const bq_candidate_set *set)
+{
+    bq_experiment *experiment = BQ_NEW(bq_experiment, 1);
+    experiment->kind = kind;
+    experiment->point = point;
+    experiment->set = *set;
+    return experiment;
+}

@@ -182,6 +182,9 @@ typedef struct bq_experiment {
     bq_measurement results[BQ_MAX_RACED];
 } bq_experiment;
 
+/* With no results yet, for free(). */
+bq_experiment *bq_experiment_create(bq_experiment_kind kind, size_t point,
+                                    const bq_candidate_set *set);
 void bq_study_absorb(bq_study *study, const bq_experiment *experiment);
 /* Marks a plan as failed, and takes away its points. */
 void bq_study_bar(bq_study *study, bq_run_candidate *candidate);

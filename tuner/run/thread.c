@@ -159,10 +159,7 @@ bool bq_thread_time(bq_thread *thread, bq_study *study, bq_experiment *experimen
 bool bq_run_experiment(bq_thread *thread, bq_study *study, bq_experiment_kind kind, size_t point,
                        const bq_candidate_set *set, size_t rounds)
 {
-    bq_experiment *experiment = BQ_NEW(bq_experiment, 1);
-    experiment->kind = kind;
-    experiment->point = point;
-    experiment->set = *set;
+    bq_experiment *experiment = bq_experiment_create(kind, point, set);
     bool timed = set->count > 0 && bq_thread_time(thread, study, experiment, NULL, rounds) &&
                  bq_record_experiment(thread, study, experiment);
     free(experiment);

@@ -10,7 +10,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "tuner/base/cli.h"
 #include "tuner/base/memory.h"
@@ -252,14 +251,12 @@ bq_status bq_compilers_failure(bq_compilers *pool, uint64_t key)
 bq_compilers_counts bq_compilers_wait(bq_compilers *pool, size_t finished, double timeout_s)
 {
     double end = bq_now() + fmin(fmax(timeout_s, 0), 1e6);
-    struct timespec until = { (time_t)end, (long)((end - floor(end)) * 1e9) };
     const bq_compilers_counts *counts = &pool->counts;
     pthread_mutex_lock(&pool->lock);
     bool waiting = timeout_s > 0;
     while (waiting && counts->ready + counts->failed <= finished &&
            counts->queued + counts->running > 0)
-        waiting =
-            !pthread_cond_clockwait(&pool->has_finished, &pool->lock, CLOCK_MONOTONIC, &until);
+        waiting = bq_await(&pool->has_finished, &pool->lock, end);
     bq_compilers_counts now = *counts;
     pthread_mutex_unlock(&pool->lock);
     return now;

@@ -8,7 +8,6 @@
  * The parts are views into one stretch of each pattern, each starting further along.
  */
 #include <stdlib.h>
-#include <string.h>
 
 #include "tuner/base/process.h"
 #include "tuner/worker/harness.h"

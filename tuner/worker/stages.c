@@ -5,7 +5,6 @@
  * by the down projection of those very intermediates. x repeats, so few of their rows differ: the
  * first comparison tells them apart by checksum, and each is projected once and then remembered.
  */
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -11,7 +11,6 @@
  * launched alone for their length all take the first, until they are timed in full.
  */
 #include <math.h>
-#include <string.h>
 #include <time.h>
 
 #include "search/stats.h"

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <math.h>
-#include <string.h>
 #include <sys/socket.h>
 
 #include "tuner/base/cli.h"
