@@ -143,6 +143,9 @@ struct Tile {
             };
 #pragma unroll
             for (int strip = 0; strip < STRIPS; strip++) {
+                /* Or the codes would be spread once for all three times, and kept in registers. */
+                for (u32 &word : (u32(&)[sizeof(Codes) / 4]) slices[strip].codes)
+                    SETTLE(word);
                 Packed part = slices[strip];
                 lift(strip, part.scales.lift(half, pairs[strip].reference));
                 if constexpr (IS_MX)
