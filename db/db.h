@@ -159,8 +159,8 @@ typedef struct bq_db_decision {
 bq_db_status bq_db_decide(const bq_db_run *run, int64_t problem_id, const bq_db_decision *decision);
 
 typedef struct bq_db_winner {
-    bq_db_decision decision;
-    int64_t problem_id;
+    int64_t problem_id, tokens;
+    bq_db_plan plan;
     const char *problem; /* canonical JSON */
     bool same_device;    /* as the run's */
     bool fresh;          /* the plan's timing holds in the run's environment */

@@ -62,8 +62,8 @@ bq_db_status bq_db_trial_add(const bq_db_run *run, int64_t problem_id, const bq_
 }
 
 /* Both readers select this first. */
-#define TIMED_PLAN "x.tokens, b.family, c.layout, c.params, x.median_us, x.spread, x.rel_error"
-enum { TOKENS, FAMILY, LAYOUT, PARAMS, MEDIAN, SPREAD, REL_ERROR, OWN_COLUMNS };
+#define PLAN_AT "x.tokens, b.family, c.layout, c.params"
+enum { TOKENS, FAMILY, LAYOUT, PARAMS, OWN_COLUMNS };
 
 static bq_db_plan plan_of(sqlite3_stmt *row)
 {
@@ -78,19 +78,18 @@ bq_db_status bq_db_trials_read(const bq_db_run *run, int64_t problem_id, bq_db_t
     bq_sql_begin(db, BQ_SQL_READING);
     sqlite3_stmt *row = bq_sql_start(
         db,
-        "SELECT " TIMED_PLAN ", phase, status, message, dropped_samples, clock_mhz,"
-        " memory_clock_mhz, celsius, watts, throttled, power_capped, other_processes, samples_us"
-        " FROM measurement x CROSS JOIN candidate c ON c.id = x.candidate_id"
+        "SELECT " PLAN_AT ", median_us, spread, rel_error, phase, status, message, dropped_samples,"
+        " clock_mhz, memory_clock_mhz, celsius, watts, throttled, power_capped, other_processes,"
+        " samples_us FROM measurement x CROSS JOIN candidate c ON c.id = x.candidate_id"
         " CROSS JOIN build b ON b.id = c.build_id WHERE x.problem_id = ?1"
         " AND b.id IN (SELECT build_id FROM member WHERE environment_id = ?2) ORDER BY x.id",
         BQ_VALUES(BQ_INTEGER(problem_id), BQ_INTEGER(run->environment_id)));
     while (bq_sql_row(db, row)) {
-        bq_db_trial trial = { .tokens = sqlite3_column_int64(row, TOKENS),
-                              .plan = plan_of(row),
-                              .median_us = bq_sql_real(row, MEDIAN),
-                              .spread = bq_sql_real(row, SPREAD),
-                              .rel_error = bq_sql_real(row, REL_ERROR) };
+        bq_db_trial trial = { .tokens = sqlite3_column_int64(row, TOKENS), .plan = plan_of(row) };
         int column = OWN_COLUMNS;
+        trial.median_us = bq_sql_real(row, column++);
+        trial.spread = bq_sql_real(row, column++);
+        trial.rel_error = bq_sql_real(row, column++);
         trial.phase = bq_sql_text(row, column++);
         trial.status = bq_sql_text(row, column++);
         trial.message = bq_sql_text(row, column++);
@@ -130,8 +129,7 @@ bq_db_status bq_db_decide(const bq_db_run *run, int64_t problem_id, const bq_db_
 /* ?1 is the run's environment and ?2 its device. */
 #define MEMBERS "(SELECT build_id FROM member WHERE environment_id = ?1)"
 #define WINNERS(view)                                                                              \
-    "SELECT " TIMED_PLAN ", x.default_us, x.confirmed, p.id, p.json, b.device_id = ?2,"            \
-    " b.id IN " MEMBERS " FROM " view " x"                                                         \
+    "SELECT " PLAN_AT ", p.id, p.json, b.device_id = ?2, b.id IN " MEMBERS " FROM " view " x"      \
     " CROSS JOIN candidate c ON c.id = x.candidate_id CROSS JOIN build b ON b.id = c.build_id"     \
     " CROSS JOIN problem p ON p.id = x.problem_id"
 
@@ -159,14 +157,8 @@ bq_db_status bq_db_winners_read(const bq_db_run *run, int64_t problem_id,
     bq_sql_begin(run->db, BQ_SQL_READING);
     sqlite3_stmt *row = start_winners(run, problem_id);
     while (bq_sql_row(run->db, row)) {
-        bq_db_winner winner = { .decision = { .tokens = sqlite3_column_int64(row, TOKENS),
-                                              .plan = plan_of(row),
-                                              .median_us = bq_sql_real(row, MEDIAN),
-                                              .spread = bq_sql_real(row, SPREAD),
-                                              .rel_error = bq_sql_real(row, REL_ERROR) } };
+        bq_db_winner winner = { .tokens = sqlite3_column_int64(row, TOKENS), .plan = plan_of(row) };
         int column = OWN_COLUMNS;
-        winner.decision.default_us = bq_sql_real(row, column++);
-        winner.decision.confirmed = sqlite3_column_int(row, column++);
         winner.problem_id = sqlite3_column_int64(row, column++);
         winner.problem = bq_sql_text(row, column++);
         winner.same_device = sqlite3_column_int(row, column++);

@@ -240,8 +240,7 @@ static void mistakes_are_named_and_print_no_results(void **state)
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
         const char *const *more = cases[i].arguments;
         finished result = BQTUNE("bench", "t.yaml", more[0], more[1], more[2], more[3]);
-        assert_string_equal(expect_exit(result, cases[i].status), "");
-        expect_text(result.err, cases[i].message);
+        assert_string_equal(expect_message(result, cases[i].status, cases[i].message), "");
     }
     assert_false(file_exists("absent.db"));
 }
@@ -286,9 +285,7 @@ static void a_database_and_its_table_give_the_tuned_plans(void **state)
     json_decref(rows);
 
     setenv("BQ_FAKE", "name=Other", 1);
-    finished result = BENCH("--db", "t.db");
-    expect_exit(result, 2);
-    expect_text(result.err, "t.db");
+    expect_message(BENCH("--db", "t.db"), 2, "t.db");
 }
 
 static void the_cpu_is_timed(void **state)

@@ -28,8 +28,7 @@ static void test_the_fuzzer_finds_nothing(void **state)
     finished result = RUN(text_format("%s/fuzz_checkpoint", BQ_BINARY_DIR), "-seed=1",
                           "-max_len=2048", text_format("-runs=%s", runs),
                           text_format("-artifact_prefix=%s/", BQ_BINARY_DIR), "seeds");
-    expect_exit(result, 0);
-    expect_text(result.err, text_format("Done %s runs", runs));
+    expect_message(result, 0, text_format("Done %s runs", runs));
 }
 
 int main(void)

@@ -61,9 +61,7 @@ static void test_floods_are_refused(void **state)
                " \"num_hidden_layers\": 2, \"num_attention_heads\": 2, \"vocab_size\": 64}");
     for (size_t i = 0; i < BQ_COUNT(floods); i++) {
         write_flood(&floods[i]);
-        finished result = read_under_caps();
-        expect_exit(result, 2);
-        expect_text(result.err, text_format("over the limit of %s", floods[i].limit));
+        expect_message(read_under_caps(), 2, text_format("over the limit of %s", floods[i].limit));
     }
 }
 

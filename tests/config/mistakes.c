@@ -149,9 +149,7 @@ static void test_files_that_cannot_be_used(void **state)
     };
     file_write(cases[2][0], TOP(""));
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
-        finished result = BQTUNE("run", cases[i][0]);
-        expect_exit(result, 2);
-        expect_text(result.err, cases[i][1]);
+        expect_message(BQTUNE("run", cases[i][0]), 2, cases[i][1]);
     }
 }
 

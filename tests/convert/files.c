@@ -183,8 +183,7 @@ static void test_a_module_that_cannot_be_converted_is_kept(void **state)
     (void)state;
     write_model("m", NULL, "a.weight F32 [2,32]; b.weight F32 [2,40]; h.c_fc.weight F32 [8,32]");
     finished result = BQTUNE("convert", "m/model.safetensors", "--to", "mxfp8", "-o", "out");
-    expect_exit(result, 0);
-    expect_text(result.err, "b is left as it is, since its k");
+    expect_message(result, 0, "b is left as it is, since its k");
     expect_text(result.err, "h.c_fc is left as it is, since it is stored transposed");
     expect_text(list_tensors("out"), "b.weight F32 2 40; h.c_fc.weight F32 8 32");
 }
@@ -207,8 +206,7 @@ static void test_bad_input_leaves_nothing(void **state)
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
         const char *model = write_model(text_format("%zu", i), "{}", cases[i][0]);
         finished result = BQTUNE("convert", model, "--to", cases[i][1], "-o", "out");
-        assert_string_equal(expect_exit(result, 2), "");
-        expect_text(result.err, cases[i][2]);
+        assert_string_equal(expect_message(result, 2, cases[i][2]), "");
         assert_int_equal(folder_entries("."), i + 1);
     }
 }
@@ -223,8 +221,7 @@ static void test_nothing_is_overwritten(void **state)
     assert_int_equal(symlink("m", "link"), 0);
     for (size_t i = 0; i < BQ_COUNT(outputs); i++) {
         finished result = BQTUNE("convert", "m", "--to", "nvfp4", "-o", outputs[i]);
-        expect_exit(result, 2);
-        expect_text(result.err, "expected a new or empty folder");
+        expect_message(result, 2, "expected a new or empty folder");
     }
     assert_memory_equal(file_read("m/model.safetensors", NULL), before, bytes);
     assert_int_equal(folder_entries(".") + folder_entries("m"), 4);
@@ -236,8 +233,7 @@ static void test_a_failed_write_leaves_nothing(void **state)
     write_model("m", "{}", "w.weight BF16 [64,256]");
     finished result =
         RUN("sh", "-c", "ulimit -f 16 && exec \"$0\" convert m --to f32 -o out", BQ_PROGRAM);
-    expect_exit(result, 1);
-    expect_text(result.err, "File too large");
+    expect_message(result, 1, "File too large");
     assert_int_equal(folder_entries("."), 1);
 }
 

@@ -270,8 +270,7 @@ static void test_fqns_take_patterns_and_report_slips(void **state)
                 "h.0.o_proj.weight BF16 [2,32]; h.0.up_proj.weight BF16 [2,32];"
                 "h.10.o_proj.weight BF16 [2,32]");
     finished done = BQTUNE("convert", "m", "--to", "mxfp8", "--fqns", "h.*.o_proj,mpl", "-o", "a");
-    expect_exit(done, 0);
-    expect_text(done.err, "entry of --fqns: mpl");
+    expect_message(done, 0, "entry of --fqns: mpl");
     assert_null(strstr(done.err, "o_proj"));
     assert_string_equal(schemes_of("a"), "fp8 mxfp8 bf16 mxfp8");
 }
@@ -288,8 +287,7 @@ static void test_mlx_stays_mlx(void **state)
     assert_true(distance("m", "out", "a", "affine4_g32") == 0);
     assert_true(distance("m", "out", "b", "nvfp4") == 0);
     finished refused = BQTUNE("convert", "m", "--to", "fp8_block", "--fqns", "b", "-o", "other");
-    expect_exit(refused, 2);
-    expect_text(refused.err, "cannot hold a in affine4_g32");
+    expect_message(refused, 2, "cannot hold a in affine4_g32");
 }
 
 int main(void)

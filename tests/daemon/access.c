@@ -55,9 +55,7 @@ static void test_token(void **state)
             fail_msg("%s with %s: got %d", cases[i].path, cases[i].value, got.code);
     }
     assert_string_equal(REQUEST("/v1/jobs").body, "[]\n");
-    finished stranger = BQTUNE("jobs", "--url", daemon_url());
-    expect_exit(stranger, 2);
-    expect_text(stranger.err, "needs a --token-file");
+    expect_message(BQTUNE("jobs", "--url", daemon_url()), 2, "needs a --token-file");
     expect_exit(RUN("env", "http_proxy=unusable://127.0.0.1", "no_proxy=", "NO_PROXY=", BQ_PROGRAM,
                     "jobs", "--url", daemon_url(), "--token-file", "token"),
                 0);

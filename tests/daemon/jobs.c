@@ -219,8 +219,7 @@ static void test_clients(void **state)
     file_write("t.yaml", SMALL_JOB);
     file_write("bad.yaml", "workloads:\n  format: fp9\n");
     finished result = CLIENT("submit", "t.yaml");
-    expect_exit(result, 1);
-    expect_text(result.err, "no answer from a daemon at s/bqtune.sock");
+    expect_message(result, 1, "no answer from a daemon at s/bqtune.sock");
     expect_exit(BQTUNE("jobs"), 2);
     expect_text(CLIENT("submit", ".").err, "is a folder; expected a config");
 
@@ -234,17 +233,13 @@ static void test_clients(void **state)
     expect_text(expect_exit(BQTUNE("jobs", "--socket", SOCKET, "--format=csv"), 0),
                 "\n1,tune,done,fake:0,");
 
-    result = CLIENT("submit", "bad.yaml");
-    expect_exit(result, 2);
-    expect_text(result.err, "bad.yaml: job.yaml:2:");
+    expect_message(CLIENT("submit", "bad.yaml"), 2, "bad.yaml: job.yaml:2:");
     expect_exit(CLIENT("submit", "t.yaml", "--device", "fake:7"), 3);
     expect_exit(CLIENT("submit", "absent.yaml"), 2);
     expect_exit(CLIENT("jobs", "9"), 2);
 
     file_write("lost", "");
-    result = CLIENT("submit", "t.yaml", "--wait");
-    expect_exit(result, 1);
-    expect_text(result.err, "job 2 failed");
+    expect_message(CLIENT("submit", "t.yaml", "--wait"), 1, "job 2 failed");
     unlink("lost");
     expect_exit(CLIENT("submit", "t.yaml", "--wait", "--bench"), 0);
 }
@@ -264,9 +259,7 @@ static void test_a_client_outlasts_restarts(void **state)
     SERVE("others=1", NULL);
     process patient = start_following("1m"), hasty = start_following("100ms");
     daemon_stop(SIGTERM);
-    finished result = process_finish(hasty);
-    expect_exit(result, 1);
-    expect_text(result.err, "following job 2: no answer");
+    expect_message(process_finish(hasty), 1, "following job 2: no answer");
     SERVE("others=1", NULL);
     daemon_stop(SIGKILL);
     SERVE("", NULL);
@@ -284,9 +277,7 @@ static void test_a_client_knows_its_job_from_another(void **state)
     SERVE("", NULL);
     expect_ending(post("", SMALL_JOB), "done");
     kill(client.pid, SIGCONT);
-    finished result = process_finish(client);
-    expect_exit(result, 1);
-    expect_text(result.err, "another job by that id");
+    expect_message(process_finish(client), 1, "another job by that id");
 }
 
 int main(void)

@@ -87,9 +87,7 @@ static void test_anything_else_is_refused_and_changes_nothing(void **state)
 static void test_a_missing_database_is_not_created(void **state)
 {
     (void)state;
-    finished result = BQTUNE("query", "--db", "absent.db", "best");
-    expect_exit(result, 2);
-    expect_text(result.err, "absent.db: No such file");
+    expect_message(BQTUNE("query", "--db", "absent.db", "best"), 2, "absent.db: No such file");
     assert_int_equal(folder_entries("."), 0);
 }
 

@@ -148,8 +148,8 @@ static void test_a_failure_holds_under_any_timing_until_its_code_changes(void **
 static void list_winner(void *user, const bq_db_winner *winner)
 {
     const char **text = user;
-    *text = text_format("%s%s:%d%d ", *text, winner->decision.plan.family, winner->same_device,
-                        winner->fresh);
+    *text =
+        text_format("%s%s:%d%d ", *text, winner->plan.family, winner->same_device, winner->fresh);
 }
 
 static const char *winners(const bq_db_run *run, int64_t problem_id)

@@ -139,8 +139,7 @@ static void a_back_end_with_no_kernel_says_so(void **state)
     static const char *const commands[] = { "run", "bench" };
     for (size_t i = 0; i < BQ_COUNT(commands); i++) {
         finished result = BQTUNE(commands[i], "t.yaml", "--device", "fake");
-        expect_exit(result, 1);
-        expect_text(result.err, "unsupported on fake");
+        expect_message(result, 1, "unsupported on fake");
     }
 }
 

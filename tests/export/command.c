@@ -18,8 +18,7 @@ static void tune(const char *path, setting given, int64_t n, int tile)
 
 static void expect_failure(finished result, int status, const char *message)
 {
-    assert_string_equal(expect_exit(result, status), "");
-    expect_text(result.err, message);
+    assert_string_equal(expect_message(result, status, message), "");
 }
 
 static void test_the_same_results_give_the_same_bytes(void **state)

@@ -35,8 +35,7 @@ static void test_page_in_chromium(void **state)
             "--disable-background-networking", "--disable-component-update", "--no-proxy-server",
             "--host-resolver-rules=MAP * ~NOTFOUND", "--enable-logging=stderr",
             "--window-size=360,800", "--screenshot=t.png", "t.html");
-    expect_exit(result, 0);
-    expect_text(result.err, "\"seen 25 n=500000 11 500 360 0 328 0\"");
+    expect_message(result, 0, "\"seen 25 n=500000 11 500 360 0 328 0\"");
     const char *message = strstr(result.err, ":CONSOLE");
     if (!message || strstr(message + 1, ":CONSOLE"))
         fail_msg("expected one message on the console:\n%s", result.err);

@@ -115,8 +115,7 @@ static void test_what_cannot_be_compared(void **state)
     };
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
         finished result = BQTUNE("compare", "a.db", cases[i][0], "--tolerance", cases[i][1]);
-        expect_exit(result, 2);
-        expect_text(result.err, cases[i][2]);
+        expect_message(result, 2, cases[i][2]);
     }
     expect_exit(BQTUNE("compare", "a.db", "two.db", "--device", "card a"), 0);
 }

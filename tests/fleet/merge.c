@@ -111,9 +111,7 @@ static void test_copy_of_a_live_run(void **state)
     add_winner(&run, id, plan_of("fused", 2), 8);
     DB_OK(bq_db_run_end(&run, "done", NULL));
 
-    finished refused = BQTUNE("merge", "-o", "live.db", "early.db");
-    expect_exit(refused, 1);
-    expect_text(refused.err, "open in another process");
+    expect_message(BQTUNE("merge", "-o", "live.db", "early.db"), 1, "open in another process");
     bq_db_close(db);
 
     expect_exit(BQTUNE("merge", "-o", "x.db", "early.db", "live.db"), 0);
@@ -210,16 +208,13 @@ static void test_bad_files_change_nothing(void **state)
     snapshot input = take_snapshot("b.db"), notes = take_snapshot("notes.txt");
     static const char *const bad[] = { "absent.db", "notes.txt", "cut.db", "." };
     for (size_t i = 0; i < BQ_COUNT(bad); i++) {
-        finished result = BQTUNE("merge", "-o", "a.db", "b.db", bad[i]);
-        expect_exit(result, 2);
-        expect_text(result.err, bad[i]);
+        expect_message(BQTUNE("merge", "-o", "a.db", "b.db", bad[i]), 2, bad[i]);
         expect_exit(BQTUNE("merge", "-o", "new.db", "b.db", bad[i]), 2);
         assert_string_equal(contents("a.db"), before);
         expect_unchanged(input, bad[i]);
     }
     finished circular = BQTUNE("merge", "-o", "new.db", "./new.db", "b.db");
-    expect_exit(circular, 2);
-    expect_text(circular.err, "new.db is named as an input, and does not exist");
+    expect_message(circular, 2, "new.db is named as an input, and does not exist");
     expect_unchanged(input, "naming an absent output as an input");
     expect_exit(BQTUNE("merge", "-o", "notes.txt", "b.db"), 2);
     expect_unchanged(notes, "naming it as the output");

@@ -87,9 +87,7 @@ static void test_bad_shards(void **state)
     configure("", "", ONE_SHAPE);
     static const char *const bad[] = { "3/2", "1", "1/0", "-1/2", "1/2/3", "1/-2", "a/b", "/2" };
     for (size_t i = 0; i < BQ_COUNT(bad); i++) {
-        finished result = BQTUNE("run", "t.yaml", "--shard", bad[i]);
-        expect_exit(result, 2);
-        expect_text(result.err, "expected I/N");
+        expect_message(BQTUNE("run", "t.yaml", "--shard", bad[i]), 2, "expected I/N");
     }
     assert_int_equal(folder_entries("."), 1);
 }
@@ -128,8 +126,7 @@ static void test_what_slurm_would_submit(void **state)
     expect_text(BQTUNE("slurm", "t.yaml", "--shards", "2", "--dry-run").out, "--array=2 ");
     run_as_task("name=Other", 2);
     finished result = BQTUNE("slurm", "t.yaml", "--shards", "2", "--merge");
-    expect_exit(result, 1);
-    expect_text(result.err, "lacks 2 of 4 problems");
+    expect_message(result, 1, "lacks 2 of 4 problems");
     assert_false(file_exists("t_table.h"));
 
     configure("", "", FOUR_SHAPES ", tokens: 2");

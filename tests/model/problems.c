@@ -47,6 +47,5 @@ const char *expect_problems(const char *model, const char *options, const char *
 void expect_no_problems(const char *model, const char *options, const char *cause)
 {
     finished result = list_shapes(model, options);
-    assert_string_equal(expect_exit(result, 2), "");
-    expect_text(result.err, cause);
+    assert_string_equal(expect_message(result, 2, cause), "");
 }

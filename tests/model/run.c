@@ -161,9 +161,7 @@ static void test_refusals_create_nothing(void **state)
     write_model("sparse", "{" SIZES ", " QUANTIZED ", " EXPERTS "}", NULL);
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
         configure("", "", cases[i][0]);
-        finished result = BQTUNE("run", "t.yaml");
-        expect_exit(result, 2);
-        expect_text(result.err, cases[i][1]);
+        expect_message(BQTUNE("run", "t.yaml"), 2, cases[i][1]);
     }
     expect_text(BQTUNE("run", "t.yaml", "--tp", "2").err, "are for a model");
     assert_int_equal(folder_entries("."), 3);

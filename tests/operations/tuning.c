@@ -69,9 +69,7 @@ static void mistakes_are_named(void **state)
     };
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
         write_config("", text_format("{%s, shapes: {n: 8, k: 64}}", cases[i][0]));
-        finished result = BQTUNE("run", "t.yaml");
-        expect_exit(result, 2);
-        expect_text(result.err, cases[i][1]);
+        expect_message(BQTUNE("run", "t.yaml"), 2, cases[i][1]);
     }
 }
 

@@ -54,9 +54,7 @@ static void a_plugin_of_another_version_is_refused(void **state)
     expect_exit(
         RUN(BQ_COMPILER, "-shared", "-fPIC", "-Iinclude", "later.c", "-o", "plugin/libstrips.so"),
         0);
-    finished result = BQTUNE("run", "plugin/strips.yaml");
-    expect_exit(result, 2);
-    expect_text(result.err, "the plug-in's version is");
+    expect_message(BQTUNE("run", "plugin/strips.yaml"), 2, "the plug-in's version is");
     assert_false(file_exists("strips.db"));
 }
 

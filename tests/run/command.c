@@ -105,8 +105,7 @@ static void mistakes_create_no_file(void **state)
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
         configure("", cases[i].keys, RANGE);
         finished result = BQTUNE("run", "t.yaml", cases[i].option, cases[i].value);
-        expect_exit(result, cases[i].status);
-        expect_text(result.err, cases[i].message);
+        expect_message(result, cases[i].status, cases[i].message);
         assert_int_equal(folder_entries("."), 1);
     }
 }
@@ -119,8 +118,7 @@ static void no_gpu_suggests_the_cpu(void **state)
          device++) {
         configure("devices=0", "", RANGE);
         finished result = BQTUNE("run", "t.yaml", "--device", *device, "--out", "out");
-        expect_exit(result, 3);
-        expect_text(result.err, "--device cpu");
+        expect_message(result, 3, "--device cpu");
         assert_int_equal(folder_entries("."), 1);
     }
 }
@@ -131,8 +129,8 @@ static void compiling_for_a_gpu_needs_its_back_end(void **state)
     bool has_cuda = bq_family_find("cuda_plain") != NULL;
     file_write("t.yaml", "expect: sm_1\nworkloads: {" ONE_SHAPE "}\n");
     finished result = BQTUNE("run", "t.yaml", "--compile-only");
-    expect_exit(result, has_cuda ? 2 : 3);
-    expect_text(result.err, has_cuda ? "is not sm_80, " : "built without the cuda back end");
+    expect_message(result, has_cuda ? 2 : 3,
+                   has_cuda ? "is not sm_80, " : "built without the cuda back end");
 }
 
 static void a_foreign_database_is_left_alone(void **state)
@@ -178,8 +176,8 @@ static void a_cache_that_keeps_nothing_is_reported(void **state)
     assert_null(strstr(tune().err, "kernel cache"));
     setenv("BQ_CACHE_DIR", "t.yaml/cache", 1);
     finished result = BQTUNE("run", "t.yaml", "--compile-only");
-    assert_string_equal(expect_exit(result, 1), "");
-    expect_text(result.err, "writing the kernel cache t.yaml/cache: Not a directory");
+    assert_string_equal(
+        expect_message(result, 1, "writing the kernel cache t.yaml/cache: Not a directory"), "");
     forget_results();
     expect_text(tune().err, "warning: writing the kernel cache t.yaml/cache");
     expect_text(BQTUNE("bench", "t.yaml").err, "warning: writing the kernel cache t.yaml/cache");

@@ -59,9 +59,7 @@ static void a_problem_with_no_working_plan_fails_the_run(void **state)
     configure("faults=wrong", "",
               ONE_SHAPE ", tokens: 4, families: fake_wrong}, "
                         "{op: dense, format: nvfp4, shapes: [{n: 64, k: 64}], tokens: 4");
-    finished result = BQTUNE("run", "t.yaml");
-    expect_exit(result, 1);
-    expect_text(result.err, "fp8_block bf16 n=64 k=64: every plan failed");
+    expect_message(BQTUNE("run", "t.yaml"), 1, "fp8_block bf16 n=64 k=64: every plan failed");
     expect_rows("SELECT DISTINCT format FROM thresholds", "nvfp4");
     assert_true(file_exists("t_table.h"));
 }
@@ -120,9 +118,7 @@ static void a_lost_device_stops_the_run(void **state)
 {
     (void)state;
     configure("lost=gone lose_after=40", "", LONG_WORK);
-    finished result = BQTUNE("run", "t.yaml");
-    expect_exit(result, 1);
-    expect_text(result.err, "was lost");
+    expect_message(BQTUNE("run", "t.yaml"), 1, "was lost");
     assert_true(file_exists("t_table.h"));
     expect_resumption();
 }
@@ -132,8 +128,7 @@ static void a_full_disk_stops_the_run(void **state)
     (void)state;
     configure("", "", LONG_WORK);
     finished result = RUN("prlimit", "--fsize=700000", BQ_PROGRAM, "run", "t.yaml");
-    expect_exit(result, 1);
-    expect_text(result.err, "t.db");
+    expect_message(result, 1, "t.db");
     expect_text(result.err, "Finished trials are kept");
     expect_resumption();
 }
@@ -150,8 +145,7 @@ static void a_locked_database_stops_the_run(void **state)
     assert_int_equal(sqlite3_exec(other, "BEGIN IMMEDIATE", NULL, NULL, NULL), SQLITE_OK);
     finished result = process_finish(running);
     sqlite3_close(other);
-    expect_exit(result, 1);
-    expect_text(result.err, "locked");
+    expect_message(result, 1, "locked");
     expect_resumption();
 }
 

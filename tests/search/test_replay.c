@@ -73,8 +73,7 @@ static void test_bad_files(void **state)
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
         file_write("bad.csv", cases[i].text);
         finished result = BQTUNE("replay", "bad.csv");
-        assert_string_equal(expect_exit(result, 2), "");
-        expect_text(result.err, "bad.csv");
+        assert_string_equal(expect_message(result, 2, "bad.csv"), "");
         expect_text(result.err, cases[i].message);
     }
 }
@@ -95,9 +94,7 @@ static void test_bad_arguments(void **state)
     };
     file_write("space.csv", "a,time_ms\n1,2\n");
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
-        finished result = BQTUNE("replay", cases[i].file, cases[i].option);
-        expect_exit(result, 2);
-        expect_text(result.err, cases[i].message);
+        expect_message(BQTUNE("replay", cases[i].file, cases[i].option), 2, cases[i].message);
     }
 }
 

@@ -193,6 +193,13 @@ void expect_text(const char *text, const char *part)
         fail_msg("expected \"%s\" in:\n%s", part, text);
 }
 
+const char *expect_message(finished result, int status, const char *part)
+{
+    expect_exit(result, status);
+    expect_text(result.err, part);
+    return result.out;
+}
+
 size_t occurrences(const char *text, const char *part)
 {
     size_t count = 0;

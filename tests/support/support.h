@@ -53,8 +53,9 @@ finished process_finish(process running);
 #define RUN(...) process_finish(START(__VA_ARGS__))
 #define BQTUNE(...) RUN(BQ_PROGRAM, __VA_ARGS__)
 
-/* These show the text, or all that was printed, when they fail. expect_exit returns the output. */
+/* These show the text, or all that was printed, when they fail. The first two return the output. */
 const char *expect_exit(finished result, int status);
+const char *expect_message(finished result, int status, const char *part); /* on stderr */
 void expect_text(const char *text, const char *part);
 size_t occurrences(const char *text, const char *part);
 

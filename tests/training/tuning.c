@@ -63,8 +63,7 @@ static void mistakes_name_their_remedy(void **state)
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
         write_config("device: cpu", cases[i][0]);
         finished result = BQTUNE("run", "t.yaml", "--dry-run");
-        expect_exit(result, 2);
-        expect_text(result.err, "t.yaml:2");
+        expect_message(result, 2, "t.yaml:2");
         expect_text(result.err, cases[i][1]);
     }
 }
@@ -75,8 +74,7 @@ static void a_device_without_gradients_is_refused(void **state)
     write_config("device: fake\nplugins: '" BQ_FAKE_PLUGIN "'",
                  "op: input_gradient, " SHAPE ", backward_override: dequantized");
     finished result = BQTUNE("run", "t.yaml");
-    expect_exit(result, 2);
-    expect_text(result.err, "cannot do backward_override dequantized");
+    expect_message(result, 2, "cannot do backward_override dequantized");
     expect_text(result.err, "train on cuda or cpu");
     assert_null(fopen("t.db", "r"));
 }

@@ -67,9 +67,7 @@ static void devices_says_why_a_back_end_is_unusable(void **state)
 static void devices_finds_a_plug_in_in_the_current_folder(void **state)
 {
     (void)state;
-    finished absent = BQTUNE("devices", "--plugin", "libmine.so");
-    expect_exit(absent, 2);
-    expect_text(absent.err, "\"libmine.so\": No such file");
+    expect_message(BQTUNE("devices", "--plugin", "libmine.so"), 2, "\"libmine.so\": No such file");
     expect_exit(RUN("cp", BQ_FAKE_PLUGIN, "libmine.so"), 0);
     expect_text(expect_exit(BQTUNE("devices", "--plugin", "libmine.so"), 0), "Fake GPU");
 }

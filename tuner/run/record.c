@@ -99,7 +99,7 @@ bool bq_record_experiment(bq_thread *thread, bq_study *study, const bq_experimen
 static void take_count(void *user, const bq_db_winner *winner)
 {
     bq_counts *counts = user;
-    BQ_APPEND(counts->items, counts->count, winner->decision.tokens);
+    BQ_APPEND(counts->items, counts->count, winner->tokens);
 }
 
 bq_counts bq_record_decided(bq_thread *thread)
@@ -284,7 +284,7 @@ static void take_hint(void *user, const bq_db_winner *winner)
     if (winner->problem_id != state->problem_id)
         state->distance = problem_distance(study->site.problem, winner->problem);
     state->problem_id = winner->problem_id;
-    size_t point = bq_study_point_from(study, winner->decision.tokens);
+    size_t point = bq_study_point_from(study, winner->tokens);
     if (point == study->point_count ||
         (winner->problem_id == study->problem_id && winner->same_device && winner->fresh))
         return;
@@ -294,9 +294,8 @@ static void take_hint(void *user, const bq_db_winner *winner)
         if (!hint->plan.family || (farthest->plan.family && hint->distance > farthest->distance))
             farthest = hint;
     bq_hint hint = { .distance = state->distance + (winner->same_device ? 0 : 0.5) };
-    const bq_db_plan *plan = &winner->decision.plan;
     if (hint.distance < (farthest->plan.family ? farthest->distance : INFINITY) &&
-        bq_plan_from_json(plan->family, plan->params, &hint.plan) == BQ_OK &&
+        bq_plan_from_json(winner->plan.family, winner->plan.params, &hint.plan) == BQ_OK &&
         bq_workload_allows(study->workload, &hint.plan) &&
         !bq_plan_why_not(&study->site, &hint.plan))
         *farthest = hint;
