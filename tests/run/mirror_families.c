@@ -114,11 +114,12 @@ static double error_of(uint64_t key, const bq_problem *problem, int64_t tokens)
 static uint64_t kernel_of(const bq_site *site, const bq_params *params)
 {
     bq_source_text texts[BQ_MAX_KERNELS];
-    sources(site, params, texts);
+    size_t count = sources(site, params, texts);
     uint64_t key = 0;
     for (const char *letter = texts[0].text; letter && *letter; letter++)
         key = 31 * key + (unsigned char)*letter;
-    free(texts[0].text);
+    for (size_t i = 0; i < count; i++)
+        free(texts[i].text);
     return key;
 }
 
