@@ -20,6 +20,7 @@
 enum {
     LEAST_FULL_CALLS = 16,
     LEAST_FULL_SAMPLES = 5,
+    LONG_BATCH_BURSTS = 3,
     MOST_FULL_SAMPLES = 2048,
     SCREEN_SAMPLES = 3,
     MOST_THROTTLED = 20, /* readings in a row, after which waiting is given up */
@@ -28,6 +29,11 @@ enum {
 
 static const double BATCH_US = 400, LONG_CALL_US = 1000, SLOW_CALL_US = 20e3;
 static const double FULL_US = 60e3, REST_S = 0.1, REST_AFTER_RACE_S = 0.5, COOLING_S = 0.01;
+/*
+ * A power limit sets in 40 ms or more after a rest, and an H200 then slows by 13%. Whether the
+ * median of five longer batches falls before or after that is luck, so those get several bursts.
+ */
+static const double LONG_BATCH_US = 8e3;
 /* What launching one call, or loading a library at its first, can add to its time. */
 static const double LAUNCH_US = 50, LOADING_US = 300e3;
 
@@ -266,23 +272,39 @@ static bq_status screen(bq_harness *harness, bq_runner *runner, bq_measurement *
     return bq_recheck_end(harness, runner, measurement);
 }
 
+static int bursts_for(double batch_us, int calls)
+{
+    return calls > 1 && batch_us > LONG_BATCH_US ? LONG_BATCH_BURSTS : 1;
+}
+
+static bq_status add_burst(bq_harness *harness, const batch *work, double *samples, size_t *count,
+                           int *dropped)
+{
+    BQ_TRY(warm_up(harness, work, harness->raced ? REST_AFTER_RACE_S : REST_S));
+    harness->raced = false;
+    double began = bq_now();
+    double busy_us = 0;
+    for (size_t taken = 0;
+         taken < LEAST_FULL_SAMPLES ||
+         (taken < MOST_FULL_SAMPLES && fmax(busy_us, 1e6 * (bq_now() - began)) < FULL_US);
+         taken++) {
+        BQ_TRY(unthrottled_sample(harness, work, &samples[*count], dropped));
+        busy_us += samples[(*count)++] * work->calls;
+    }
+    return BQ_OK;
+}
+
 static bq_status time_in_full(bq_harness *harness, bq_runner *runner, bq_measurement *measurement)
 {
-    static double samples[MOST_FULL_SAMPLES];
+    static double samples[LONG_BATCH_BURSTS * MOST_FULL_SAMPLES];
     if (!runner->paced)
         BQ_TRY(find_pace(harness, runner, &measurement->dropped));
     batch work = batch_for(harness, runner);
     BQ_TRY(bq_recheck_begin(harness, runner));
-    BQ_TRY(warm_up(harness, &work, harness->raced ? REST_AFTER_RACE_S : REST_S));
-    harness->raced = false;
     size_t count = 0;
-    double began = bq_now();
-    double busy_us = 0;
-    while (count < LEAST_FULL_SAMPLES ||
-           (count < MOST_FULL_SAMPLES && fmax(busy_us, 1e6 * (bq_now() - began)) < FULL_US)) {
-        BQ_TRY(unthrottled_sample(harness, &work, &samples[count], &measurement->dropped));
-        busy_us += samples[count++] * work.calls;
-    }
+    int bursts = harness->driver->gpu ? bursts_for(work.calls * runner->pace_us, work.calls) : 1;
+    for (int i = 0; i < bursts; i++)
+        BQ_TRY(add_burst(harness, &work, samples, &count, &measurement->dropped));
     summarise(harness, &work, samples, count, measurement);
     return bq_recheck_end(harness, runner, measurement);
 }
@@ -290,9 +312,10 @@ static bq_status time_in_full(bq_harness *harness, bq_runner *runner, bq_measure
 /* Whole turns of the copies make a batch half as long again, and one more batch is not timed. */
 double bq_worker_time_s(double call_us, bool after_race)
 {
-    double batch_us = call_us < SLOW_CALL_US ? 1.5 * LEAST_FULL_CALLS * call_us : call_us;
-    return (after_race ? REST_AFTER_RACE_S : REST_S) +
-           1e-6 * (batch_us + fmax(FULL_US, LEAST_FULL_SAMPLES * batch_us));
+    int calls = call_us < SLOW_CALL_US ? 3 * LEAST_FULL_CALLS / 2 : 1;
+    double batch_us = calls * call_us;
+    double burst_s = REST_S + 1e-6 * (batch_us + fmax(FULL_US, LEAST_FULL_SAMPLES * batch_us));
+    return (after_race ? REST_AFTER_RACE_S - REST_S : 0) + bursts_for(batch_us, calls) * burst_s;
 }
 
 /* Few enough calls that the stream's queue never fills. */
