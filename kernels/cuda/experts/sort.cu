@@ -19,14 +19,18 @@ DEVICE void count_slots(const bq_cuda_sorting &sorting, u32 first, u32 begin,
     __syncthreads();
     for (u32 base = threadIdx.x; base < sorting.count; base += IDS * THREADS) {
         u32 picked[IDS];
+        auto pick = [&](auto expert_in) {
 #pragma unroll
-        for (int i = 0; i < IDS; i++) {
-            u32 slot = base + i * THREADS;
-            picked[i] = slot < sorting.count ? expert_of(sorting.slots, slot) : SKIPPED;
-        }
+            for (u32 i = 0, slot = base; i < IDS; i++, slot += THREADS)
+                picked[i] = slot < sorting.count ? expert_in(slot) : SKIPPED;
+        };
+        if (sorting.slots.ids && !sorting.slots.x_ids) /* with no branches, the loads overlap */
+            pick([&](u32 slot) -> u32 { return __ldcg(sorting.slots.ids + slot); });
+        else
+            pick([&](u32 slot) { return expert_of(sorting.slots, slot); });
 #pragma unroll
         for (int i = 0; i < IDS; i++)
-            if (picked[i] - first < THREADS)
+            if (picked[i] - first < min(THREADS, sorting.slots.experts - first))
                 atomicAdd(&counts[base + i * THREADS >= begin][picked[i] - first], 1u);
     }
     __syncthreads();
@@ -46,7 +50,8 @@ template <bool WIDE> DEVICE uint4 load_cell(const bq_cuda_sorting &sorting, u32 
 template <bool WIDE>
 DEVICE void copy_rows(const bq_cuda_sorting &sorting, const Round &round, u32 first_slot, u32 slots)
 {
-    constexpr int BATCH = WIDE ? 4 : 2; /* cells in flight, for each thread */
+    /* Cells in flight, for each thread. Four would spill on Blackwell. */
+    constexpr int BATCH = !WIDE ? 2 : __CUDA_ARCH__ >= 1000 ? 3 : 4;
     u32 rows = slots * sorting.slots.slot_rows, teams = THREADS / sorting.team;
     u32 stride = teams * gridDim.y, lane = threadIdx.x & (sorting.team - 1);
     for (u32 base = blockIdx.y * teams + threadIdx.x / sorting.team; base < rows;
