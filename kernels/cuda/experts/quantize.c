@@ -17,6 +17,11 @@ static bq_cuda_quantizing job_for(const bq_instance *instance, int matmul, const
                               .tensor_scale = call->x_tensor_scale };
     bq_activations x = matmul == BQ_DOWN ? middle : bq_call_activations(problem, call);
     bq_cuda_quantizing job = bq_cuda_quantizing_of(&x);
+    if (matmul == BQ_FIRST && problem->op == BQ_OP_MOE && chain->sorts) {
+        job.places = (const int *)((char *)call->workspace + room->places);
+        job.copies = (int)problem->top_k;
+        return job;
+    }
     job.rows = (int)room->rows;
     if (matmul == BQ_FIRST && chain->sorts)
         job.sources = (const int *)((char *)call->workspace + room->sources);

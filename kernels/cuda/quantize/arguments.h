@@ -19,6 +19,9 @@ typedef struct bq_cuda_quantizing {
     /* Row r comes from row sources[r] of x, or with NULL from row r. If x has none, it is zeros. */
     const int *sources;
     int rows;
+    /* If not NULL, row r is stored `copies` times, at rows places[copies r...]; but not at -1. */
+    const int *places;
+    int copies;
     /* Aligned to 16, as is the pitch. A row is padded with zeros to 16 columns and 16 bytes. */
     unsigned char *out;
     long long out_pitch;

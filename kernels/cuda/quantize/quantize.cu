@@ -12,6 +12,7 @@
 enum { DYNAMIC, STATIC, PREQUANTIZED }; /* as bq_scaling */
 
 constexpr int RUN = 16, LANES = BLOCK_COLUMNS / RUN, CODE_BITS = IS_FP4 ? 4 : 8;
+constexpr int PLACES = 4; /* that are loaded together */
 constexpr bool SWIZZLES = OUTPUT == BQ_CUDA_WRITES_SWIZZLED;
 
 typedef bq_cuda_quantizing Job;
@@ -114,44 +115,62 @@ DEVICE Codes encode(const Run &run, float tensor_scale)
     return encode_with(run, divisor);
 }
 
-DEVICE void store_values(const Run &run, const Codes &codes, float tensor_scale, u8 *row)
+typedef Array<Decoded::Bits, RUN> DecodedRun;
+
+DEVICE DecodedRun decode(const Run &run, const Codes &codes, float tensor_scale)
 {
     constexpr int A_WORD = 32 / CODE_BITS;
     float scale = scale_value(run.scale);
-    Array<Decoded::Bits, RUN> decoded;
+    DecodedRun decoded;
 #pragma unroll
     for (int i = 0; i < RUN; i++) {
         u32 code = codes.at[i / A_WORD] >> i % A_WORD * CODE_BITS & (2 * CODE_SIGN - 1);
         decoded.at[i] = Decoded::encode(code_value(code) * scale * tensor_scale);
     }
-    ((decltype(decoded) *)row)[run.column / RUN] = decoded;
+    return decoded;
 }
 
-DEVICE void store_scale(const Job &job, const Run &run)
+DEVICE void store_scale(const Job &job, const Run &run, int row)
 {
     int block = run.column / BLOCK_COLUMNS, blocks = blocks_in(job.k);
     StoredScale *scales = (StoredScale *)job.scales;
     if (run.column % BLOCK_COLUMNS)
         return;
     if (SWIZZLES)
-        scales[swizzled_place(run.row, block, (blocks + 3) / 4 * 4)] = run.scale;
-    else if (block < blocks && run.row < job.rows)
-        scales[run.row * job.scale_row_stride + block * job.scale_column_stride] = run.scale;
+        scales[swizzled_place(row, block, (blocks + 3) / 4 * 4)] = run.scale;
+    else if (block < blocks)
+        scales[row * job.scale_row_stride + block * job.scale_column_stride] = run.scale;
+}
+
+template <class Stored> DEVICE void store_as(const Job &job, const Run &run, const Stored &stored)
+{
+    constexpr int PADDING = IS_FP4 && OUTPUT != BQ_CUDA_WRITES_VALUES ? 2 * RUN : RUN;
+    auto store_in = [&](int row) {
+        if (OUTPUT != BQ_CUDA_WRITES_VALUES)
+            store_scale(job, run, row);
+        if (run.row < job.rows && run.column / PADDING * PADDING < job.k)
+            ((Stored *)(job.out + row * job.out_pitch))[run.column / RUN] = stored;
+    };
+    if (!job.places)
+        return store_in(run.row);
+    for (int first = 0; first < job.copies; first += PLACES) {
+        int rows[PLACES];
+#pragma unroll
+        for (int i = 0; i < PLACES; i++)
+            rows[i] = first + i < job.copies ? job.places[run.row * job.copies + first + i] : -1;
+        for (int row : rows)
+            if (row >= 0)
+                store_in(row);
+    }
 }
 
 DEVICE void store(const Job &job, const Run &run, float tensor_scale)
 {
-    constexpr int PADDING = IS_FP4 && OUTPUT != BQ_CUDA_WRITES_VALUES ? 2 * RUN : RUN;
-    if (OUTPUT != BQ_CUDA_WRITES_VALUES)
-        store_scale(job, run);
-    if (run.row >= job.rows || run.column / PADDING * PADDING >= job.k)
-        return;
     Codes codes = SCALING == PREQUANTIZED ? run.codes : encode(run, tensor_scale);
-    u8 *row = job.out + run.row * job.out_pitch;
-    if (OUTPUT == BQ_CUDA_WRITES_VALUES)
-        store_values(run, codes, tensor_scale, row);
+    if constexpr (OUTPUT == BQ_CUDA_WRITES_VALUES)
+        store_as(job, run, decode(run, codes, tensor_scale));
     else
-        ((Codes *)row)[run.column / RUN] = codes;
+        store_as(job, run, codes);
 }
 
 /* The runs of all the rows are numbered in one sequence. */
@@ -214,8 +233,15 @@ DEVICE void quantize_row(const Job &job)
     }
 }
 
+/* Left to choose for Blackwell, ptxas spills in order to fit more blocks. */
+#if __CUDA_ARCH__ >= 1000
+#define BOUNDS THREADS, 2
+#else
+#define BOUNDS THREADS
+#endif
+
 /* `row_runs` and `rows` count the padding too. */
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(BOUNDS)
     quantize(const __grid_constant__ Job job, u32 row_runs, u32 rows)
 {
     wait_for_previous_kernel();
