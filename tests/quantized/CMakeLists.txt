@@ -7,6 +7,9 @@ endif()
 add_executable(test_quantizer quantizer.c)
 target_include_directories(test_quantizer PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/kernels)
 target_link_libraries(test_quantizer PRIVATE bq_static PkgConfig::CMOCKA m)
+add_executable(test_fp8_tiles tiles.c)
+target_include_directories(test_fp8_tiles PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(test_fp8_tiles PRIVATE bq_test_layers)
 
 # add_device_tests(NAME ARCH...) runs test_NAME on a card, and with --few on each emulated one.
 function(add_device_tests name)
@@ -23,3 +26,4 @@ endfunction()
 
 add_device_tests(quantizer 90)
 add_device_tests(quantized_conformance 90 100)
+add_device_tests(fp8_tiles 90)

@@ -5,6 +5,7 @@
 typedef struct bq_fp8_extras {
     const float *x_scales;
     long long row_stride, column_stride; /* in scales; the second is 0 for one scale a row */
+    int scales_in_fours;                 /* whether those of any tile are whole cells of 16 bytes */
     int scale_pitch;                     /* of the weights' blocks, which start at product.tail */
     int parts;                           /* of one expert: 2 where up is a tensor of its own */
     int wide;                            /* whether rows of y are whole cells of 16 bytes */
@@ -15,6 +16,6 @@ typedef struct bq_fp8_extras {
     long long y_codes_pitch, y_scale_column_stride;
 } bq_fp8_extras;
 
-enum { BQ_FP8_DEPTH = 128, BQ_FP8_WEIGHT_SCALE_BYTES = 16 /* of a stage */ };
+enum { BQ_FP8_DEPTH = 128, BQ_FP8_BOX_BYTES = 16 * 128 /* of y; see boxes.cuh */ };
 
 #endif

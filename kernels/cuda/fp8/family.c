@@ -13,21 +13,10 @@ static const bq_axis axes[] = {
     BQ_AXIS("evict_first", 0, 1),
     BQ_AXIS("tail", 0, 1, 2),
     BQ_CUDA_QUANTIZER_AXIS,
+    BQ_AXIS("split", 1, 2, 4),
 };
 
-enum { OTHER_REGISTERS = 32, CELL_BYTES = 16, MOST_PITCH_BITS = 40 };
-
-/* A thread's totals, and the sums of one turn. */
-static int floats_of(const bq_fp8_plan *plan)
-{
-    return (bq_fp8_strips(plan) * plan->rows + bq_fp8_turn_rows(plan)) / 2;
-}
-
-/* Whether the producer is a whole warpgroup, which gives its registers away. */
-static bool borrows(const bq_fp8_plan *plan)
-{
-    return bq_fp8_groups(plan) > 1 && floats_of(plan) > 64;
-}
+enum { OTHER_REGISTERS = 32, MOST_GRID_HEIGHT = 65535 };
 
 static int consumer_registers(const bq_fp8_plan *plan)
 {
@@ -36,7 +25,17 @@ static int consumer_registers(const bq_fp8_plan *plan)
 
 static int threads_of(const bq_fp8_plan *plan)
 {
-    return 128 * bq_fp8_groups(plan) + (borrows(plan) ? 128 : 32);
+    return 128 * bq_fp8_groups(plan) + (bq_fp8_borrows(plan) ? 128 : 96);
+}
+
+int bq_fp8_staged_bytes(const bq_site *site, const bq_fp8_plan *plan)
+{
+    const bq_problem *problem = site->problem;
+    int bytes = plan->tokens * plan->rows * (problem->gating ? 1 : 2);
+    bool suits = !problem->f32_output && problem->gating != BQ_GATING_INTERLEAVED &&
+                 problem->op != BQ_OP_BATCHED && !bq_fp8_requantizes(site, &plan->params);
+    bool fits = bq_fp8_ring_bytes(plan) + bytes <= site->device->caps.shared_bytes;
+    return suits && fits && bq_fp8_borrows(plan) && plan->split == 1 ? bytes : 0;
 }
 
 static const char *why_not(const bq_site *site, const bq_params *params)
@@ -47,22 +46,28 @@ static const char *why_not(const bq_site *site, const bq_params *params)
         return "needs sm_90 and an fp8_ format";
     if (problem->activation == BQ_DTYPE_F32)
         return "FP8 tensor cores add too coarsely for f32";
-    if (floats_of(&plan) > consumer_registers(&plan) - OTHER_REGISTERS)
+    if (bq_fp8_floats(&plan) > consumer_registers(&plan) - OTHER_REGISTERS)
         return "the tile exceeds the registers";
     if (plan.rows == 256 && bq_fp8_groups(&plan) == 1)
-        return "two halves need a second warpgroup to take turns with";
-    if (bq_fp8_shared_bytes(&plan) > site->device->caps.shared_bytes)
+        return "two halves need a second warpgroup to multiply while one scales";
+    if (plan.split > 1 && (plan.multicast > 1 || plan.tail))
+        return "a cluster that divides K takes one tile, and shares nothing";
+    if (bq_ceil_div(problem->k, BQ_FP8_DEPTH) < plan.split)
+        return "K is divided too finely";
+    if (plan.split > 1 && bq_ceil_div(bq_cuda_padded_rows(problem), plan.rows) > MOST_GRID_HEIGHT)
+        return "has too many rows to divide K";
+    if (bq_fp8_ring_bytes(&plan) > site->device->caps.shared_bytes)
         return "the ring exceeds shared memory";
     return bq_cuda_why_not_form(problem, plan.rows);
 }
 
 static void write_instruction(FILE *text, const bq_fp8_plan *plan)
 {
-    int sums = bq_fp8_turn_rows(plan) / 2;
-    bool holds_x = bq_fp8_turn_rows(plan) < plan->rows;
-    fprintf(text, "#define FP8_HOLDS_X %d\n#define FP8_SUMS(use) use(sums[0])", holds_x);
+    int sums = bq_fp8_step_rows(plan) / 2;
+    bool holds_x = bq_fp8_step_rows(plan) < plan->rows;
+    fprintf(text, "#define FP8_HOLDS_X %d\n#define FP8_SUMS \"+f\"(sums[0])", holds_x);
     for (int i = 1; i < sums; i++)
-        fprintf(text, ",use(sums[%d])", i);
+        fprintf(text, ",\"+f\"(sums[%d])", i);
     fprintf(text,
             "\n#define FP8_TEXT(adds) \"wgmma.mma_async.sync.aligned.m64n%dk32.f32.e4m3.e4m3 {%%0",
             2 * sums);
@@ -82,14 +87,15 @@ static char *matmul_source(const bq_site *site, const bq_fp8_plan *plan)
     FILE *text = open_memstream(&definitions, &length);
     if (!text)
         return NULL;
-    fprintf(
-        text,
-        "constexpr int ROWS = %d, TOKENS = %d, STRIPS = %d, MULTICAST = %d, THREADS = %d,\n"
-        "CONSUMER_REGISTERS = %d, PRODUCER_REGISTERS = %d, DEPTH = %d, K_GROUPS = 1, SPLIT = 1,\n"
-        "SHARES_TILES = 1;\n",
-        plan->rows, plan->tokens, bq_fp8_strips(plan), plan->multicast, threads_of(plan),
-        borrows(plan) ? consumer_registers(plan) : 0, bq_fp8_groups(plan) == 3 ? 32 : 40,
-        BQ_FP8_DEPTH);
+    int boxes = bq_fp8_staged_bytes(site, plan) / BQ_FP8_BOX_BYTES / (4 * bq_fp8_groups(plan));
+    fprintf(text,
+            "constexpr int ROWS = %d, TOKENS = %d, STRIPS = %d, STEP_ROWS = %d, BOXES = %d,\n"
+            "MULTICAST = %d, SPLIT = %d, THREADS = %d, CONSUMER_REGISTERS = %d,\n"
+            "PRODUCER_REGISTERS = %d, DEPTH = %d, K_GROUPS = 1, SHARES_TILES = 1;\n",
+            plan->rows, plan->tokens, bq_fp8_strips(plan), bq_fp8_step_rows(plan), boxes,
+            plan->multicast, plan->split, threads_of(plan),
+            bq_fp8_borrows(plan) ? consumer_registers(plan) : 0, bq_fp8_groups(plan) == 3 ? 32 : 40,
+            BQ_FP8_DEPTH);
     write_instruction(text, plan);
     char *source =
         fclose(text) == 0 ? bq_cuda_form_source(site, "fp8/dense.cu", definitions) : NULL;
@@ -119,7 +125,8 @@ static bq_status load(bq_instance *instance)
 {
     bq_fp8_plan plan = { instance->params };
     bq_wgmma_plan dealing = bq_fp8_as_wgmma(&plan);
-    return bq_wgmma_load(instance, &dealing, threads_of(&plan), bq_fp8_shared_bytes(&plan));
+    int shared_bytes = bq_fp8_ring_bytes(&plan) + bq_fp8_staged_bytes(&instance->site, &plan);
+    return bq_wgmma_load(instance, &dealing, threads_of(&plan), shared_bytes);
 }
 
 /* Offsets in the workspace, which starts with the exchange of sums. */
@@ -165,8 +172,7 @@ static bq_status launch(const bq_instance *instance, const bq_call *theirs, bq_s
 {
     bq_call call = *theirs;
     bool suits = instance->site.problem->scaling == BQ_SCALING_PREQUANTIZED &&
-                 ((uintptr_t)call.x | call.x_stride) % CELL_BYTES == 0 &&
-                 !(call.x_stride >> MOST_PITCH_BITS);
+                 bq_fp8_suits_tma(call.x, call.x_stride);
     if (!suits)
         BQ_TRY(quantize(instance, &call, stream));
     bq_cuda_step step = bq_fp8_step_of(&instance->site, &call);
@@ -181,6 +187,7 @@ const bq_family bq_cuda_fp8 = {
     .layouts = bq_cuda_reads_rows,
     .axes = axes,
     .axis_count = BQ_COUNT(axes),
+    .defaults = "{\"split\":1}",
     .code = BQ_CODE,
     .why_not = why_not,
     .estimate_us = bq_fp8_estimate_us,

@@ -1,74 +1,111 @@
 /*
  * How long a cuda_fp8 plan takes, and which are worth timing. A stage takes as long as the tensor
- * cores, one warpgroup's turn of multiplying and scaling, or shared memory. Times are in clocks.
+ * cores, or as one warpgroup's steps of multiplying and scaling. A busy card also lowers its clock,
+ * which adds a time that follows the energy of all the stages. Times are in its fastest clocks.
  */
 #include <math.h>
 
 #include "cuda/fp8/plan.h"
 
 static const struct {
-    double launch, tensor_scale, turn, turn_per_row, shared_bytes, sharpness;
+    double launch, tensor, tensor_per_step, held_x, steps_per_row, sharpness;
+    double energy, energy_per_line, cut_energy;
     double memory_scale, memory_latency, memory_sharpness;
-    double finish, store, exchange, exchange_latency, multicast;
+    double finish, store, multicast;
+    double exchange, exchange_latency, gather, gather_latency;
 } bq_fp8_model = {
-    .launch = 4070,
-    .tensor_scale = 1.7,
-    .turn = 269,
-    .turn_per_row = 2.65,
-    .shared_bytes = 91.9,
-    .sharpness = 7.9,
-    .memory_scale = 1.06,
-    .memory_latency = 2220,
-    .memory_sharpness = 4.76,
-    .finish = 1320,
-    .store = 0.00465,
-    .exchange = 0.0666,
-    .exchange_latency = 4630,
-    .multicast = 1070,
+    .launch = 3510,
+    .tensor = 1.16,
+    .tensor_per_step = 77.1,
+    .held_x = 1.06,
+    .steps_per_row = 2.9,
+    .sharpness = 4.83,
+    .energy = 0.99,
+    .energy_per_line = 0.0799,
+    .cut_energy = 0.328,
+    .memory_scale = 1.02,
+    .memory_latency = 2010,
+    .memory_sharpness = 3.71,
+    .finish = 1990,
+    .store = 0.0302,
+    .multicast = 1320,
+    .exchange = 0.0755,
+    .exchange_latency = 3180,
+    .gather = 0.283,
+    .gather_latency = 1110,
 };
 
 #define MODEL bq_fp8_model
 
-static int blocks_per_unit(const bq_caps *caps, const bq_fp8_plan *plan)
+static const double FUNCTION_CLOCKS = 0.1; /* for each sum */
+
+/* The multiprocessors that a plan's clusters reach, times the blocks that each holds. */
+static int64_t resident_blocks(const bq_caps *caps, const bq_fp8_plan *plan)
 {
-    int by_registers = plan->rows == 64 && plan->tokens <= 128
-                           ? 2 + (plan->tokens == 64)
-                           : 1 + (plan->rows + plan->tokens == 192);
-    return (int)bq_most(1, bq_least(by_registers, (caps->shared_bytes + 1024) /
-                                                      (bq_fp8_shared_bytes(plan) + 1024)));
+    bool doubles = plan->rows == 64 && plan->tokens == 64 &&
+                   2 * bq_fp8_ring_bytes(plan) + 1024 <= caps->shared_bytes;
+    return (int64_t)(plan->split > 2 ? caps->units * 10 / 11 : caps->units) * (1 + doubles);
 }
 
-static double stage_clocks(const bq_fp8_plan *plan, double tokens, double together)
+static double stage_clocks(const bq_fp8_plan *plan, double strips, double together)
 {
-    double strips = ceil(tokens / BQ_FP8_STRIP_TOKENS);
-    double tensor = MODEL.tensor_scale * 2 * plan->rows * strips;
-    int turn_rows = bq_fp8_turn_rows(plan);
-    double turns = ceil(strips / bq_fp8_groups(plan)) * plan->rows / turn_rows *
-                   (MODEL.turn + MODEL.turn_per_row * turn_rows);
-    double lines =
-        strips * (plan->rows + BQ_FP8_STRIP_TOKENS) + plan->rows + tokens; /* read, and written */
-    double load = lines * BQ_FP8_DEPTH / MODEL.shared_bytes;
-    return bq_cuda_soft_maximum(bq_cuda_soft_maximum(tensor, turns / together, MODEL.sharpness),
-                                load, MODEL.sharpness);
+    int step_rows = bq_fp8_step_rows(plan);
+    double tensor = strips * plan->rows / step_rows *
+                    (MODEL.tensor_per_step + MODEL.tensor * step_rows) *
+                    (step_rows < plan->rows ? MODEL.held_x : 1);
+    double steps = fmax(1, strips / bq_fp8_groups(plan)) * plan->rows * MODEL.steps_per_row;
+    return bq_cuda_soft_maximum(tensor, steps / together, MODEL.sharpness);
+}
+
+/* From a tile's last stage to the next tile's first. */
+static double finish_clocks(const bq_site *site, const bq_fp8_plan *plan, double sums, bool last)
+{
+    bool staged = !last && bq_fp8_staged_bytes(site, plan);
+    return MODEL.finish +
+           sums * ((staged ? 0 : MODEL.store) + (site->problem->function ? FUNCTION_CLOCKS : 0));
+}
+
+/* Of adding up a tile whose K is divided. */
+static double reduction_clocks(const bq_fp8_plan *plan, const bq_wgmma_deal *deal, double sums)
+{
+    if (plan->split > 1)
+        return MODEL.gather_latency + MODEL.gather * sums * (plan->split - 1) / plan->split;
+    return deal->quota ? MODEL.exchange_latency +
+                             MODEL.exchange * sums * ceil((double)deal->pieces / deal->quota)
+                       : 0;
 }
 
 static double matmul_clocks(const bq_site *site, const bq_fp8_plan *plan, int64_t tokens)
 {
     const bq_caps *caps = &site->device->caps;
     bq_wgmma_plan dealing = bq_fp8_as_wgmma(plan);
-    int64_t resident = caps->units * blocks_per_unit(caps, plan) / plan->multicast;
+    int cluster = plan->multicast * plan->split;
+    int64_t resident = bq_most(1, resident_blocks(caps, plan) / cluster);
     bq_wgmma_grid grid = bq_wgmma_lay_out(&dealing, site, tokens, resident);
-    double blocks = (double)grid.clusters * plan->multicast, together = ceil(blocks / caps->units);
+    double blocks = (double)bq_least(grid.clusters, resident) * cluster;
+    double together = ceil(blocks / caps->units);
     double width = (double)bq_least(tokens, plan->tokens), sums = width * plan->rows;
-    double tiles = ceil((double)grid.deal.whole_tiles * plan->multicast / caps->units);
-    double pieces = tiles * grid.deal.pieces + together * grid.deal.quota;
-    double finish = MODEL.finish + MODEL.store * sums;
-    double after = finish + MODEL.multicast * (plan->multicast > 1);
-    if (grid.deal.quota)
-        after += MODEL.exchange_latency +
-                 MODEL.exchange * sums * ceil((double)grid.deal.pieces / grid.deal.quota);
+    double strips = width / BQ_FP8_STRIP_TOKENS; /* of a list's tiles, the mean */
+    if (!bq_cuda_is_listed(site))
+        strips = ceil(strips);
+
+    /* The busiest multiprocessor's tiles, and their pieces. */
+    double tiles = plan->split > 1 ? together * bq_ceil_div(grid.clusters, resident)
+                                   : ceil((double)grid.deal.whole_tiles * cluster / caps->units);
+    double pieces = tiles * bq_ceil_div(grid.deal.pieces, plan->split) + together * grid.deal.quota;
+
+    /* Blocks that cut tiles are at different columns, so they share less in L2. */
+    double stages = (double)grid.deal.whole_tiles * grid.deal.pieces +
+                    grid.deal.shared_pieces * (1 + MODEL.cut_energy * (tokens > plan->tokens));
+    double energy = stages * plan->multicast / caps->units *
+                    (MODEL.energy * plan->rows * strips +
+                     MODEL.energy_per_line * (plan->rows + width / plan->multicast));
     double busy =
-        pieces * stage_clocks(plan, width, together) + fmax(0, tiles / together - 1) * finish;
+        pieces * stage_clocks(plan, strips, together) + energy +
+        fmax(0, tiles / together - !grid.deal.quota) * finish_clocks(site, plan, sums, false);
+    double after = finish_clocks(site, plan, sums, true) +
+                   reduction_clocks(plan, &grid.deal, sums) +
+                   MODEL.multicast * (plan->multicast > 1);
 
     double bytes = (double)site->problem->n * (double)site->problem->k;
     double readers = blocks / (double)bq_least(grid.tiling.token_tiles, plan->band);
@@ -93,13 +130,19 @@ double bq_fp8_estimate_us(const bq_site *site, const bq_params *params, int64_t 
     return time_us + bq_cuda_quantizer_us(caps, &quantizer, tokens, site->problem->k);
 }
 
+/* The ring is as long as fits, but leaves room for y where a block has tiles to come. */
 void bq_fp8_settle(const bq_site *site, int64_t tokens, bq_params *params)
 {
+    const bq_caps *caps = &site->device->caps;
     bq_fp8_plan plan = { *params };
-    int64_t room = site->device->caps.shared_bytes;
+    int64_t tiles = bq_ceil_div(site->problem->n, plan.rows) * bq_ceil_div(tokens, plan.tokens);
+    int64_t room = caps->shared_bytes;
+    plan.stages = 3;
     if (plan.tokens == BQ_FP8_STRIP_TOKENS && plan.rows == 64)
         room = room / 2 - 512;
-    for (plan.stages = 8; plan.stages > 3 && bq_fp8_shared_bytes(&plan) > room;)
+    else if (tiles > caps->units)
+        room -= bq_fp8_staged_bytes(site, &plan);
+    for (plan.stages = 8; plan.stages > 3 && bq_fp8_ring_bytes(&plan) > room;)
         plan.stages--;
     plan.band = bq_cuda_is_routed(site) ? 16 : 8;
     plan.quantizer_runs = tokens > 64 ? 2 : 1;
@@ -107,12 +150,12 @@ void bq_fp8_settle(const bq_site *site, int64_t tokens, bq_params *params)
     *params = plan.params;
 }
 
-/* Each axis that needs no new kernel, alone. */
+/* Each of the settled axes, alone. */
 static void vary(bq_fp8_plan usual, bool quantizes, bq_proposals *proposals)
 {
     bq_fp8_plan plans[] = { usual, usual, usual, usual, usual, usual, usual };
-    plans[0].stages -= 2;
-    plans[1].stages += 3;
+    plans[0].stages -= usual.stages > 5 ? 2 : 1;
+    plans[1].stages += usual.stages > 5 ? 3 : 1;
     plans[2].band = 4;
     plans[3].band = 16;
     plans[4].evict_first = !usual.evict_first;
@@ -123,14 +166,21 @@ static void vary(bq_fp8_plan usual, bool quantizes, bq_proposals *proposals)
             proposals->add(proposals, &plans[i].params);
 }
 
-enum { TILES = 4 * 4 * 2 * 3 };
+/* The ways to deal out tiles. */
+static const struct {
+    int32_t multicast, tail, split;
+} deals[] = { { 1, 0, 1 }, { 1, 1, 1 }, { 1, 2, 1 }, { 2, 0, 1 },
+              { 2, 1, 1 }, { 2, 2, 1 }, { 1, 0, 2 }, { 1, 0, 4 } };
+
+enum { TILES = 4 * 4 * BQ_COUNT(deals) };
 
 static bq_fp8_plan tile_at(const bq_site *site, int64_t tokens, int index)
 {
     bq_fp8_plan plan = { .rows = 64 * (1 + index % 4),
                          .tokens = 64 * (1 + index / 4 % 4),
-                         .multicast = 1 + index / 16 % 2,
-                         .tail = index / 32 };
+                         .multicast = deals[index / 16].multicast,
+                         .tail = deals[index / 16].tail,
+                         .split = deals[index / 16].split };
     bq_fp8_settle(site, tokens, &plan.params);
     return plan;
 }
@@ -148,9 +198,9 @@ void bq_fp8_propose(const bq_site *site, bq_proposals *proposals)
     }
     for (int i = 0; i < TILES && isfinite(best_us); i++) {
         bq_fp8_plan plan = tile_at(site, proposals->tokens, i);
-        if (estimates_us[i] <= 1.3 * best_us)
+        if (estimates_us[i] <= 1.15 * best_us)
             proposals->add(proposals, &plan.params);
-        if (estimates_us[i] <= 1.07 * best_us)
+        if (estimates_us[i] <= 1.03 * best_us)
             vary(plan, site->problem->scaling != BQ_SCALING_PREQUANTIZED, proposals);
     }
 }

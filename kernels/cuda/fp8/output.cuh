@@ -1,9 +1,9 @@
 /*
- * From a strip's totals to y. A thread has two neighbours in every 8 columns, so where y allows,
+ * From a warp's totals to y. A thread has two neighbours in every 8 columns, so where y allows,
  * four lanes trade until each has all 8, and stores them at once.
  */
 #pragma once
-#include "fp8/ring.cuh"
+#include "fp8/multiply.cuh"
 #include "quantize/blocks.cuh"
 #include "tiles/results.cuh"
 
@@ -12,7 +12,7 @@ constexpr bool REQUANTIZES = LISTED && !SCATTERED && BY_BLOCK && FUNCTION && OUT
 
 /* Applies what belongs to a row of the weights: its scale, unless that was a block's, and its bias.
  */
-DEVICE void finish_rows(const Work &work, float (&totals)[STRIPS * SUMS])
+DEVICE void finish_rows(const Work &work, float (&totals)[TOTALS])
 {
     const bq_cuda_product &product = work.product;
     if (BY_BLOCK && !product.bias)
@@ -52,6 +52,11 @@ struct Line {
         const float *gate = totals + cell / 8 * 64 + cell % 8 * 4 + which;
         return function.of(gate[0], gate[32]);
     }
+
+    DEVICE u32 pair(int cell) const
+    {
+        return Activation::round_pair(at(cell, 0), at(cell, 1));
+    }
 };
 
 /* Lane t of each four gets word t of them all. */
@@ -74,7 +79,7 @@ DEVICE void store_wide(const Line &line, u8 *y, int outputs)
         u32 w[4];
 #pragma unroll
         for (int i = 0; i < 4; i++)
-            w[i] = Activation::round_pair(line.at(first + i, 0), line.at(first + i, 1));
+            w[i] = line.pair(first + i);
         transpose(w);
         auto halves = [&](int from, bool high) {
             return high ? w[from] >> 16 | w[from + 1] & 0xFFFF0000
@@ -128,16 +133,18 @@ DEVICE void store_codes(const Line &line, u8 *codes, float *scale, int outputs)
 {
     u32 pairs[OUTPUTS / 8], largest = 0;
 #pragma unroll
-    for (int cell = 0; cell < OUTPUTS / 8; cell++) {
-        auto at = [&](int which) {
-            return 8 * cell + Line::column(which) < outputs ? line.at(cell, which) : 0;
-        };
-        pairs[cell] = Activation::round_pair(at(0), at(1));
-        largest = max(largest, max(pairs[cell] & 0x7FFF, pairs[cell] >> 16 & 0x7FFF));
-    }
+    for (int cell = 0; cell < OUTPUTS / 8; cell++)
+        pairs[cell] = line.pair(cell);
+    if (outputs > 0 && outputs < OUTPUTS) /* apart, or each output would get a branch */
+#pragma unroll
+        for (int i = 0; i < OUTPUTS / 4; i++)
+            if (i / 2 * 8 + Line::column(i % 2) >= outputs)
+                pairs[i / 2] &= 0xFFFF0000 >> i % 2 * 16;
+    for (u32 pair : pairs) /* with each magnitude at the top */
+        largest = max(largest, max(pair << 1, pair << 17));
     largest = max(largest, __shfl_xor_sync(~0u, largest, 1));
     largest = max(largest, __shfl_xor_sync(~0u, largest, 2));
-    largest = magnitude_bits(Activation::decode(largest));
+    largest = magnitude_bits(Activation::decode(largest >> 17));
     float stored = scale_for(largest, 1);
     Divisor divisor(stored, 1);
     if (outputs > 0 && threadIdx.x % 4 == 0)
@@ -151,16 +158,21 @@ DEVICE void store_codes(const Line &line, u8 *codes, float *scale, int outputs)
     }
 }
 
-DEVICE void store(const Extras &extras, const Work &work, int group,
-                  const float (&totals)[STRIPS * SUMS])
+DEVICE int first_output(const Work &work)
+{
+    return work.row_group * (GATE ? 32 : 64);
+}
+
+DEVICE void store(const Extras &extras, const Work &work, int warp, const float (&totals)[TOTALS])
 {
     const bq_cuda_product &product = work.product;
-    int first = work.row_group * (GATE ? 32 : 64);
+    int first = first_output(work), start = first_token(warp);
 #pragma unroll
     for (int i = 0; i < 2 * STRIPS; i++) {
-        if (work.token + strip_start(group, i / 2) >= product.m)
+        if (work.token + start + strip_start(0, i / 2) >= product.m)
             break;
-        int place = strip_start(group, i / 2) + own_token() + i % 2 * 8, token = work.token + place;
+        int place = start + strip_start(0, i / 2) + threadIdx.x % 32 / 4 + i % 2 * 8;
+        int token = work.token + place;
         bool wanted = place >= work.skip && token < product.m;
         u8 *y = product.y +
                 (SCATTERED && wanted ? product.y_rows[token] : token) * product.y_pitch +

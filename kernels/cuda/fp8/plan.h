@@ -13,17 +13,22 @@
 typedef union bq_fp8_plan {
     bq_params params;
     struct {
-        int32_t rows, tokens, multicast, stages, band, evict_first, tail, quantizer_runs;
+        int32_t rows, tokens, multicast, stages, band, evict_first, tail, quantizer_runs, split;
     };
 } bq_fp8_plan;
 
-enum { BQ_FP8_MOST_STAGES = 12, BQ_FP8_STRIP_TOKENS = 64 };
+enum { BQ_FP8_MOST_STAGES = 12, BQ_FP8_STRIP_TOKENS = 64, BQ_FP8_CELL_BYTES = 16 };
 
 extern const bq_family bq_cuda_fp8;
 
+static inline bool bq_fp8_suits_tma(const void *rows, int64_t pitch)
+{
+    return ((uintptr_t)rows | pitch) % BQ_FP8_CELL_BYTES == 0 && !(pitch >> 40);
+}
+
 static inline int bq_fp8_groups(const bq_fp8_plan *plan)
 {
-    return plan->tokens == 256 ? 2 : plan->tokens / BQ_FP8_STRIP_TOKENS;
+    return plan->tokens > 192 ? 2 : plan->tokens / BQ_FP8_STRIP_TOKENS;
 }
 
 static inline int bq_fp8_strips(const bq_fp8_plan *plan)
@@ -32,15 +37,26 @@ static inline int bq_fp8_strips(const bq_fp8_plan *plan)
 }
 
 /* That one instruction takes. */
-static inline int bq_fp8_turn_rows(const bq_fp8_plan *plan)
+static inline int bq_fp8_step_rows(const bq_fp8_plan *plan)
 {
     return plan->rows == 256 ? 128 : plan->rows;
 }
 
-static inline int bq_fp8_shared_bytes(const bq_fp8_plan *plan)
+/* A thread's totals, and the sums of one step. */
+static inline int bq_fp8_floats(const bq_fp8_plan *plan)
 {
-    return 1024 + plan->stages * ((plan->rows + plan->tokens) * BQ_FP8_DEPTH + 4 * plan->tokens +
-                                  BQ_FP8_WEIGHT_SCALE_BYTES);
+    return (bq_fp8_strips(plan) * plan->rows + bq_fp8_step_rows(plan)) / 2;
+}
+
+/* Whether the warps that move data are a whole warpgroup, which gives its registers away. */
+static inline bool bq_fp8_borrows(const bq_fp8_plan *plan)
+{
+    return bq_fp8_groups(plan) > 1 && bq_fp8_floats(plan) > 64;
+}
+
+static inline int bq_fp8_ring_bytes(const bq_fp8_plan *plan)
+{
+    return 1024 + plan->stages * ((plan->rows + plan->tokens) * BQ_FP8_DEPTH + 4 * plan->tokens);
 }
 
 /* For the code that deals out tiles. */
@@ -50,7 +66,7 @@ static inline bq_wgmma_plan bq_fp8_as_wgmma(const bq_fp8_plan *plan)
                             .tokens = plan->tokens,
                             .depth = BQ_FP8_DEPTH,
                             .k_groups = 1,
-                            .split = 1,
+                            .split = plan->split,
                             .multicast = plan->multicast,
                             .stages = plan->stages,
                             .band = plan->band,
@@ -67,13 +83,16 @@ static inline bool bq_fp8_requantizes(const bq_site *site, const bq_params *para
            (bq_fp8_plan){ *params }.rows == (problem->gating ? 2 : 1) * BQ_FP8_DEPTH;
 }
 
+/* family.c. The room for a tile of y, where its form suits TMA and the ring leaves that; or 0. */
+int bq_fp8_staged_bytes(const bq_site *site, const bq_fp8_plan *plan);
+
 /* launch.c. The call's x holds codes, aligned to 16 bytes like its stride. */
 bq_cuda_step bq_fp8_step_of(const bq_site *site, const bq_call *call);
 bq_cuda_step_launch bq_fp8_launch_step;
 
 /* model.c */
 double bq_fp8_estimate_us(const bq_site *site, const bq_params *params, int64_t tokens);
-/* Sets all but the tile, `multicast` and `tail` to what usually does best. */
+/* Sets all but the tile, `multicast`, `tail` and `split` to what usually does best. */
 void bq_fp8_settle(const bq_site *site, int64_t tokens, bq_params *params);
 void bq_fp8_propose(const bq_site *site, bq_proposals *proposals);
 

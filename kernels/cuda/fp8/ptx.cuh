@@ -11,9 +11,10 @@ DEVICE void load_rows(u32 to, const TensorMap &map, int column, int row, int par
                  : "memory");
 }
 
-DEVICE void copy_float(u32 to, const float *from)
+template <int COUNT> DEVICE void copy_floats(u32 to, const float *from)
 {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(from), "n"(4 * COUNT)
+                 : "memory");
 }
 
 /* One of the barrier's arrivals, once this thread's copies have landed. */
@@ -27,48 +28,81 @@ DEVICE void finish_copies()
     asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
-/* Whether a phase has ended, with no wait. */
-DEVICE bool barrier_test(u32 barrier, u32 parity)
+/* As a predicate; a plain "if" may become a branch. */
+template <bool IN_CLUSTER> DEVICE void arrive_if(bool wanted, u32 barrier)
 {
-    u32 done;
-    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2;"
-                 "selp.u32 %0, 1, 0, p; }"
-                 : "=r"(done)
-                 : "r"(barrier), "r"(parity)
+    if (IN_CLUSTER)
+        asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0;"
+                     "@p mbarrier.arrive.shared::cluster.b64 _, [%1]; }" ::"r"(+wanted),
+                     "r"(barrier)
+                     : "memory");
+    else
+        asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0;"
+                     "@p mbarrier.arrive.shared.b64 _, [%1]; }" ::"r"(+wanted),
+                     "r"(barrier)
+                     : "memory");
+}
+
+/* A named barrier, at which one warpgroup waits for another to arrive. */
+DEVICE void sync_pair(u32 name)
+{
+    asm volatile("bar.sync %0, 256;" ::"r"(name) : "memory");
+}
+
+DEVICE void arrive_pair(u32 name)
+{
+    asm volatile("bar.arrive %0, 256;" ::"r"(name) : "memory");
+}
+
+/* The inverse of load_matrices. */
+DEVICE void store_matrices(u32 row, const u32 (&words)[4])
+{
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
+                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
                  : "memory");
-    return done;
 }
 
-/* Warpgroups hand a turn round. */
-DEVICE void await_turn(int group)
+/* Lets TMA see what this thread can in shared memory. */
+DEVICE void publish_boxes()
 {
-    asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-DEVICE void give_turn(int to)
+DEVICE void store_box(const TensorMap &map, int column, int token, u32 from)
 {
-    asm volatile("bar.arrive %0, 256;" ::"r"(1 + to) : "memory");
+    asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, 0}], [%3];"
+                 :
+                 : "l"(&map), "r"(column), "r"(token), "r"(from)
+                 : "memory");
+}
+
+/* Until the boxes that this thread has stored have been read. */
+DEVICE void await_stores()
+{
+    asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
 /*
- * 64 tokens times some rows, over 32 of a stage's 128 columns. The tokens are a descriptor, or four
- * registers. The host writes the instruction, with its operands in this order.
+ * 64 tokens times STEP_ROWS rows, over 32 of a stage's 128 columns. The tokens are in shared
+ * memory, or in four registers. The host writes the instruction, with its operands in this order.
+ * The first quarter claims to read the sums too, or ptxas would give it registers of its own.
  */
-#define FP8_STEP(...)                                                                              \
-    if constexpr (STEP == 0) {                                                                     \
-        asm volatile("wgmma.fence.sync.aligned;" ::: "memory");                                    \
-        asm volatile(FP8_TEXT(0) : FP8_SUMS("=f") : "l"(weights), __VA_ARGS__);                    \
-    } else {                                                                                       \
-        asm volatile(FP8_TEXT(1) : FP8_SUMS("+f") : "l"(weights + 2 * STEP), __VA_ARGS__);         \
-    }
-
-template <int STEP> DEVICE void multiply_step(float *sums, u64 x, const u32 (&held)[4], u64 weights)
-{
 #if FP8_HOLDS_X
-    FP8_STEP("r"(held[0]), "r"(held[1]), "r"(held[2]), "r"(held[3]))
+#define FP8_TOKENS "r"(held[0]), "r"(held[1]), "r"(held[2]), "r"(held[3])
 #else
-    FP8_STEP("l"(x + 2 * STEP))
+#define FP8_TOKENS "l"(wgmma_descriptor(x + 2 * QUARTER))
 #endif
-    if constexpr (STEP == 3)
+
+template <int QUARTER>
+DEVICE void multiply_quarter(float *sums, u32 x, const u32 (&held)[4], u32 weights)
+{
+    u64 rows = wgmma_descriptor(weights + 2 * QUARTER);
+    if constexpr (QUARTER == 0) {
+        asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+        asm volatile(FP8_TEXT(0) : FP8_SUMS : "l"(rows), FP8_TOKENS);
+    } else {
+        asm volatile(FP8_TEXT(1) : FP8_SUMS : "l"(rows), FP8_TOKENS);
+    }
+    if constexpr (QUARTER == 3)
         asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }

@@ -29,14 +29,9 @@ void emulator_barrier_add(uint32_t barrier, int arrivals, int expected_bytes)
         *state = (barrier_state){ state->count, !state->parity, state->count, 0 };
 }
 
-bool emulator_barrier_test(uint32_t barrier, uint32_t parity)
-{
-    return state_of(barrier)->parity != parity;
-}
-
 void emulator_barrier_wait(uint32_t barrier, uint32_t parity)
 {
-    while (!emulator_barrier_test(barrier, parity))
+    while (state_of(barrier)->parity == parity)
         emulator_yield();
 }
 
@@ -65,4 +60,17 @@ void emulator_copy_box(uint32_t to, const emulator_map *map, const int at[3], ui
             memcpy(emulator_shared(emulator_swizzle(to + i * 128 + cell), 16), line + cell, 16);
     }
     emulator_barrier_add(barrier, 0, -128 * (int)rows);
+}
+
+/* One plane of rows of 128 bytes. What lies outside the tensor is dropped. */
+void emulator_store_box(const emulator_map *map, const int at[3], uint32_t from)
+{
+    size_t bytes = map->element_bytes;
+    emulator_require(from % 1024 == 0, "a swizzled box is aligned to 1,024 bytes");
+    for (uint32_t i = 0; i < map->box[0] * map->box[1]; i++) {
+        uint64_t column = at[0] + i % map->box[0], row = at[1] + i / map->box[0];
+        if (column < map->sizes[0] && row < map->sizes[1])
+            memcpy((unsigned char *)map->base + row * map->pitches[0] + column * bytes,
+                   emulator_shared(emulator_swizzle(from + i * bytes), bytes), bytes);
+    }
 }

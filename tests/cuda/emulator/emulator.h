@@ -76,10 +76,10 @@ typedef struct emulator_map {
 
 void emulator_barrier_init(uint32_t barrier, int count);
 void emulator_barrier_add(uint32_t barrier, int arrivals, int expected_bytes);
-bool emulator_barrier_test(uint32_t barrier, uint32_t parity);
 void emulator_barrier_wait(uint32_t barrier, uint32_t parity);
 void emulator_copy(uint32_t to, const void *from, int bytes, uint32_t barrier);
 void emulator_copy_box(uint32_t to, const emulator_map *map, const int at[3], uint32_t barrier);
+void emulator_store_box(const emulator_map *map, const int at[3], uint32_t from);
 
 /* The 128-byte swizzle of an address in shared memory. */
 static inline uint32_t emulator_swizzle(uint32_t address)

@@ -7,9 +7,10 @@ DEVICE void load_rows(u32 to, const TensorMap &map, int column, int row, int par
     load_box<false>(to, map, column, row, part, barrier);
 }
 
-DEVICE void copy_float(u32 to, const float *from)
+template <int COUNT> DEVICE void copy_floats(u32 to, const float *from)
 {
-    memcpy(emulator_shared(to, sizeof *from), from, sizeof *from);
+    emulator_require((to | (u64)from) % (4 * COUNT) == 0, "a copy is aligned to its size");
+    memcpy(emulator_shared(to, 4 * COUNT), from, 4 * COUNT);
 }
 
 /* A real warp is in step here, so no lane can be a lap behind. */
@@ -23,31 +24,55 @@ DEVICE void finish_copies()
 {
 }
 
-DEVICE bool barrier_test(u32 barrier, u32 parity)
+template <bool IN_CLUSTER> DEVICE void arrive_if(bool wanted, u32 barrier)
 {
-    return emulator_barrier_test(barrier, parity);
+    if (wanted)
+        barrier_arrive(barrier);
 }
 
-DEVICE void await_turn(int group)
+DEVICE void sync_pair(u32 name)
 {
-    emulator_sync_block(1 + group, 256);
+    emulator_sync_block(name, 256);
 }
 
-DEVICE void give_turn(int to)
+DEVICE void arrive_pair(u32 name)
 {
-    emulator_arrive(1 + to, 256);
+    emulator_arrive(name, 256);
+}
+
+DEVICE void store_matrices(u32 row, const u32 (&words)[4])
+{
+    for (int i = 0; i < 4; i++) {
+        u32 to = __shfl_sync(~0u, row, 8 * i + threadIdx.x % 32 / 4) + threadIdx.x % 4 * 4;
+        memcpy(emulator_shared(to, 4), words + i, 4);
+    }
+}
+
+DEVICE void publish_boxes()
+{
+}
+
+DEVICE void store_box(const TensorMap &map, int column, int token, u32 from)
+{
+    const int at[] = { column, token };
+    emulator_store_box(&map.map, at, from);
+}
+
+DEVICE void await_stores()
+{
 }
 
 /* A thread needs the whole of its two rows of x, which its three neighbours hold parts of. */
-template <int STEP> DEVICE void multiply_step(float *sums, u64 x, const u32 (&held)[4], u64 weights)
+template <int QUARTER>
+DEVICE void multiply_quarter(float *sums, u32 x, const u32 (&held)[4], u32 weights)
 {
-    constexpr int COLUMNS = ROWS / (1 + FP8_HOLDS_X);
     u32 rows[2][8];
     for (int i = 0; FP8_HOLDS_X && i < 16; i++)
         rows[i / 8][i % 8] =
             __shfl_sync(~0u, held[i / 8 + i % 8 / 4 * 2], threadIdx.x % 32 / 4 * 4 + i % 4);
-    if (STEP == 0)
-        memset(sums, 0, COLUMNS / 2 * sizeof *sums);
-    emulator_wgmma_fp8(COLUMNS, sums, x + 2 * STEP, FP8_HOLDS_X ? (const u8 *)rows : nullptr,
-                       weights + 2 * STEP);
+    if (QUARTER == 0)
+        memset(sums, 0, STEP_ROWS / 2 * sizeof *sums);
+    emulator_wgmma_fp8(STEP_ROWS, sums, wgmma_descriptor(x + 2 * QUARTER),
+                       FP8_HOLDS_X ? (const u8 *)rows : nullptr,
+                       wgmma_descriptor(weights + 2 * QUARTER));
 }
