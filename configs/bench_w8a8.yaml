@@ -1,6 +1,6 @@
-# Block FP8 with quantized activations, timed without dependent launch, as cuBLASLt was:
+# Block FP8 with quantized activations, timed without dependent launch, as the peers were:
 #
-#     bqtune bench configs/bench_w8a8.yaml --table configs/tables/h100.json --format csv
+#     bqtune bench configs/bench_w8a8.yaml --table configs/tables/h200.json --format csv
 name: bench_w8a8
 device: gpu
 expect: sm_90
@@ -20,5 +20,7 @@ workloads:
   - op: moe
     format: fp8_block
     quantize_activations: true
-    shapes: [{experts: 16, hidden: 4096, intermediate: 6400, top_k: 2}]
-    tokens: [8192]
+    shapes:
+      - {experts: 16, hidden: 4096, intermediate: 6400, top_k: 2}
+      - {experts: 128, hidden: 2048, intermediate: 768, top_k: 8}
+    tokens: [1, 16, 128, 1024, 8192]

@@ -51,5 +51,7 @@ workloads:
   - op: moe
     format: fp8_block
     quantize_activations: true
-    shapes: [{experts: 16, hidden: 4096, intermediate: 6400, top_k: 2}]
+    shapes:
+      - {experts: 16, hidden: 4096, intermediate: 6400, top_k: 2}
+      - {experts: 128, hidden: 2048, intermediate: 768, top_k: 8}
     tokens: {min: 1, max: 8192}
