@@ -133,15 +133,25 @@ static int64_t most_tokens(const bq_op *op, const bq_loaded *loaded, const bq_op
     return options->max_tokens ? bq_lesser(most, options->max_tokens) : most;
 }
 
+static int64_t least_tokens(const bq_op *op, const bq_loaded *loaded)
+{
+    for (size_t i = 0; i < op->schedule.count; i++)
+        if (op->routes[i].loaded == loaded)
+            return i ? op->routes[i - 1].max_tokens + 1 : 1;
+    return 1;
+}
+
 static bq_status vet_unmeasured(const bq_op *op, const bq_site *site, const bq_op_options *options,
                                 bq_trial **trial, bq_bars *bars)
 {
     for (const bq_loaded *each = op->loaded; each < op->loaded + op->loaded_count; each++) {
         bq_plan plan = { each->family, each->instance.params };
         bool from_table = is_from_table(&op->schedule, &plan);
-        if (bq_check_is_due(site->device, bars, &plan, from_table) &&
-            !bq_barred(bars, &plan, from_table ? BQ_SOURCE_TABLE : BQ_SOURCE_MODEL))
-            BQ_TRY(bq_plan_vet(site, &plan, most_tokens(op, each, options), trial, bars));
+        const int64_t ends[] = { most_tokens(op, each, options), least_tokens(op, each) };
+        for (size_t i = 0; i < BQ_COUNT(ends); i++)
+            if (bq_check_is_due(site->device, bars, &plan, from_table) &&
+                !bq_barred(bars, &plan, from_table ? BQ_SOURCE_TABLE : BQ_SOURCE_MODEL))
+                BQ_TRY(bq_plan_vet(site, &plan, ends[i], trial, bars));
     }
     return BQ_OK;
 }

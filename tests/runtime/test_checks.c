@@ -14,6 +14,7 @@ static const char *device;
 static size_t case_step = 1;
 static bq_plan inner;
 static int first_fault = NEVER, launches;
+static int64_t most_spoiled = BQ_ANY_TOKENS;
 
 static const char *why_not(const bq_site *site, const bq_params *params)
 {
@@ -67,7 +68,7 @@ static bq_status launch(const bq_instance *instance, const bq_call *call, bq_str
     bq_geometry sizes = bq_problem_geometry(instance->site.problem);
     size_t element = bq_dtype_bytes(sizes.output), row = (size_t)sizes.outputs * element;
     char *end = (char *)call->y + (size_t)bq_output_rows(&sizes, call->tokens) * row;
-    int fault = instance->params.values[0];
+    int fault = call->tokens <= most_spoiled ? instance->params.values[0] : NO_FAULT;
     launches++;
     BQ_TRY(inner.family->launch(instance->state, call, stream));
     if (fault == LAST_OUTPUT)
@@ -190,6 +191,18 @@ static void test_wrong_defaults_are_passed_over(void **state)
     }
 }
 
+static void test_a_plan_that_is_wrong_only_for_one_token_is_passed_over(void **state)
+{
+    (void)state;
+    bq_problem problem = problem_at(0);
+    bind_unplanted(&problem);
+    most_spoiled = 1;
+    binding found = bind_afresh(&problem, FIRST_ROW);
+    most_spoiled = BQ_ANY_TOKENS;
+    assert_string_equal(found.params, "{\"fault\":3}");
+    expect_text(found.reason, "at 1 tokens");
+}
+
 static void test_verdicts_need_no_writable_cache(void **state)
 {
     (void)state;
@@ -245,6 +258,8 @@ int main(int count, char **arguments)
     }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(test_wrong_defaults_are_passed_over, folder_enter, leave),
+        cmocka_unit_test_setup_teardown(test_a_plan_that_is_wrong_only_for_one_token_is_passed_over,
+                                        folder_enter, leave),
         cmocka_unit_test_setup_teardown(test_verdicts_need_no_writable_cache, folder_enter, leave),
         cmocka_unit_test_setup_teardown(test_checks_can_be_turned_off, folder_enter, leave),
     };
