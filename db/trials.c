@@ -168,20 +168,26 @@ bq_db_status bq_db_winners_read(const bq_db_run *run, int64_t problem_id,
     return bq_sql_end(run->db);
 }
 
-/* ?1 is a problem, ?2 a device and ?3 a timing method. A screening has two samples. */
+/*
+ * ?1 is a problem, ?2 a device and ?3 a timing method. A screening has two samples. A winner has
+ * not beaten a faster plan that its run never timed, since that run's config may have ruled it out.
+ */
 /* clang-format off */
 #define OURS "problem_id = ?1 AND device_id = ?2 AND timing = ?3"
 #define MEASURED                                                                                   \
     "measurement x CROSS JOIN candidate c ON c.id = x.candidate_id"                                \
     " CROSS JOIN build b ON b.id = c.build_id WHERE NOT b.stale AND " OURS
 static const char record_of_plan[] =
-    "WITH tried AS (SELECT tokens, status, candidate_id, samples_us FROM " MEASURED
+    "WITH tried AS (SELECT tokens, status, candidate_id, samples_us, median_us, run_id FROM "
+    MEASURED
     "  AND b.family = ?6 AND c.layout = ?7 AND c.params IN (?8, ?9)),"
     " decided AS (SELECT * FROM private_current_decisions WHERE NOT stale AND " OURS
     "  AND tokens BETWEEN ?4 AND ?5)"
     " SELECT min(status = 'ok'), max(status <> 'ok') OR coalesce("
     "  (SELECT min(EXISTS (SELECT 1 FROM tried t WHERE t.tokens = d.tokens"
-    "    AND (d.confirmed OR d.candidate_id = t.candidate_id))) FROM decided d),"
+    "    AND (d.candidate_id = t.candidate_id OR d.confirmed AND (t.run_id = d.run_id"
+    "     OR t.median_us * 1.01 >= (SELECT min(median_us) FROM measurement WHERE problem_id = ?1"
+    "      AND tokens = d.tokens AND candidate_id = d.candidate_id))))) FROM decided d),"
     "  max(json_array_length(samples_us) > 2)) FROM tried";
 static const char was_searched[] =
     "SELECT 1 FROM private_current_entries JOIN progress USING (problem_id, environment_id)"

@@ -92,6 +92,23 @@ static void a_finished_search_leaves_a_copy_of_what_it_never_timed(void **state)
     assert_string_equal(file_read("t_table.earlier-1.json", NULL), json);
 }
 
+static void a_narrower_search_of_the_same_database_leaves_a_copy(void **state)
+{
+    (void)state;
+    static const char *const limits[] = { "families: fake_inline", "strategies: dequant",
+                                          "axes: {fake_inline: {tile: [32, 64]}}" };
+    for (size_t i = 0; i < BQ_COUNT(limits); i++) {
+        configure("", "", ONE_SHAPE ", tokens: [8, 1024]");
+        tune();
+        expect_no_copy();
+        const char *json = file_read(JSON, NULL);
+        configure("", "", text_format(ONE_SHAPE ", tokens: [8, 1024], %s", limits[i]));
+        tune();
+        assert_string_equal(file_read("t_table.earlier-1.json", NULL), json);
+        expect_exit(RUN("sh", "-c", "rm t.db t_table.*"), 0);
+    }
+}
+
 static void a_failure_stays_until_the_plan_is_shown_to_work(void **state)
 {
     (void)state;
@@ -211,6 +228,7 @@ int main(void)
         FOLDER_TEST(an_interrupted_run_changes_nothing),
         FOLDER_TEST(better_plans_and_further_counts_are_taken),
         FOLDER_TEST(a_finished_search_leaves_a_copy_of_what_it_never_timed),
+        FOLDER_TEST(a_narrower_search_of_the_same_database_leaves_a_copy),
         FOLDER_TEST(a_failure_stays_until_the_plan_is_shown_to_work),
         FOLDER_TEST(export_keeps_or_copies_whatever_it_finds),
         FOLDER_TEST(another_layout_stays_whole),
