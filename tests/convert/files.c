@@ -96,6 +96,7 @@ static void test_nothing_but_stale_weights_is_dropped(void **state)
         file_write(text_format("m/%s", stale[i]), "old");
     file_write("m/.git/lfs/object", "old");
     file_write("far/words", "words");
+    assert_int_equal(chmod("m/COPYING", 0400), 0);
     assert_int_equal(symlink("../far", "m/linked") | symlink(".", "m/loop"), 0);
     write_tensors("m/backup.safetensors", "w.weight F32 [2,32]");
     write_tensors("m/voice.safetensors", "v.weight F32 [2,32] 1");
@@ -107,6 +108,7 @@ static void test_nothing_but_stale_weights_is_dropped(void **state)
     for (size_t i = 0; i < BQ_COUNT(stale); i++)
         expect_text(done.err, text_format("leaving out %s,", stale[i]));
     expect_text(done.err, "leaving out backup.safetensors");
+    assert_string_equal(RUN("stat", "-c", "%a", "m/inside/COPYING").out, "600\n");
     assert_string_equal(file_read("m/inside/linked/words", NULL), "words");
     expect_exit(RUN("cmp", "m/voice.safetensors", "m/inside/voice.safetensors"), 0);
     assert_int_equal(folder_entries("m/inside") + folder_entries("m/inside/original"), 13);

@@ -116,7 +116,7 @@ bq_status bq_find_sides(bq_conversion *conversion, const char *path)
 static bool copy_bytes(const char *from, const char *to, mode_t mode)
 {
     int in = open(from, O_RDONLY | O_CLOEXEC);
-    int out = in < 0 ? -1 : open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666 | (mode & 0111));
+    int out = in < 0 ? -1 : open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600 | (mode & 0177));
     ssize_t copied = out < 0 ? -1 : 1;
     while (copied > 0 && !bq_stop_signal)
         copied = sendfile(out, in, NULL, COPY_BYTES);
