@@ -214,7 +214,7 @@ static void test_bad_files_change_nothing(void **state)
         expect_unchanged(input, bad[i]);
     }
     finished circular = BQTUNE("merge", "-o", "new.db", "./new.db", "b.db");
-    expect_message(circular, 2, "new.db is named as an input, and does not exist");
+    expect_message(circular, 2, "new.db: No such file");
     expect_unchanged(input, "naming an absent output as an input");
     expect_exit(BQTUNE("merge", "-o", "notes.txt", "b.db"), 2);
     expect_unchanged(notes, "naming it as the output");

@@ -88,6 +88,12 @@ def test_writing_loses_no_measurement(command):
     expect_rows(found, stored("views.json")["measurements"], changing=("stale", *ids))
 
 
+def test_a_refused_merge_does_not_upgrade_its_output():
+    before = Path("results.db").read_bytes()
+    bqtune("merge", "-o", "results.db", "absent.db", status=2)
+    assert Path("results.db").read_bytes() == before
+
+
 def test_the_daemon_keeps_its_jobs_and_takes_more():
     jobs = stored("jobs.json")["jobs"]
     with daemon():

@@ -7,31 +7,35 @@
 #include "tuner/base/output.h"
 #include "tuner/store/store.h"
 
-/* Two names can be told to be one file only once it exists. */
-static bq_status add_others(bq_db *db, const char *output, bool existed, const char *const *inputs,
-                            size_t count, bq_db_merged *merged)
+/* Opening the output makes or upgrades it, so the inputs are tried first. */
+static bq_status find_others(const char *output, const char *const *inputs, size_t count,
+                             const char **others, size_t *other_count)
 {
-    const char **others = BQ_NEW(const char *, count);
-    size_t other_count = 0;
-    for (size_t i = 0; i < count; i++)
-        if (!bq_same_file(inputs[i], output))
-            others[other_count++] = inputs[i];
-    bq_status status =
-        existed || other_count == count
-            ? bq_from_db(bq_db_merge(db, others, other_count, merged))
-            : bq_fail(BQ_ERR_INPUT, "%s is named as an input, and does not exist", output);
-    free((void *)others);
-    return status;
+    for (size_t i = 0; i < count; i++) {
+        bq_db *db = NULL;
+        if (bq_same_file(inputs[i], output))
+            continue;
+        BQ_TRY(bq_from_db(bq_db_open(inputs[i], BQ_DB_READ, &db)));
+        bq_db_close(db);
+        others[(*other_count)++] = inputs[i];
+    }
+    return BQ_OK;
 }
 
 static bq_status merge_into(const char *output, const char *const *inputs, size_t count,
                             bq_db_merged *merged)
 {
     bool existed = access(output, F_OK) == 0;
+    const char **others = BQ_NEW(const char *, count);
+    size_t other_count = 0;
     bq_db *db = NULL;
-    BQ_TRY(bq_from_db(bq_db_open(output, BQ_DB_WRITE, &db)));
-    bq_status status = add_others(db, output, existed, inputs, count, merged);
+    bq_status status = find_others(output, inputs, count, others, &other_count);
+    if (status == BQ_OK)
+        status = bq_from_db(bq_db_open(output, BQ_DB_WRITE, &db));
+    if (status == BQ_OK)
+        status = bq_from_db(bq_db_merge(db, others, other_count, merged));
     bq_db_close(db);
+    free((void *)others);
     if (status == BQ_ERR_INPUT && !existed)
         unlink(output);
     return status;
