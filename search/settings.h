@@ -1,6 +1,6 @@
 /*
  * The constants of the Bayesian search. Every search uses bq_search_defaults; they are a struct
- * only so that the study behind them (tests/search/holdout.c) can try others.
+ * only so that the study behind them (benchmarks/search_holdout.c) can try others.
  */
 #ifndef BQ_SEARCH_SETTINGS_H
 #define BQ_SEARCH_SETTINGS_H

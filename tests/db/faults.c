@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "db/sql.h"
-#include "tests/db/records.h"
+#include "tests/support/records.h"
 
 static sqlite3 *run_sql(const char *path, const char *sql)
 {
@@ -50,7 +50,6 @@ static void expect_refusal(const char *path, const char *cause)
 
 static void test_a_foreign_file_is_refused_untouched(void **state)
 {
-    (void)state;
     file_write("notes.txt", "name: not a database\n");
     file_write("one_byte", "\n");
     sqlite3_close(run_sql("theirs.db", "CREATE TABLE trials (x); INSERT INTO trials VALUES (1)"));
@@ -72,7 +71,6 @@ static void test_a_foreign_file_is_refused_untouched(void **state)
 
 static void test_a_newer_or_damaged_database_is_refused_untouched(void **state)
 {
-    (void)state;
     bq_db_close(database("newer.db"));
     sqlite3_close(run_sql("newer.db", "PRAGMA user_version = 99"));
     expect_refusal("newer.db", "from a newer bqtune");
@@ -83,7 +81,6 @@ static void test_a_newer_or_damaged_database_is_refused_untouched(void **state)
 
 static void test_a_path_is_only_a_path(void **state)
 {
-    (void)state;
     static const char *const paths[] = { ":memory:", "file:a.db?mode=memory", "50% #1 é.db" };
     for (size_t i = 0; i < BQ_COUNT(paths); i++) {
         bq_db_close(database(paths[i]));
@@ -100,7 +97,6 @@ static void test_a_path_is_only_a_path(void **state)
 
 static void test_a_lock_stops_writers_and_not_readers(void **state)
 {
-    (void)state;
     bq_db *db = database("a.db"), *reader = NULL;
     bq_db_run run = begin_run(db, (setting){ 0 });
     int64_t id = problem_with_n(db, 500);
@@ -130,7 +126,6 @@ static bool other_host_can_lock(int file, short type, off_t length)
 
 static void test_hosts_take_turns(void **state)
 {
-    (void)state;
     bq_db *first = database("a.db"), *second = database("a.db");
     int file = open("a.db", O_RDWR | O_CLOEXEC);
     bq_db_close(first);
@@ -157,7 +152,6 @@ static void test_hosts_take_turns(void **state)
 /* SQLite reports its own limit on pages just as it does ENOSPC. */
 static void test_a_full_disk_fails_the_whole_batch(void **state)
 {
-    (void)state;
     bq_db *db = database("a.db");
     bq_db_run run = begin_run(db, (setting){ 0 });
     int64_t id = problem_with_n(db, 500);
@@ -176,7 +170,6 @@ static void test_a_full_disk_fails_the_whole_batch(void **state)
 
 static void test_a_limit_on_file_size_keeps_what_was_committed(void **state)
 {
-    (void)state;
     bq_db *db = database("a.db");
     bq_db_run run = begin_run(db, (setting){ 0 });
     int64_t id = problem_with_n(db, 500);
@@ -217,7 +210,6 @@ static void write_trials_and_exit(const char *path, int count, int told)
 
 static void test_runs_that_start_together_share_a_new_file(void **state)
 {
-    (void)state;
     for (int round = 0; round < 10; round++) {
         const char *path = text_format("%d.db", round);
         pid_t children[4];
@@ -255,7 +247,6 @@ static long kill_writer_after(const char *path, useconds_t delay_us)
 /* The delays rise slowly at first, so that some fall within the making of the file. */
 static void test_a_killed_writer_loses_nothing_it_was_told_is_stored(void **state)
 {
-    (void)state;
     for (useconds_t round = 0; round < 40; round++) {
         const char *path = text_format("%u.db", round);
         long told = kill_writer_after(path, 40 * round * round);

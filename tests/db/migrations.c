@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "db/sql.h"
-#include "tests/db/records.h"
+#include "tests/support/records.h"
 
 #define PATH "results.db"
 
@@ -55,7 +55,6 @@ static snapshot store_results(void)
 
 static void test_writing_upgrades_once_and_reading_never(void **state)
 {
-    (void)state;
     snapshot before = store_results();
     assert_int_equal(open_as_next(add_notes, BQ_DB_READ), BQ_DB_OK);
     expect_unchanged(before, "reading");
@@ -69,7 +68,6 @@ static void test_writing_upgrades_once_and_reading_never(void **state)
 
 static void test_a_failed_upgrade_changes_nothing(void **state)
 {
-    (void)state;
     snapshot before = store_results();
     assert_int_not_equal(open_as_next(fail_midway, BQ_DB_WRITE), BQ_DB_OK);
     expect_text(bq_db_last_error(), "no such table: absent");
@@ -78,7 +76,6 @@ static void test_a_failed_upgrade_changes_nothing(void **state)
 
 static void test_a_killed_upgrade_starts_again(void **state)
 {
-    (void)state;
     store_results();
     pid_t child = fork();
     if (child == 0)

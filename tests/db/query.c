@@ -1,7 +1,7 @@
 /* bqtune query, as typed. */
 #include <string.h>
 
-#include "tests/db/records.h"
+#include "tests/support/records.h"
 
 static void make_database(void)
 {
@@ -13,7 +13,6 @@ static void make_database(void)
 
 static void test_reading_statements_are_answered(void **state)
 {
-    (void)state;
     static const struct {
         const char *format, *query, *want;
     } cases[] = {
@@ -45,7 +44,6 @@ static void test_reading_statements_are_answered(void **state)
 
 static void test_anything_else_is_refused_and_changes_nothing(void **state)
 {
-    (void)state;
     static const struct {
         const char *query, *message;
     } cases[] = {
@@ -86,7 +84,6 @@ static void test_anything_else_is_refused_and_changes_nothing(void **state)
 
 static void test_a_missing_database_is_not_created(void **state)
 {
-    (void)state;
     expect_message(BQTUNE("query", "--db", "absent.db", "best"), 2, "absent.db: No such file");
     assert_int_equal(folder_entries("."), 0);
 }

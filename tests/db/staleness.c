@@ -1,7 +1,7 @@
 /* A change of environment marks the rows that it affects, and no others. */
 #include <string.h>
 
-#include "tests/db/records.h"
+#include "tests/support/records.h"
 
 /* "fused" wins n = 1, "vendor" n = 2, and the plug-in's "mine" n = 3. */
 static bq_db *tuned(const char *path, bq_db_run *run)
@@ -16,13 +16,11 @@ static bq_db *tuned(const char *path, bq_db_run *run)
 
 static void count_trial(void *user, const bq_db_trial *trial)
 {
-    (void)trial;
     ++*(int *)user;
 }
 
 static void test_each_change_marks_its_own_rows(void **state)
 {
-    (void)state;
     static const struct {
         const char *name;
         setting change;
@@ -61,7 +59,6 @@ static void test_each_change_marks_its_own_rows(void **state)
 
 static void test_going_back_revives_the_old_rows(void **state)
 {
-    (void)state;
     static const char best[] = "SELECT driver, median_us, stale FROM best WHERE n = 1";
     bq_db_run run;
     bq_db *db = tuned("a.db", &run);
@@ -91,7 +88,6 @@ static const char *table_text(bq_db *db, bq_db_selection selection)
 
 static void test_a_table_holds_what_is_fresh_or_named(void **state)
 {
-    (void)state;
     static const char original[] = "0 stale, fused:8}, vendor:8}, mine:8}";
     bq_db_run first;
     bq_db *db = tuned("a.db", &first);
@@ -109,7 +105,6 @@ static void test_a_table_holds_what_is_fresh_or_named(void **state)
 /* A threshold is a crossover between two plans, so either one's change undoes it. */
 static void test_one_stale_plan_takes_its_whole_entry(void **state)
 {
-    (void)state;
     static const bq_db_range ranges[] = { { 16, "fused", "{}" }, { INT64_MAX, "vendor", "{}" } };
     bq_db *db = database("a.db");
     bq_db_run run = begin_run(db, (setting){ 0 });
@@ -131,7 +126,6 @@ static size_t failures_in(bq_db *db, bq_db_selection selection)
 
 static void test_a_failure_holds_under_any_timing_until_its_code_changes(void **state)
 {
-    (void)state;
     bq_db_run first;
     bq_db *db = tuned("a.db", &first);
     bq_db_run other = begin_run(db, (setting){ .timing = "eager,warm" });
@@ -161,7 +155,6 @@ static const char *winners(const bq_db_run *run, int64_t problem_id)
 
 static void test_stale_and_foreign_winners_remain_as_hints(void **state)
 {
-    (void)state;
     bq_db_run run;
     bq_db *db = tuned("a.db", &run);
     assert_string_equal(winners(&run, 0), "fused:11 vendor:11 mine:11 ");

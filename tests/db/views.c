@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "tests/db/records.h"
+#include "tests/support/records.h"
 
 #define PROBLEM                                                                                    \
     "problem_id, device, driver, timing, op, format, activation, quantize_activations, n, k,"      \
@@ -12,7 +12,6 @@
 
 static void test_views_have_their_promised_columns(void **state)
 {
-    (void)state;
     static const struct {
         const char *view, *columns, *rows;
     } cases[] = {
@@ -42,7 +41,6 @@ static void test_views_have_their_promised_columns(void **state)
 
 static void test_best_derives_its_rates(void **state)
 {
-    (void)state;
     bq_db *db = database("a.db");
     bq_db_run run = begin_run(db, (setting){ 0 });
     int64_t id = problem_with_n(db, 500);
@@ -63,7 +61,6 @@ static void test_best_derives_its_rates(void **state)
 /* A lucky screening time is the least in the database, and must not be what is reported. */
 static void test_a_plan_shows_its_latest_measurement(void **state)
 {
-    (void)state;
     bq_db *db = database("a.db");
     bq_db_run run = begin_run(db, (setting){ 0 });
     int64_t id = problem_with_n(db, 500);
@@ -81,7 +78,6 @@ static void test_a_plan_shows_its_latest_measurement(void **state)
 
 static void test_a_failure_has_no_time(void **state)
 {
-    (void)state;
     bq_db *db = database("a.db");
     bq_db_run run = begin_run(db, (setting){ .name = "x'); DROP TABLE run; --" });
     int64_t id = problem_with_n(db, 500);
@@ -122,7 +118,6 @@ static void keep_trial_text(void *user, const bq_db_trial *trial)
 
 static void test_a_later_run_reads_a_trial_back_whole(void **state)
 {
-    (void)state;
     const double samples[] = { 12.3456789, 0.001, 7e6 };
     const bq_db_trial trial = {
         .tokens = 33,
@@ -160,7 +155,6 @@ static void test_a_later_run_reads_a_trial_back_whole(void **state)
 
 static void test_ranges_are_replaced_whole_or_not_at_all(void **state)
 {
-    (void)state;
     static const bq_db_range good[] = { { 16, "fused", "{}" }, { INT64_MAX, "vendor", "{}" } };
     static const bq_db_range bad[][2] = {
         { { 0, "fused", "{}" }, { INT64_MAX, "vendor", "{}" } },
@@ -185,7 +179,6 @@ static void test_ranges_are_replaced_whole_or_not_at_all(void **state)
 
 static void test_a_batch_is_kept_or_discarded_together(void **state)
 {
-    (void)state;
     bq_db *db = database("a.db");
     bq_db_run run = begin_run(db, (setting){ 0 });
     int64_t id = problem_with_n(db, 500);

@@ -27,7 +27,7 @@ forbid() {
     [[ -z $lines ]] || { printf '%s:\n%s\n' "$3" "$lines" >&2 && status=1; }
 }
 
-forbid "kernels search db tuner examples" "$include(/|.*\.\./|tests/)" \
+forbid "kernels search db tuner examples" "$include(/|.*\.\./|tests/|benchmarks/)" \
     "an include names a file of the product, by its path from the top"
 forbid "kernels search db" "${include}tuner/" "nothing imports the tuner"
 forbid "kernels search" "${include}db/" "only the tuner imports db"

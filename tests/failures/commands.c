@@ -2,8 +2,8 @@
 #include "tuner/commands/commands.h"
 
 #include "sweep.h"
-#include "tests/checkpoint/models.h"
-#include "tests/fleet/campaign.h"
+#include "tests/support/campaign.h"
+#include "tests/support/models.h"
 #include "tuner/base/cli.h"
 
 enum { MOST_WORDS = 10 };
@@ -37,7 +37,6 @@ static const char *merged_rows(void)
 
 void test_commands(void **state)
 {
-    (void)state;
     static const command commands[] = {
         { bq_command_run, .words = { "run", "a.yaml", "--dry-run" } },
         { bq_command_export, .words = { "export", "--db", "a.db", "-o", "out/a.h" } },

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "sweep.h"
-#include "tests/checkpoint/models.h"
-#include "tests/runtime/mock.h"
+#include "tests/support/backends/mock.h"
+#include "tests/support/models.h"
 
 enum { TOKENS = 3, MOST_PARTS = 4, MOST_VALUES = 64 * 64 };
 
@@ -115,7 +115,6 @@ static int run_reader(const void *folder)
 
 void test_libbq(void **state)
 {
-    (void)state;
     for (size_t i = 0; i < MOST_VALUES; i++)
         values[i] = (float)(i * 37 % 101) / 50 - 1;
     /* OpenBLAS is loaded here and kept to one thread, since it aborts when it cannot start more. */

@@ -29,7 +29,6 @@ static int open_files(void)
 /* The tuner exits when it has no memory. The test's own exit handlers are not the child's. */
 static void leave_at_once(int status, void *unused)
 {
-    (void)unused;
     _exit(status);
 }
 
@@ -63,7 +62,6 @@ static uint64_t files_digest;
 
 static int take_file(const char *path, const struct stat *facts, int kind, struct FTW *walk)
 {
-    (void)facts;
     size_t count = 0;
     const char *bytes = kind == FTW_F ? file_read(path, &count) : "";
     uint64_t hash = kind == FTW_F;

@@ -47,7 +47,7 @@ def _is_made_earlier(config: str) -> bool:
 
 @cache
 def _build_files() -> str:
-    files = [ROOT / "CMakeLists.txt", *ROOT.glob("tests/**/CMakeLists.txt")]
+    files = [ROOT / "benchmarks/CMakeLists.txt", *ROOT.glob("tests/**/CMakeLists.txt")]
     return "".join(file.read_text() for file in files)
 
 

@@ -1,6 +1,6 @@
 /* Random tables go into a database and out as JSON. libbq must then choose as the view does. */
 #include "properties.h"
-#include "tests/db/records.h"
+#include "tests/support/records.h"
 
 enum { MOST_RANGES = 6, MOST_FAMILIES = 64, RANDOM_COUNTS = 4 };
 

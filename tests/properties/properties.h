@@ -5,7 +5,7 @@
 #ifndef BQ_TESTS_PROPERTIES_H
 #define BQ_TESTS_PROPERTIES_H
 
-#include "tests/experts/layers.h"
+#include "tests/support/layers.h"
 
 extern int draws; /* problems for each property */
 

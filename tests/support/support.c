@@ -49,7 +49,6 @@ char *text_format(const char *format, ...)
 
 int folder_enter(void **state)
 {
-    (void)state;
     const char *parent = getenv("TMPDIR");
     root = mkdtemp(text_format("%s/bqtune-test-XXXXXX", parent ? parent : "/tmp"));
     if (!root || chdir(root) != 0 || mkdir("work", 0700) != 0 || chdir("work") != 0)
@@ -61,15 +60,11 @@ int folder_enter(void **state)
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
 {
-    (void)status;
-    (void)kind;
-    (void)walk;
     return remove(path);
 }
 
 int folder_leave(void **state)
 {
-    (void)state;
     int status = chdir("/") | nftw(root, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
     while (strings) {
         kept *next = strings->next;

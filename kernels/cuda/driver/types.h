@@ -1,6 +1,6 @@
 /*
  * The types and constants of NVIDIA's libraries, as CUDA 12 and 13 lay them out. With api.h they
- * let libbq build with no toolkit, and run with either. tests/cuda/abi.sh holds both files to
+ * let libbq build with no toolkit, and run with either. tests/kernels/cuda/abi.sh holds both files to
  * NVIDIA's own headers.
  */
 #ifndef BQ_CUDA_TYPES_H

@@ -1,6 +1,6 @@
 /*
  * The types of AMD's libraries, as ROCm 6 and 7 lay them out. With api.h and rocblas.h they let
- * libbq build where ROCm is absent. tests/hip/abi.h holds those to AMD's own headers.
+ * libbq build where ROCm is absent. tests/kernels/hip/abi.h holds those to AMD's own headers.
  */
 #ifndef BQ_HIP_TYPES_H
 #define BQ_HIP_TYPES_H

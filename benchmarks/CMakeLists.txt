@@ -1,0 +1,32 @@
+# The programs behind the manual's figures. They use the helpers of tests/support.
+include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/kernels)
+pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
+
+# bq_add_benchmark(PROGRAM SOURCE LIBRARY...)
+function(bq_add_benchmark program source)
+    add_executable(${program} ${source})
+    target_link_libraries(${program} PRIVATE ${ARGN} m)
+endfunction()
+
+bq_add_benchmark(bench_cpu cpu.c bq_static ${CMAKE_DL_LIBS})
+bq_add_benchmark(bench_daemon daemon.c bq_test_daemon bq_test_campaign PkgConfig::CURL)
+bq_add_benchmark(bench_database database.c bq_test_records)
+bq_add_benchmark(bench_dispatch dispatch.c runtime_mock bq)
+bq_add_benchmark(convert_benchmark convert.c bq_test_models)
+bq_add_benchmark(search_holdout search_holdout.c bq_tuner)
+if(BQ_CUDA)
+    bq_add_benchmark(bench_cliffs cuda/cliffs.c bq)
+    bq_add_benchmark(bench_launch cuda/launch.c bq_static)
+endif()
+if(TARGET mirror)
+    bq_add_benchmark(mirror_score mirror_score.c mirror PkgConfig::JANSSON)
+endif()
+
+set(BQ_LLAMA_DIR "" CACHE PATH "Where llama.cpp is installed, as a peer for bench_cpu")
+if(BQ_LLAMA_DIR)
+    target_sources(bench_cpu PRIVATE cpu_llama.c)
+    target_compile_definitions(bench_cpu PRIVATE BQ_HAVE_GGML)
+    target_include_directories(bench_cpu SYSTEM PRIVATE ${BQ_LLAMA_DIR}/include)
+    target_link_libraries(bench_cpu PRIVATE
+        ${BQ_LLAMA_DIR}/lib/libggml-cpu.so ${BQ_LLAMA_DIR}/lib/libggml-base.so)
+endif()

@@ -1,1 +1,0 @@
-bq_add_test(bench SOURCES bench.c LIBRARIES bq_test_run)

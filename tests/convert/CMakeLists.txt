@@ -1,5 +1,0 @@
-foreach(subject weights files choices)
-    bq_add_test(convert_${subject} SOURCES ${subject}.c LIBRARIES bq_test_models)
-endforeach()
-add_executable(convert_benchmark benchmark.c)
-target_link_libraries(convert_benchmark PRIVATE bq_test_models)

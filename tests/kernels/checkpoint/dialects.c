@@ -1,0 +1,187 @@
+/* Each dialect's tensors and settings, read into canonical weights and schemes. */
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/support/models.h"
+
+static void test_every_dialect_decodes(void **state)
+{
+    for (const sample *each = samples; each < samples + sample_count; each++) {
+        bq_checkpoint *model = open_model(write_model(each->name, each->config, each->tensors));
+        const bq_module *module = module_of(model, "w");
+        float *values = decode_all(module);
+        const float *end = values + module->matrices * module->n * module->k;
+        if (strcmp(scheme_text(module->scheme), each->scheme) != 0 || module->n != each->n ||
+            module->k != each->k || module->matrices != each->matrices)
+            fail_msg("%s: %s, %d by %d", each->name, scheme_text(module->scheme), (int)module->n,
+                     (int)module->k);
+        if (!(values[0] == each->ends[0] && values[1] == each->ends[1] &&
+              end[-2] == each->ends[2] && end[-1] == each->ends[3]))
+            fail_msg("%s: %g %g ... %g %g", each->name, values[0], values[1], end[-2], end[-1]);
+        free(values);
+        bq_checkpoint_close(model);
+    }
+}
+
+static void test_block_size_is_not_guessed_from_shapes(void **state)
+{
+    bq_checkpoint *model = open_model(
+        write_model("m", SETTINGS(FP8_BLOCKS),
+                    "w.weight F8_E4M3 [192,128] 0x38; w.weight_scale_inv F32 [2,1] 1 16"));
+    float values[128];
+    for (int64_t row = 0; row < 192; row++) {
+        expect_ok(bq_module_decode(module_of(model, "w"), 0, row, 1, values));
+        assert_true(values[127] == (row < 128 ? 1 : 16));
+    }
+    bq_checkpoint_close(model);
+}
+
+#define SKIPPING(list) SETTINGS(FP8_BLOCKS ", 'modules_to_not_convert': [" list "]")
+#define GROUP(targets, weights)                                                                    \
+    "{'targets': [" targets "], 'weights': {'type': 'float', " weights "}}"
+#define TWO_GROUPS                                                                                 \
+    SETTINGS(                                                                                      \
+        "'quant_method': 'compressed-tensors', 'ignore': ['a.attn'], 'config_groups': {"           \
+        "'x': " GROUP("'re:.*mlp', 'a.9.mlp', 'Linear'",                                           \
+                      "'num_bits': 4, 'group_size': 32") ", 'y': " GROUP("'re:.*[.]\\\\d+[.]mlp'," \
+                                                                         " 're:attn'",             \
+                                                                         "'num_bits': 8") "}")
+#define MIXED                                                                                      \
+    SETTINGS("'quant_algo': 'MIXED_PRECISION', 'quantized_layers': "                               \
+             "{'a.experts': {'quant_algo': 'W4A16_NVFP4'}, 'a.q': {'quant_algo': 'FP8'}}")
+
+static void test_settings_give_each_name_its_scheme(void **state)
+{
+    static const struct {
+        const char *config, *module, *scheme;
+    } cases[] = {
+        { SKIPPING("'mlp.gate'"), "layers.0.mlp.gate", "bf16" },
+        { SKIPPING("'mlp.gate'"), "layers.0.mlp.gate_up_proj", "fp8_block" },
+        { SKIPPING("'layers.1'"), "layers.10.q", "fp8_block" },
+        { SKIPPING("'layers.*.attn'"), "layers.3.attn.q", "bf16" },
+        { "{'text_config': " SETTINGS(FP8_BLOCKS) "}", "q", "fp8_block" },
+        { "{'dtype': 'float16', 'limit': [0.0, Infinity]}", "q", "f16" },
+        { "\xef\xbb\xbf{\r\n'quantization_config': {" FP8_BLOCKS "}\r\n}", "q", "fp8_block" },
+        { TWO_GROUPS, "a.56.mlp", "fp8_tensor" },
+        { TWO_GROUPS, "a.9.mlp", "mxfp4" },
+        { TWO_GROUPS, "a.attn", "bf16" },
+        { TWO_GROUPS, "a.attn.q", "mxfp4" },
+        { MIXED, "a.experts.7.up_proj", "nvfp4" },
+        { MIXED, "a.q", "fp8_tensor" },
+        { MIXED, "a.qk", "bf16" },
+        { "{'quantization': {'bits': 4, 'group_size': 64, 'q': false}}", "q", "bf16" },
+        { "{'quantization': {'bits': 4, 'group_size': 64, 'q': false}}", "k", "affine4_g64" },
+    };
+    for (size_t i = 0; i < BQ_COUNT(cases); i++) {
+        bq_checkpoint *model =
+            open_model(write_model(text_format("%zu", i), cases[i].config, NULL));
+        const char *got =
+            scheme_text(bq_checkpoint_scheme(model, cases[i].module, BQ_MODULE_LINEAR));
+        if (strcmp(got, cases[i].scheme) != 0)
+            fail_msg("%s is %s under %s", cases[i].module, got, cases[i].config);
+        bq_checkpoint_close(model);
+    }
+}
+
+static void test_modelopt_side_file_is_enough(void **state)
+{
+    write_model("m", "{}", NULL);
+    write_json("m/hf_quant_config.json",
+               "{'quantization': {'quant_algo': 'NVFP4', 'exclude_modules': ['vision*']}}");
+    bq_checkpoint *model = open_model("m/");
+    assert_string_equal(bq_checkpoint_dialect(model), "modelopt");
+    assert_string_equal(scheme_text(bq_checkpoint_scheme(model, "q", BQ_MODULE_LINEAR)), "nvfp4");
+    assert_string_equal(scheme_text(bq_checkpoint_scheme(model, "vision_x.q", BQ_MODULE_LINEAR)),
+                        "bf16");
+    bq_checkpoint_close(model);
+}
+
+/* As in the Hugging Face cache, one shard is a link. A file that the index omits is ignored. */
+static void test_a_weight_and_its_scale_may_be_in_different_shards(void **state)
+{
+    write_model("m", SETTINGS(FP8_BLOCKS), NULL);
+    write_tensors("m/a.safetensors", "w.weight F8_E4M3 [1,2] 0x40");
+    write_tensors("blob", "w.weight_scale_inv F32 [1,1] 3; empty F32 [0,4]");
+    assert_int_equal(symlink("../blob", "m/b.safetensors"), 0);
+    file_write("m/consolidated.safetensors", "not read");
+    write_json("m/model.safetensors.index.json", "{'weight_map': {'w.weight': 'a.safetensors', "
+                                                 "'w.weight_scale_inv': 'b.safetensors'}}");
+    bq_checkpoint *model = open_model("m");
+    float values[2];
+    expect_ok(bq_module_decode(module_of(model, "w"), 0, 0, 1, values));
+    assert_true(values[1] == 6);
+    bq_checkpoint_close(model);
+}
+
+static void test_shapes_tell_which_matrices_are_transposed(void **state)
+{
+    bq_checkpoint *model = open_model(
+        write_model("m", NULL,
+                    "a.experts.gate_up_proj F32 [2,8,6]; a.experts.down_proj F32 [2,3,8];"
+                    "b.experts.gate_up_proj F32 [2,6,8]; b.experts.down_proj F32 [2,8,3];"
+                    "h.c_fc.weight F32 [2,8]; h.c_proj.weight F32 [2,2]; wte.weight F32 [9,2]"));
+    const char *found = "";
+    for (size_t i = 0; bq_checkpoint_module(model, i); i++)
+        if (bq_checkpoint_module(model, i)->transposed)
+            found = text_format("%s %s", found, bq_checkpoint_module(model, i)->name);
+    assert_string_equal(found, " a.experts.down_proj a.experts.gate_up_proj h.c_fc h.c_proj");
+    bq_checkpoint_close(model);
+}
+
+/* The file is sparse. Its last expert starts at byte 2^31. */
+static void test_offsets_pass_32_bits(void **state)
+{
+    write_header("big.safetensors",
+                 "{'w.weight':{'dtype':'F8_E4M3','shape':[129,4096,4096],'data_offsets':[0,"
+                 "2164260864]},'w.weight_scale':{'dtype':'U8','shape':[],'data_offsets':["
+                 "2164260864,2164260865]}}",
+                 0);
+    FILE *file = fopen("big.safetensors", "r+e");
+    assert_non_null(file);
+    assert_int_equal(fseeko(file, 2164260863, SEEK_END), 0);
+    fputs("\x40\x80", file);
+    assert_int_equal(fclose(file), 0);
+    bq_checkpoint *model = open_model("big.safetensors");
+    float row[4096];
+    expect_ok(bq_module_decode(module_of(model, "w"), 128, 4095, 1, row));
+    assert_true(row[4094] == 0 && row[4095] == 4);
+    bq_checkpoint_close(model);
+}
+
+/* Each byte holds the codes 1 and 2, so a row is its scale times 1, 2, 1, 2... plus its bias. */
+static void test_affine_rows_become_a_canonical_tensor(void **state)
+{
+    enum { N = 130, K = 32 };
+    bq_checkpoint *model = open_model(write_model(
+        "m", "{'quantization': {'bits': 4, 'group_size': 32}}",
+        "w.weight U32 [2,130,4] 0x21; w.scales F32 [2,130,1] 1 2 3; w.biases F32 [2,130,1] -1"));
+    const bq_module *module = module_of(model, "w");
+    bq_tensor tensor;
+    expect_ok(bq_module_read(module, 1, 2, N - 2, &tensor));
+    assert_int_equal(tensor.format, BQ_FORMAT_AFFINE(4, 32));
+    for (int row = 0; row < N - 2; row++) {
+        float scale = (float)(1 + (N + 2 + row) % 3), values[K];
+        const float *pair = (const float *)tensor.scales + 2 * row;
+        expect_ok(bq_dequantize(&tensor, row, 1, values));
+        assert_true(pair[0] == scale && pair[1] == -1);
+        assert_true(values[0] == scale - 1 && values[K - 1] == 2 * scale - 1);
+    }
+    bq_tensor_free(&tensor);
+    bq_checkpoint_close(model);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        FOLDER_TEST(test_every_dialect_decodes),
+        FOLDER_TEST(test_block_size_is_not_guessed_from_shapes),
+        FOLDER_TEST(test_settings_give_each_name_its_scheme),
+        FOLDER_TEST(test_modelopt_side_file_is_enough),
+        FOLDER_TEST(test_a_weight_and_its_scale_may_be_in_different_shards),
+        FOLDER_TEST(test_shapes_tell_which_matrices_are_transposed),
+        FOLDER_TEST(test_offsets_pass_32_bits),
+        FOLDER_TEST(test_affine_rows_become_a_canonical_tensor),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
