@@ -12,7 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
 #include "cpu/blas.h"
 
 enum { ROUNDS = 5, MOST_CALLS = ROUNDS * MOST_COPIES, READ_BYTES = 1 << 20, READ_STREAMS = 4 };
@@ -49,7 +49,7 @@ static float *random_floats(bq_context *context, int64_t count)
 static void open_read(contender *self)
 {
     size_copies(self,
-                (size_t)divide_up(self->tensor->n * self->tensor->k, READ_BYTES) * READ_BYTES);
+                (size_t)bq_ceil_div(self->tensor->n * self->tensor->k, READ_BYTES) * READ_BYTES);
     for (int copy = 0; copy < self->copies; copy++)
         self->state[copy] = allocate(self->context, self->bytes);
 }

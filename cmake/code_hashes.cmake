@@ -1,10 +1,12 @@
 # Writes OUTPUT with a digest for each folder that holds some of FILES, named by its path below ROOT.
 #
 # It covers the folder's files, every folder whose files or symbols they name, and so on. That takes
-# in what they include and call, the device files that they hand to a compiler, and the driver with
-# that compiler's options. HOST_OPTIONS are those of the CPU's kernels.
+# in what they include and call, and the device files that they hand to a compiler. Each GPU's back
+# end adds its own driver and target. HOST_OPTIONS are those of the CPU's kernels.
 cmake_minimum_required(VERSION 3.18)
 
+# These only list families, and would tie each to all the others.
+list(FILTER FILES EXCLUDE REGEX "/(backend|gpu/families)\\.[ch]$")
 foreach(path IN LISTS FILES)
     get_filename_component(folder ${path} DIRECTORY)
     file(RELATIVE_PATH folder ${ROOT} ${folder})
@@ -12,17 +14,14 @@ foreach(path IN LISTS FILES)
     file(SHA256 ${path} digest)
     string(APPEND digests_${folder} ${digest})
 
-    # Device files are named without their back end. HIP has CUDA's too.
-    file(READ ${path} text)
+    # Device files are named by their last folder, which is in gpu/ or in the namer's back end.
+    get_filename_component(last ${folder} NAME)
     string(REGEX MATCH "^[^/]+" backend ${folder})
+    set(${backend}_folder_${last} ${folder})
+    file(READ ${path} text)
     string(REGEX MATCHALL "\"[a-z0-9_/]+/[a-z0-9_]+\\.(h|cuh?)" names "${text}")
-    foreach(name IN LISTS names)
-        string(REGEX REPLACE "^\"(.*)/[^/]+$" "\\1" named ${name})
-        list(APPEND uses_${folder} ${named} ${backend}/${named})
-        if(backend STREQUAL hip)
-            list(APPEND uses_${folder} cuda/${named})
-        endif()
-    endforeach()
+    list(TRANSFORM names REPLACE "^\"(.*)/[^/]+$" "\\1")
+    list(APPEND uses_${folder} ${names})
 
     string(REGEX REPLACE "\nextern [^;{]*" "" text "${text}")
     string(REGEX MATCHALL "bq_[a-z0-9_]+" symbols "${text}")
@@ -38,15 +37,15 @@ foreach(path IN LISTS FILES)
 endforeach()
 list(REMOVE_DUPLICATES folders)
 
-# HIP's registry also answers for the families that it borrows from CUDA.
 foreach(folder IN LISTS folders)
+    string(REGEX MATCH "^[^/]+" backend ${folder})
+    foreach(named IN LISTS uses_${folder})
+        list(APPEND uses_${folder} ${gpu_folder_${named}} ${${backend}_folder_${named}})
+    endforeach()
     list(REMOVE_DUPLICATES symbols_${folder})
     foreach(symbol IN LISTS symbols_${folder})
         list(APPEND uses_${folder} ${owner_${symbol}})
     endforeach()
-    if(folder MATCHES "^hip/")
-        list(APPEND uses_hip ${folder})
-    endif()
     list(REMOVE_DUPLICATES uses_${folder})
 endforeach()
 string(APPEND digests_cpu "${HOST_OPTIONS}")

@@ -32,6 +32,7 @@ static const struct command {
     { "convert", bq_command_convert, "decode, quantize or requantize a checkpoint" },
     { "replay", bq_command_replay, "score the search on a recorded space" },
     { "devices", bq_command_devices, "list devices and back ends" },
+    { "families", bq_command_families, "list kernel families and their axes" },
     { "serve", hand_over, "run the daemon" },
     { "submit", hand_over, "give the daemon a job" },
     { "jobs", hand_over, "list, follow or cancel the daemon's jobs" },

@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
 
 enum { MOST_TOKENS = 8192, MOST_COPIES = 32, MOST_PARTS = 256, SAMPLES = 15, PATTERN = 1000003 };
 

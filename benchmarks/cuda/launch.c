@@ -7,7 +7,7 @@
 #include <time.h>
 
 #include "bq_format.h"
-#include "bq_tuning.h"
+#include "bq_plans.h"
 #include "cuda/driver/driver.h"
 
 enum { N = 4096, K = 4096, CALLS = 100000, WORKSPACE_BYTES = 64 << 20 };

@@ -22,7 +22,7 @@ static bq_status split_path(bq_checkpoint *checkpoint, const char *path, const c
     while (length > 1 && path[length - 1] == '/')
         length--;
     checkpoint->folder = length ? strndup(path, length) : strdup(".");
-    return checkpoint->folder ? BQ_OK : BQ_NO_MEMORY();
+    return checkpoint->folder ? BQ_OK : bq_no_memory();
 }
 
 /* ModelOpt's side file is the fuller of its two records, and for some models the only one. */
@@ -47,16 +47,16 @@ static bq_status read_settings(bq_checkpoint *checkpoint, const char *name)
 {
     BQ_TRY(bq_read_json(checkpoint->folder, name, &checkpoint->config));
     if (!checkpoint->config && !(checkpoint->config = json_object()))
-        return BQ_NO_MEMORY();
+        return bq_no_memory();
     BQ_TRY(merge_side_file(checkpoint));
     checkpoint->config_text = json_dumps(checkpoint->config, JSON_COMPACT);
     if (!checkpoint->config_text)
-        return BQ_NO_MEMORY();
+        return bq_no_memory();
     BQ_TRY(bq_wrap(bq_read_dialect(checkpoint), "%s/%s%s", checkpoint->folder, name,
                    bq_file_exists(checkpoint->folder, SIDE_NAME) ? " with " SIDE_NAME : ""));
     checkpoint->settings_text =
         checkpoint->settings ? json_dumps(checkpoint->settings, JSON_COMPACT) : strdup("{}");
-    return checkpoint->settings_text ? BQ_OK : BQ_NO_MEMORY();
+    return checkpoint->settings_text ? BQ_OK : bq_no_memory();
 }
 
 static bq_status load(bq_checkpoint *checkpoint, const char *path)
@@ -64,7 +64,7 @@ static bq_status load(bq_checkpoint *checkpoint, const char *path)
     const char *file = NULL;
     BQ_TRY(split_path(checkpoint, path, &file));
     if (!(checkpoint->metadata = json_object()))
-        return BQ_NO_MEMORY();
+        return bq_no_memory();
     if (file && bq_ends_with(file, ".json") && !bq_ends_with(file, ".index.json"))
         return read_settings(checkpoint, file);
     BQ_TRY(read_settings(checkpoint, CONFIG_NAME));
@@ -72,7 +72,7 @@ static bq_status load(bq_checkpoint *checkpoint, const char *path)
     if (checkpoint->shard_count == 0 && !bq_file_exists(checkpoint->folder, CONFIG_NAME))
         return BQ_REFUSE("%s has no " CONFIG_NAME " and no safetensors file", checkpoint->folder);
     if (!(checkpoint->metadata_text = json_dumps(checkpoint->metadata, JSON_COMPACT)))
-        return BQ_NO_MEMORY();
+        return bq_no_memory();
     return bq_find_modules(checkpoint);
 }
 
@@ -82,7 +82,7 @@ bq_status bq_checkpoint_open(const char *path, bq_checkpoint **checkpoint)
         return BQ_REFUSE("expected a path, and a place for the checkpoint");
     *checkpoint = NULL;
     bq_checkpoint *opened = calloc(1, sizeof *opened);
-    bq_status status = opened ? load(opened, path) : BQ_NO_MEMORY();
+    bq_status status = opened ? load(opened, path) : bq_no_memory();
     if (status == BQ_OK)
         *checkpoint = opened;
     else

@@ -10,7 +10,7 @@
 
 #include "bq_checkpoint.h"
 #include "bq_driver.h"
-#include "runtime/json.h"
+#include "base/json.h"
 
 /* The limits that docs/checkpoints.md states. */
 enum {
@@ -24,7 +24,6 @@ enum {
 
 /* bq_fail, written so that an analyzer can see that the result is not BQ_OK. */
 #define BQ_REFUSE(...) (bq_fail(BQ_ERR_INPUT, __VA_ARGS__), BQ_ERR_INPUT)
-#define BQ_NO_MEMORY() (bq_fail(BQ_ERR_MEMORY, "out of host memory"), BQ_ERR_MEMORY)
 
 static inline bool bq_ends_with(const char *text, const char *end)
 {

@@ -131,7 +131,7 @@ bq_status bq_read_compressed_tensors(bq_rules *rules, json_t *settings)
     }
     target *targets = calloc(count, sizeof *targets);
     if (!targets)
-        return BQ_NO_MEMORY();
+        return bq_no_memory();
     bq_status status = read_groups(rules, groups, bq_json_text(settings, "format"), targets);
     free(targets);
     return status == BQ_OK ? bq_add_skips(rules, BQ_MATCH_NAME, settings, "ignore") : status;

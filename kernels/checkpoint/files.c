@@ -35,7 +35,7 @@ bq_status bq_map_file(const char *folder, const char *name, bq_mapping *file)
     *file = (bq_mapping){ 0 };
     char *path = NULL;
     if (asprintf(&path, "%s/%s", folder, name) < 0)
-        return BQ_NO_MEMORY();
+        return bq_no_memory();
     file->path = path;
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not block */
     bq_status status = map_open_file(descriptor, file);

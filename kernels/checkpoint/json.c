@@ -42,7 +42,7 @@ static bq_status parse(const bq_mapping *file, json_t **object)
     size_t mark = file->count >= 3 && memcmp(file->bytes, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
     char *text = malloc(3 * file->count + 1);
     if (!text)
-        return BQ_NO_MEMORY();
+        return bq_no_memory();
     json_error_t error;
     size_t length = quote_bare_words(file->bytes + mark, file->count - mark, text);
     json_t *parsed = NULL;

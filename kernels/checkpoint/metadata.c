@@ -71,6 +71,6 @@ bq_status bq_read_metadata(bq_checkpoint *checkpoint, json_t *metadata)
         json_object_del(metadata, key);
     }
     if (json_is_object(metadata) && json_object_update_missing(checkpoint->metadata, metadata) != 0)
-        return BQ_NO_MEMORY();
+        return bq_no_memory();
     return BQ_OK;
 }

@@ -59,7 +59,7 @@ static bq_status add_quantized(bq_checkpoint *checkpoint, bq_array *codes, const
     bq_stored_module *stored =
         add_module(checkpoint, codes, strlen(codes->name) - strlen(names->codes));
     if (!stored)
-        return BQ_NO_MEMORY();
+        return bq_no_memory();
     bq_module *module = &stored->module;
     module->scales = claim(checkpoint, module, names->scales);
     module->tensor_scale = claim(checkpoint, module, names->tensor_scale);
@@ -95,7 +95,7 @@ static bq_status add_plain(bq_checkpoint *checkpoint, bq_array *array)
     size_t suffix = bq_ends_with(array->name, ".weight") ? strlen(".weight") : 0;
     bq_stored_module *stored = add_module(checkpoint, array, strlen(array->name) - suffix);
     if (!stored)
-        return BQ_NO_MEMORY();
+        return bq_no_memory();
     bq_array_is_float(array, &stored->scheme.dtype);
     stored->module.stacked = array->rank == 3;
     stored->module.matrices = array->rank == 3 ? array->shape[0] : 1;
@@ -137,7 +137,7 @@ bq_status bq_find_modules(bq_checkpoint *checkpoint)
 {
     checkpoint->modules = calloc(checkpoint->array_count + 1, sizeof *checkpoint->modules);
     if (!checkpoint->modules)
-        return BQ_NO_MEMORY();
+        return bq_no_memory();
     for (size_t i = 0; i < checkpoint->array_count; i++) {
         bq_array *array = &checkpoint->arrays[i]->array;
         BQ_TRY(bq_blame(bq_refuse_foreign(array), array));

@@ -54,9 +54,8 @@ static int64_t blocks(int64_t extent, int64_t block)
 static bool fits(const bq_module *module, int code_bits, bq_format format)
 {
     const bq_format_info *info = bq_format_describe(format);
-    if (bq_format_is_affine(format) || info->code_bits != code_bits ||
-        module->k % info->k_multiple || module->biases ||
-        !holds(module->scales, info->scale_type) ||
+    if (format > BQ_FORMAT_NVFP4 || info->code_bits != code_bits || module->k % info->k_multiple ||
+        module->biases || !holds(module->scales, info->scale_type) ||
         (module->tensor_scale && format != BQ_FORMAT_NVFP4))
         return false;
     if (format == BQ_FORMAT_FP8_TENSOR)

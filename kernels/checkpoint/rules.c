@@ -22,7 +22,7 @@ static bq_status compile(bq_rule *rule)
 {
     char *text = NULL;
     if (asprintf(&text, MATCH_LIMIT "%s", rule->pattern + strlen(EXPRESSION_PREFIX)) < 0)
-        return BQ_NO_MEMORY();
+        return bq_no_memory();
     int error = 0;
     PCRE2_SIZE offset = 0;
     rule->expression = pcre2_compile((PCRE2_SPTR)text, PCRE2_ZERO_TERMINATED, PCRE2_ANCHORED,
@@ -45,7 +45,7 @@ static bq_status make_room(bq_rules *rules)
         return BQ_OK;
     bq_rule *items = reallocarray(rules->items, 2 * rules->count + 1, sizeof *items);
     if (!items)
-        return BQ_NO_MEMORY();
+        return bq_no_memory();
     rules->items = items;
     return BQ_OK;
 }
@@ -69,7 +69,7 @@ bq_status bq_add_rule(bq_rules *rules, bq_match match, const char *pattern, cons
         failed = json_object_set_new(rules->names, pattern, position);
     else
         json_decref(position);
-    return failed ? BQ_NO_MEMORY() : BQ_OK;
+    return failed ? bq_no_memory() : BQ_OK;
 }
 
 bq_status bq_add_skips(bq_rules *rules, bq_match match, const json_t *settings, const char *key)

@@ -93,7 +93,7 @@ static bq_status keep_array(bq_checkpoint *checkpoint, const bq_stored_array *st
     size_t name_bytes = strlen(stored->array.name) + 1;
     bq_stored_array *kept = malloc(sizeof *kept + name_bytes);
     if (!kept)
-        return BQ_NO_MEMORY();
+        return bq_no_memory();
     *kept = *stored;
     kept->array.shape = kept->shape;
     kept->array.name = memcpy(kept + 1, stored->array.name, name_bytes);
@@ -191,11 +191,11 @@ static bq_status add_arrays(bq_checkpoint *checkpoint, const header *found, cons
     bq_stored_array **arrays =
         reallocarray(checkpoint->arrays, checkpoint->array_count + count + 1, sizeof *arrays);
     if (!arrays)
-        return BQ_NO_MEMORY();
+        return bq_no_memory();
     checkpoint->arrays = arrays;
     extent *places = calloc(count + 1, sizeof *places);
     bq_status status =
-        places ? read_entries(checkpoint, found, name, index, places) : BQ_NO_MEMORY();
+        places ? read_entries(checkpoint, found, name, index, places) : bq_no_memory();
     free(places);
     return status;
 }

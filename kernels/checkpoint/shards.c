@@ -17,7 +17,7 @@ static bq_status add_name(json_t *names, const char *file, const char *tensor)
     if (json_object_get(names, file))
         return BQ_OK;
     if (json_object_set_new_nocheck(names, file, tensor ? json_string(tensor) : json_null()) != 0)
-        return BQ_NO_MEMORY();
+        return bq_no_memory();
     return BQ_OK;
 }
 
@@ -92,7 +92,7 @@ static bq_status read_files(bq_checkpoint *checkpoint, json_t *names, const json
         return BQ_REFUSE("%s: over the limit of %d shards", checkpoint->folder, BQ_MAX_SHARDS);
     checkpoint->shards = calloc(json_object_size(names) + 1, sizeof(bq_mapping));
     if (!checkpoint->shards)
-        return BQ_NO_MEMORY();
+        return bq_no_memory();
     const char *name;
     json_t *tensor;
     json_object_foreach(names, name, tensor)

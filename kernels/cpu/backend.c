@@ -1,16 +1,20 @@
-/*
- * The CPU back end's registry lines. The first layout is the usual one.
- */
-#include "cpu/cpu.h"
+/* The CPU back end. Its first layout is the usual one. */
+#include "cpu/layer/layer.h"
 
-const bq_plugin bq_cpu_backend = {
-    .version = BQ_PLUGIN_VERSION,
-    .families =
-        (const bq_family *const[]){ &bq_cpu_inline, &bq_cpu_portable, &bq_cpu_dequant,
-                                    &bq_cpu_resident, &bq_cpu_layer_inline, &bq_cpu_layer_portable,
-                                    &bq_cpu_layer_dequant, &bq_cpu_layer_resident,
-                                    &bq_cpu_embedding, &bq_cpu_affine, &bq_cpu_layer_affine,
-                                    &bq_cpu_gradient, &bq_cpu_gradient_blas, NULL },
-    .layouts = (const bq_layout *const[]){ &bq_cpu_rows, &bq_cpu_resident_layout, NULL },
-    .drivers = (const bq_driver *const[]){ &bq_cpu_driver, NULL },
-};
+static const bq_family *const dense[] = { &bq_cpu_inline, &bq_cpu_portable, &bq_cpu_dequant,
+                                          &bq_cpu_resident, &bq_cpu_affine };
+
+void bq_cpu_register(bq_status (*add)(const bq_plugin *plugin))
+{
+    static bq_cpu_layer layers[BQ_COUNT(dense)];
+    const bq_family *families[2 * BQ_COUNT(dense) + 4] = {
+        [2 * BQ_COUNT(dense)] = &bq_cpu_embedding, &bq_cpu_gradient, &bq_cpu_gradient_blas
+    };
+    for (size_t i = 0; i < BQ_COUNT(dense); i++) {
+        families[i] = dense[i];
+        families[BQ_COUNT(dense) + i] = bq_cpu_layer_derive(dense[i], &layers[i]);
+    }
+    add(&(bq_plugin){ BQ_PLUGIN_VERSION, families,
+                      (const bq_layout *const[]){ &bq_cpu_rows, &bq_cpu_resident_layout, NULL },
+                      (const bq_driver *const[]){ &bq_cpu_driver, NULL } });
+}

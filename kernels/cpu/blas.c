@@ -8,7 +8,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
-#include "runtime/processors.h"
+#include "base/processors.h"
 
 enum { ROW_MAJOR = 101, PLAIN = 111, TRANSPOSED = 112 };
 
@@ -82,8 +82,8 @@ double bq_blas_estimate_us(const bq_site *site, int64_t tokens, int64_t tile_tok
     const bq_caps *caps = &site->device->caps;
     double n = (double)site->problem->n;
     double k = (double)site->problem->k;
-    double passes = (double)divide_up(tokens, tile_tokens);
-    double panels = (double)divide_up(site->problem->n, rows);
+    double passes = (double)bq_ceil_div(tokens, tile_tokens);
+    double panels = (double)bq_ceil_div(site->problem->n, rows);
     double repacked = (passes * n + panels * (double)tokens) * k;
     double converted = (double)tokens * (k + 3 * n);
     return 8 * passes * panels + (1.2 * repacked / caps->units + converted) / caps->clock_mhz +

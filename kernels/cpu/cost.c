@@ -11,14 +11,14 @@ const char *bq_cpu_why_not_threads(const bq_site *site, int threads)
 
 int bq_cpu_threads(const bq_site *site, int threads)
 {
-    return (int)lesser(threads, site->device->caps.units);
+    return (int)bq_min(threads, site->device->caps.units);
 }
 
 double bq_cpu_time_us(const bq_site *site, int threads, int64_t tasks, double cycles, double bytes)
 {
     const bq_caps *caps = &site->device->caps;
-    int64_t busy = lesser(bq_cpu_threads(site, threads), tasks);
-    double longest_share = (double)divide_up(tasks, busy) / (double)tasks;
+    int64_t busy = bq_min(bq_cpu_threads(site, threads), tasks);
+    double longest_share = (double)bq_ceil_div(tasks, busy) / (double)tasks;
     double gathering_us = busy > 1 ? 4 + 0.25 * (double)busy : 0;
     return 0.5 + gathering_us +
            fmax(longest_share * cycles / caps->clock_mhz, bytes / caps->bytes_per_us);

@@ -20,17 +20,10 @@ enum { CPU_STEP = 32 };
 /* A plan uses no more threads than the device has processors. */
 #define CPU_THREADS_AXIS BQ_AXIS("threads", 1, 2, 4, 8, 16, 32, 64, 128, 256)
 
-extern const bq_plugin bq_cpu_backend;
 extern const bq_driver bq_cpu_driver;
 extern const bq_layout bq_cpu_rows, bq_cpu_resident_layout;
 extern const bq_family bq_cpu_inline, bq_cpu_portable, bq_cpu_dequant, bq_cpu_resident,
-    bq_cpu_embedding;
-extern const bq_family bq_cpu_layer_inline, bq_cpu_layer_portable, bq_cpu_layer_dequant,
-    bq_cpu_layer_resident;
-extern const bq_axis bq_cpu_inline_axes[8], bq_cpu_portable_axes[1], bq_cpu_dequant_axes[3],
-    bq_cpu_resident_axes[1];
-extern const bq_family bq_cpu_affine, bq_cpu_layer_affine, bq_cpu_gradient, bq_cpu_gradient_blas;
-extern const bq_axis bq_cpu_affine_axes[1];
+    bq_cpu_affine, bq_cpu_embedding, bq_cpu_gradient, bq_cpu_gradient_blas;
 extern const char *const bq_cpu_rows_only[];
 
 /* Kernels take this as a constant. CODING_FP8 is every format with float scales. */
@@ -130,7 +123,7 @@ bool bq_cpu_oversized(const bq_axis *axis, int32_t tile, int64_t extent);
 /* The index-th tile of an extent. The last may be short. */
 static inline bq_cpu_span tile_of(int64_t extent, int64_t tile, int64_t index)
 {
-    return (bq_cpu_span){ index * tile, lesser(tile, extent - index * tile) };
+    return (bq_cpu_span){ index * tile, bq_min(tile, extent - index * tile) };
 }
 
 #endif

@@ -11,7 +11,7 @@ AVX2_INLINE void decode_coded(bq_cpu_coding coding, const bq_cpu_weights *weight
                               bq_cpu_span columns, float *values, int64_t stride)
 {
     __m256 magnitudes = _mm256_loadu_ps(bq_e2m1_values) * weights->tensor.tensor_scale;
-    int64_t end = divide_up(columns.first + columns.count, CPU_STEP);
+    int64_t end = bq_ceil_div(columns.first + columns.count, CPU_STEP);
     for (int64_t i = 0; i < rows.count; i++) {
         bq_cpu_row row = row_at(coding, weights, rows.first + i);
         float *to = values + i * stride;

@@ -17,7 +17,7 @@
 #include <string.h>
 
 #include "bq_driver.h"
-#include "runtime/processors.h"
+#include "base/processors.h"
 
 enum {
     MAX_HELPERS = 255,

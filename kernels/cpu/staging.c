@@ -8,12 +8,12 @@ enum { LINE_BYTES = 64, FLOATS_PER_TASK = 1 << 15 };
 /* An odd number of cache lines, so that neighbouring rows fall in different cache sets. */
 int64_t bq_cpu_stride(int64_t columns)
 {
-    return divide_up(columns, CPU_STEP) * CPU_STEP + LINE_BYTES / (int64_t)sizeof(float);
+    return bq_ceil_div(columns, CPU_STEP) * CPU_STEP + LINE_BYTES / (int64_t)sizeof(float);
 }
 
 size_t bq_cpu_float_bytes(int64_t rows, int64_t stride)
 {
-    return (size_t)(divide_up(rows * stride * (int64_t)sizeof(float), LINE_BYTES) * LINE_BYTES);
+    return (size_t)(bq_ceil_div(rows * stride * (int64_t)sizeof(float), LINE_BYTES) * LINE_BYTES);
 }
 
 static int64_t byte_offset(bq_dtype dtype, int64_t elements)
@@ -48,8 +48,8 @@ void bq_cpu_stage_x(const bq_instance *instance, const bq_call *call, bq_cpu_spa
                     int threads, float *x)
 {
     const bq_problem *problem = instance->site.problem;
-    staging job = { problem, call, tokens, divide_up(FLOATS_PER_TASK, problem->k), x };
-    bq_pool_run(instance->site.device->state, threads, divide_up(tokens.count, job.tokens_per_task),
+    staging job = { problem, call, tokens, bq_ceil_div(FLOATS_PER_TASK, problem->k), x };
+    bq_pool_run(instance->site.device->state, threads, bq_ceil_div(tokens.count, job.tokens_per_task),
                 stage_tokens, &job);
 }
 

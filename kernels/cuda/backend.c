@@ -1,39 +1,38 @@
-/* The CUDA back end's registry. Faster families come first, so the cost model can skip the rest. */
-#include "cuda/emulated/emulated.h"
-#include "cuda/experts/experts.h"
+/* The CUDA back end. An engine's line gives it every family that it can serve. */
+#include "cuda/cublaslt/cublaslt.h"
 #include "cuda/rows/rows.h"
+#include "gpu/families.h"
 
-extern const bq_layout bq_cuda_resident_layout;
-extern const bq_family bq_cuda_dequant, bq_cuda_resident;
-extern const bq_family bq_cuda_embedding, bq_cuda_affine, bq_cuda_gradient;
-extern const bq_family bq_cuda_fp8, bq_cuda_native, bq_cuda_rows_plain;
+// clang-format off
+#define ENGINES(X) \
+    X(wgmma) \
+    X(mma) \
+    X(fp8) \
+    X(plain) \
+    X(dequant) \
+    X(resident)
+// clang-format on
 
-const bq_plugin bq_cuda_backend = {
-    .version = BQ_PLUGIN_VERSION,
-    .families = (const bq_family *const[]){ &bq_cuda_wgmma,
-                                            &bq_cuda_mma,
-                                            &bq_cuda_plain,
-                                            &bq_cuda_dequant,
-                                            &bq_cuda_resident,
-                                            &bq_cuda_direct_wgmma,
-                                            &bq_cuda_direct_mma,
-                                            &bq_cuda_experts_wgmma,
-                                            &bq_cuda_experts_mma,
-                                            &bq_cuda_experts_plain,
-                                            &bq_cuda_experts_dequant,
-                                            &bq_cuda_embedding,
-                                            &bq_cuda_affine,
-                                            &bq_cuda_gradient,
-                                            &bq_cuda_fp8,
-                                            &bq_cuda_experts_fp8,
-                                            &bq_cuda_native,
-                                            &bq_cuda_rows_plain,
-                                            &bq_cuda_emulated_wgmma,
-                                            &bq_cuda_emulated_mma,
-                                            &bq_cuda_emulated_plain,
-                                            &bq_cuda_emulated_dequant,
-                                            NULL },
-    .layouts = (const bq_layout *const[]){ &bq_cuda_records, &bq_cuda_resident_layout,
-                                           &bq_cuda_rows, NULL },
-    .drivers = (const bq_driver *const[]){ &bq_cuda_driver, NULL },
+#define DECLARE(name) extern const bq_engine bq_##name##_engine;
+#define ADDRESS(name) &bq_##name##_engine,
+ENGINES(DECLARE)
+extern const bq_family bq_cuda_gradient, bq_cuda_native, bq_cuda_rows_plain;
+
+static const bq_gpu_backend backend = {
+    .driver = &bq_cuda_driver,
+    .code = BQ_CODE_cuda_driver BQ_CODE_cuda_target,
+    .records = "cuda_records.1",
+    .engines = (const bq_engine *const[]){ ENGINES(ADDRESS) NULL },
+    /* cuBLASLt has no GEMM whose groups are on the device, so dequant runs an engine of ours. */
+    .decoded = { BQ_AXES(BQ_AXIS("tokens", 16, 32, 64, 96, 128, 192, 256)),
+                 BQ_AXES(BQ_AXIS("rows", 64, 128, 256), BQ_AXIS("depth", 64, 128),
+                         BQ_AXIS("stages", 3, 4, 6)) },
+    .families =
+        (const bq_family *const[]){ &bq_cuda_gradient, &bq_cuda_native, &bq_cuda_rows_plain, NULL },
+    .layouts = (const bq_layout *const[]){ &bq_cuda_resident_layout, &bq_cuda_rows, NULL },
 };
+
+void bq_cuda_register(bq_status (*add)(const bq_plugin *plugin))
+{
+    bq_gpu_register(&backend, add);
+}

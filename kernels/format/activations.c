@@ -12,17 +12,17 @@ enum { PIECE = 128 }; /* the most columns that are held at once */
 
 bq_status bq_scaling_check(bq_format format, bq_scaling scaling)
 {
-    const bq_format_info *info = bq_format_describe(format);
-    if (!info || !bq_scaling_name((int)scaling))
+    const bq_format_row *row = bq_format_row_of(format);
+    if (!row || !bq_scaling_name((int)scaling))
         return bq_fail(BQ_ERR_INPUT, "there is no format %d with scaling %d", (int)format,
                        (int)scaling);
-    if (bq_format_is_affine(format))
+    if (!row->activations)
         return bq_fail(BQ_ERR_INPUT, "%s has no form with quantized activations",
                        bq_format_name((int)format));
-    if (scaling == BQ_SCALING_STATIC && info->scale_type != BQ_SCALE_F32)
+    if (scaling == BQ_SCALING_STATIC && row->info.scale_type != BQ_SCALE_F32)
         return bq_fail(BQ_ERR_INPUT, "scaling is static; %s needs dynamic or prequantized%s",
                        bq_format_name((int)format),
-                       format == BQ_FORMAT_NVFP4 ? ", which both take a fixed tensor scale" : "");
+                       row->tensor_scale ? ", which both take a fixed tensor scale" : "");
     return BQ_OK;
 }
 
@@ -76,7 +76,7 @@ static bq_status read_source(const bq_activations *given, bool has_outputs, sour
         self->in.scale_row_stride = self->grid.columns;
         self->in.scale_column_stride = 1;
     }
-    if (given->format == BQ_FORMAT_NVFP4 && given->tensor_scale)
+    if (bq_format_row_of(given->format)->tensor_scale && given->tensor_scale)
         self->tensor_scale = *given->tensor_scale;
     return BQ_OK;
 }
@@ -94,7 +94,7 @@ static float largest_magnitude(const source *self, int64_t row, int64_t first, i
     uint32_t largest = 0; /* as an integer, so that NaN wins */
     for (int64_t column = first; column < end; column += PIECE) {
         float values[PIECE];
-        int64_t count = lesser(PIECE, end - column);
+        int64_t count = bq_min(PIECE, end - column);
         load_values(self, row, column, count, values);
         for (int64_t i = 0; i < count; i++) {
             uint32_t bits = bits_of_float(values[i]) & 0x7fffffff;
@@ -139,21 +139,15 @@ static void find_codes(const source *self, int64_t row, int64_t column, int64_t 
     float values[PIECE];
     float divisor = scale * self->tensor_scale > 0 ? scale * self->tensor_scale : 1;
     load_values(self, row, column, count, values);
-    for (int64_t i = 0; bits == 8 && i < count; i++)
-        codes[i] = isnan(values[i]) ? E4M3_NAN_CODE : e4m3_encode(values[i] / divisor);
-    for (int64_t i = 0; bits == 4 && i < count / 2; i++)
-        codes[i] = (uint8_t)(e2m1_encode(values[2 * i] / divisor) |
-                             e2m1_encode(values[2 * i + 1] / divisor) << 4);
+    for (int64_t i = 0; i < count; i++)
+        store_code(&self->grid, codes, i, isnan(values[i]) ? NAN : values[i] / divisor);
 }
 
 static void decode_piece(const source *self, const uint8_t *codes, int64_t count, float scale,
                          float *values)
 {
-    for (int64_t i = 0; i < count; i++) {
-        float code = self->grid.code_bits == 8 ? bq_e4m3_values[codes[i]]
-                                               : bq_e2m1_values[codes[i / 2] >> i % 2 * 4 & 15];
-        values[i] = code * scale * self->tensor_scale;
-    }
+    for (int64_t i = 0; i < count; i++)
+        values[i] = code_at(&self->grid, codes, i) * scale * self->tensor_scale;
 }
 
 /* Fills a row's codes and scales, or else its values. */
@@ -163,14 +157,14 @@ static void convert_row(const source *self, int64_t row, uint8_t *codes, char *s
     const bq_grid *grid = &self->grid;
     for (int64_t block = 0; block < grid->columns; block++) {
         int64_t first = block * grid->block_columns;
-        int64_t end = lesser(first + grid->block_columns, self->in.k);
+        int64_t end = bq_min(first + grid->block_columns, self->in.k);
         float stored = find_scale(self, row, block, first, end);
         float scale = scale_at(grid->scale_type, &stored, 0);
         if (scales)
             memcpy(scales + block * grid->scale_bytes, &stored, (size_t)grid->scale_bytes);
         for (int64_t column = first; column < end; column += PIECE) {
             uint8_t piece[PIECE] = { 0 };
-            int64_t count = lesser(PIECE, end - column);
+            int64_t count = bq_min(PIECE, end - column);
             find_codes(self, row, column, count, scale,
                        codes ? codes + column * grid->code_bits / 8 : piece);
             if (values)

@@ -36,7 +36,7 @@ void bq_affine_decode(const bq_tensor *tensor, const bq_grid *grid, int64_t row,
     for (int64_t end = column + count; column < end;) {
         uint64_t word = read_octet(codes + column / OCTET * bits, bits) >> column % OCTET * bits;
         pair group = groups[column >> shift];
-        for (int64_t stop = lesser(end, (column / OCTET + 1) * OCTET); column < stop; column++) {
+        for (int64_t stop = bq_min(end, (column / OCTET + 1) * OCTET); column < stop; column++) {
             *values++ =
                 (double)group.scale * (int)(word & (uint64_t)largest_code(grid)) + group.bias;
             word >>= bits;

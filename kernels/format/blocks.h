@@ -5,24 +5,24 @@
 #ifndef BQ_FORMAT_BLOCKS_H
 #define BQ_FORMAT_BLOCKS_H
 
+#include "base/base.h"
+#include "bq_rows.h"
 #include "format/codecs.h"
 
 /* How a tensor divides into blocks that share a scale. */
 typedef struct bq_grid {
+    const bq_element *element;
     bq_scale_type scale_type;
     int code_bits;
     int64_t block_rows, block_columns; /* never 0 */
     int64_t rows, columns;             /* of scales */
     int64_t row_bytes;                 /* of codes */
     int64_t scale_bytes;               /* of one */
-    float largest_value;               /* of a code, unless it is affine */
 } bq_grid;
 
 /* The format and shape must be legal. */
 bq_grid bq_grid_of(bq_format format, int64_t n, int64_t k);
 
-/* Refuses a struct from later headers that sets a member in the place of `reserved`. */
-bq_status bq_check_reserved(const char *type, const uint32_t *reserved, size_t count);
 bq_status bq_tensor_check_size(const bq_tensor *tensor); /* and its `reserved` */
 
 /* Refuses all but a host tensor with a legal format and shape, and with both arrays. */
@@ -43,6 +43,10 @@ void bq_decode_floats(const bq_tensor *tensor, const bq_grid *grid, int64_t row,
 /* quantize.c: the scale of a block whose largest magnitude is finite. */
 void bq_store_scale(bq_tensor *tensor, const bq_grid *grid, int64_t index, float largest,
                     bq_scale_rule rule);
+void bq_encode_e4m3_run(const float *values, int64_t count, float divisor, float limit,
+                        uint8_t *codes);
+void bq_encode_e2m1_run(const float *values, int64_t count, float divisor, float limit,
+                        uint8_t *codes);
 
 /* affine.c: the same for those formats, and what bq_tensor_check and bq_quantize do with them. */
 void bq_affine_decode(const bq_tensor *tensor, const bq_grid *grid, int64_t row, int64_t column,
@@ -50,14 +54,26 @@ void bq_affine_decode(const bq_tensor *tensor, const bq_grid *grid, int64_t row,
 bq_status bq_affine_check(const bq_tensor *tensor, const bq_grid *grid); /* reads no code */
 void bq_affine_quantize(const float *values, const bq_grid *grid, bq_tensor *tensor);
 
-static inline int64_t lesser(int64_t a, int64_t b)
+static inline float largest_value(const bq_element *element)
 {
-    return a < b ? a : b;
+    return element->values[element->largest_code];
 }
 
-static inline int64_t divide_up(int64_t count, int64_t unit)
+/* Outside the affine formats, a code is a byte or half of one. */
+static inline float code_at(const bq_grid *grid, const uint8_t *codes, int64_t index)
 {
-    return (count + unit - 1) / unit;
+    return grid->element
+        ->values[grid->code_bits == 8 ? codes[index] : codes[index >> 1] >> (index & 1) * 4 & 0xf];
+}
+
+/* Where they share a byte, the even one comes first. */
+static inline void store_code(const bq_grid *grid, uint8_t *codes, int64_t index, float value)
+{
+    uint8_t code = grid->element->encode(value);
+    if (grid->code_bits == 8)
+        codes[index] = code;
+    else
+        codes[index >> 1] = index & 1 ? codes[index >> 1] | code << 4 : code;
 }
 
 static inline float scale_at(bq_scale_type type, const void *scales, int64_t index)
@@ -71,7 +87,7 @@ static inline float scale_at(bq_scale_type type, const void *scales, int64_t ind
 /* What multiplies every block's scale. */
 static inline float outer_scale(const bq_tensor *tensor)
 {
-    return tensor->format == BQ_FORMAT_NVFP4 ? tensor->tensor_scale : 1;
+    return bq_format_row_of(tensor->format)->tensor_scale ? tensor->tensor_scale : 1;
 }
 
 #endif

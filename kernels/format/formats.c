@@ -1,57 +1,50 @@
-/*
- * The formats as a table: their names and their blocks.
- */
-#include <string.h>
+/* The formats, and their elements, as rows. */
+#include <stdio.h>
 
-#include "bq_driver.h"
+#include "format/blocks.h"
 
-typedef struct entry {
-    bq_format format;
-    const char *name;
-    bq_format_info info;
-} entry;
+static const bq_element e4m3 = { "E4M3", bq_e4m3_values,    bq_e4m3_encode, E4M3_LARGEST_CODE, 3,
+                                 112,    bq_encode_e4m3_run };
+static const bq_element e2m1 = { "E2M1", bq_e2m1_values, bq_e2m1_encode,    E2M1_LARGEST_CODE,
+                                 1,      2.6F,           bq_encode_e2m1_run };
+static const bq_element unsigned_integer = { .name = "UNSIGNED" };
 
-#define AFFINE(bits, group)                                                                        \
-    {                                                                                              \
-        BQ_FORMAT_AFFINE(bits, group), "affine" #bits "_g" #group,                                 \
-        {                                                                                          \
-            bits, BQ_SCALE_AFFINE, 1, group, group                                                 \
-        }                                                                                          \
-    }
+// clang-format off
+#define AFFINE(bits, group) \
+    { BQ_FORMAT_AFFINE(bits, group), "affine" #bits "_g" #group, &unsigned_integer, \
+      .info = { bits, BQ_SCALE_AFFINE, 1, group, group } }
 #define EACH_GROUP(bits) AFFINE(bits, 32), AFFINE(bits, 64), AFFINE(bits, 128)
 
-static const entry formats[] = {
-    { BQ_FORMAT_FP8_TENSOR, "fp8_tensor", { 8, BQ_SCALE_F32, 0, 0, 1 } },
-    { BQ_FORMAT_FP8_CHANNEL, "fp8_channel", { 8, BQ_SCALE_F32, 1, 0, 1 } },
-    { BQ_FORMAT_FP8_BLOCK, "fp8_block", { 8, BQ_SCALE_F32, 128, 128, 1 } },
-    { BQ_FORMAT_MXFP8, "mxfp8", { 8, BQ_SCALE_E8M0, 1, 32, 32 } },
-    { BQ_FORMAT_MXFP4, "mxfp4", { 4, BQ_SCALE_E8M0, 1, 32, 32 } },
-    { BQ_FORMAT_NVFP4, "nvfp4", { 4, BQ_SCALE_E4M3, 1, 16, 16 } },
-    EACH_GROUP(2),
-    EACH_GROUP(3),
-    EACH_GROUP(4),
-    EACH_GROUP(5),
-    EACH_GROUP(6),
-    EACH_GROUP(8),
+/* In the order of bq_format. The numbers are a code's bits, a block's size and what divides k. */
+static const bq_format_row formats[] = {
+    { BQ_FORMAT_FP8_TENSOR,  "fp8_tensor",  &e4m3, { 8, BQ_SCALE_F32, 0, 0, 1 },     .activations = true },
+    { BQ_FORMAT_FP8_CHANNEL, "fp8_channel", &e4m3, { 8, BQ_SCALE_F32, 1, 0, 1 },     .activations = true },
+    { BQ_FORMAT_FP8_BLOCK,   "fp8_block",   &e4m3, { 8, BQ_SCALE_F32, 128, 128, 1 }, .activations = true },
+    { BQ_FORMAT_MXFP8,       "mxfp8",       &e4m3, { 8, BQ_SCALE_E8M0, 1, 32, 32 },  .activations = true },
+    { BQ_FORMAT_MXFP4,       "mxfp4",       &e2m1, { 4, BQ_SCALE_E8M0, 1, 32, 32 },  .activations = true },
+    { BQ_FORMAT_NVFP4,       "nvfp4",       &e2m1, { 4, BQ_SCALE_E4M3, 1, 16, 16 },  .activations = true,
+      .tensor_scale = true },
+    EACH_GROUP(2), EACH_GROUP(3), EACH_GROUP(4), EACH_GROUP(5), EACH_GROUP(6), EACH_GROUP(8),
 };
+// clang-format on
 
-static const entry *entry_of(int format)
+const bq_format_row *bq_format_row_of(bq_format format)
 {
-    for (const entry *each = formats; each < formats + BQ_COUNT(formats); each++)
-        if ((int)each->format == format)
+    for (const bq_format_row *each = formats; each < formats + BQ_COUNT(formats); each++)
+        if (each->format == format)
             return each;
     return NULL;
 }
 
 const bq_format_info *bq_format_describe(bq_format format)
 {
-    const entry *found = entry_of((int)format);
+    const bq_format_row *found = bq_format_row_of(format);
     return found ? &found->info : NULL;
 }
 
 const char *bq_format_name(int format)
 {
-    const entry *found = entry_of(format);
+    const bq_format_row *found = bq_format_row_of(format);
     return found ? found->name : NULL;
 }
 
@@ -59,14 +52,16 @@ bq_status bq_format_find(const char *name, bq_format *format)
 {
     if (!name || !format)
         return bq_fail(BQ_ERR_INPUT, "expected a name, and a place for its format");
-    for (const entry *each = formats; each < formats + BQ_COUNT(formats); each++) {
+    for (const bq_format_row *each = formats; each < formats + BQ_COUNT(formats); each++) {
         if (strcmp(each->name, name) == 0) {
             *format = each->format;
             return BQ_OK;
         }
     }
+    char known[BQ_REASON_BYTES] = "";
+    for (size_t i = 0, used = 0; bq_format_name((int)i); i++, used = strlen(known))
+        snprintf(known + used, sizeof known - used, "%s, ", formats[i].name);
     return bq_fail(BQ_ERR_INPUT,
-                   "format is \"%s\"; expected one of fp8_tensor, fp8_channel, fp8_block, mxfp8, "
-                   "mxfp4, nvfp4, or an affine one such as affine4_g64",
-                   name);
+                   "format is \"%s\"; expected one of %sor an affine one such as affine4_g64", name,
+                   known);
 }

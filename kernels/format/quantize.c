@@ -15,23 +15,22 @@
 /* The rules compare significands, so no logarithm's rounding can move a boundary. */
 uint8_t bq_e8m0_encode(float largest, bq_format format, bq_scale_rule rule)
 {
-    const bq_format_info *info = bq_format_describe(format);
-    if (!info || !isfinite(largest))
+    const bq_format_row *row = bq_format_row_of(format);
+    if (!row || !row->element->values || !isfinite(largest))
         return E8M0_NAN_CODE;
     if (largest == 0)
         return 0;
-    bool narrow = info->code_bits == 4;
     int exponent;
     int top_exponent;
     double significand = frexp(fabs((double)largest), &exponent);
-    double top_significand = frexp(narrow ? 6 : 448, &top_exponent);
+    double top_significand = frexp(largest_value(row->element), &top_exponent);
     int code = exponent - top_exponent + E8M0_BIAS;
     if (rule == BQ_SCALE_RCEIL)
         code += significand > top_significand;
     else if (rule == BQ_SCALE_NEAREST)
         code -= 2 * significand * significand < top_significand * top_significand;
     else if (rule == BQ_SCALE_EVEN)
-        code += significand >= (narrow ? 7.0 / 8 : 31.0 / 32);
+        code += significand >= 1 - ldexp(1, -2 - row->element->mantissa_bits);
     return (uint8_t)(code < 0 ? 0 : code);
 }
 
@@ -58,11 +57,11 @@ void bq_store_scale(bq_tensor *tensor, const bq_grid *grid, int64_t index, float
     uint8_t *bytes = tensor->scales;
     if (grid->scale_type == BQ_SCALE_F32) {
         ((float *)tensor->scales)[index] =
-            largest > 0 ? fmaxf(largest / grid->largest_value, FLT_MIN) : 0;
+            largest > 0 ? fmaxf(largest / largest_value(grid->element), FLT_MIN) : 0;
     } else if (grid->scale_type == BQ_SCALE_E8M0) {
         bytes[index] = bq_e8m0_encode(largest, tensor->format, rule);
     } else {
-        float scale = largest / (grid->largest_value * tensor->tensor_scale);
+        float scale = largest / (largest_value(grid->element) * tensor->tensor_scale);
         bytes[index] = largest > 0 ? e4m3_encode(fmaxf(scale, 0x1p-9f)) : 0;
     }
 }
@@ -71,8 +70,8 @@ void bq_store_scale(bq_tensor *tensor, const bq_grid *grid, int64_t index, float
  */
 static float finite_limit(const bq_grid *grid, double scale)
 {
-    const float *values = grid->code_bits == 8 ? bq_e4m3_values : bq_e2m1_values;
-    int code = grid->code_bits == 8 ? E4M3_LARGEST_CODE : E2M1_LARGEST_CODE;
+    const float *values = grid->element->values;
+    int code = grid->element->largest_code;
     while (values[code] * scale > FLT_MAX)
         code--;
     return values[code];
@@ -94,7 +93,7 @@ static inline uint32_t finite_code(float value, float limit, uint32_t mantissa_b
     return (normal & is_normal) | (subnormal & ~is_normal);
 }
 
-static void encode_e4m3(const float *restrict values, int64_t count, float divisor, float limit,
+void bq_encode_e4m3_run(const float *restrict values, int64_t count, float divisor, float limit,
                         uint8_t *restrict codes)
 {
     for (int64_t i = 0; i < count; i++)
@@ -102,7 +101,7 @@ static void encode_e4m3(const float *restrict values, int64_t count, float divis
                              finite_code(values[i] / divisor, limit, 3, 7));
 }
 
-static void encode_e2m1(const float *restrict values, int64_t count, float divisor, float limit,
+void bq_encode_e2m1_run(const float *restrict values, int64_t count, float divisor, float limit,
                         uint8_t *restrict codes)
 {
     enum { RUN = 16 }; /* which divides every 4-bit block */
@@ -124,11 +123,11 @@ static void store_codes(bq_tensor *tensor, const bq_grid *grid, const float *val
     int64_t count = area->end_column - area->first_column;
     for (int64_t row = area->first_row; row < area->end_row; row++) {
         int64_t first = row * tensor->k + area->first_column;
-        if (grid->code_bits == 8)
-            encode_e4m3(values + first, count, divisor, limit, (uint8_t *)tensor->codes + first);
-        else
-            encode_e2m1(values + first, count, divisor, limit,
-                        (uint8_t *)tensor->codes + first / 2);
+        uint8_t *codes = (uint8_t *)tensor->codes + first * grid->code_bits / 8;
+        if (grid->element->encode_run)
+            grid->element->encode_run(values + first, count, divisor, limit, codes);
+        for (int64_t i = 0; !grid->element->encode_run && i < count; i++)
+            store_code(grid, codes, i, fminf(values[first + i] / divisor, limit));
     }
 }
 
@@ -160,18 +159,22 @@ static bq_status quantize(const float *values, const float *given, bq_scale_rule
     largest = given ? *given : largest;
 
     bq_grid grid = bq_grid_of(tensor->format, tensor->n, tensor->k);
-    bool two_level = grid.scale_type == BQ_SCALE_E4M3 && largest > 0;
-    tensor->tensor_scale = two_level ? fmaxf(largest / (6 * 448), FLT_MIN) : 1;
+    bool two_level = bq_format_row_of(tensor->format)->tensor_scale && largest > 0;
+    tensor->tensor_scale =
+        two_level
+            ? fmaxf(largest / (largest_value(grid.element) * bq_e4m3_values[E4M3_LARGEST_CODE]),
+                    FLT_MIN)
+            : 1;
     if (grid.scale_type == BQ_SCALE_AFFINE) {
         bq_affine_quantize(values, &grid, tensor);
         return BQ_OK;
     }
+    bool whole = !bq_format_describe(tensor->format)->block_rows;
     int64_t index = 0;
     for (int64_t row = 0; row < tensor->n; row += grid.block_rows) {
         for (int64_t column = 0; column < tensor->k; column += grid.block_columns, index++) {
-            block area = { row, lesser(row + grid.block_rows, tensor->n), column,
-                           lesser(column + grid.block_columns, tensor->k) };
-            bool whole = tensor->format == BQ_FORMAT_FP8_TENSOR;
+            block area = { row, bq_min(row + grid.block_rows, tensor->n), column,
+                           bq_min(column + grid.block_columns, tensor->k) };
             bq_store_scale(tensor, &grid, index,
                            whole ? largest : largest_magnitude(values, tensor->k, &area), rule);
             store_codes(tensor, &grid, values, &area,

@@ -80,7 +80,7 @@ static inline __attribute__((always_inline)) void add_rows(const bq_operands *op
     tile_row weights[TILE_ROWS];
     tile_row x;
     for (int64_t column = 0; column < tensor->k; column += TILE_COLUMNS) {
-        int64_t columns = lesser(TILE_COLUMNS, tensor->k - column);
+        int64_t columns = bq_min(TILE_COLUMNS, tensor->k - column);
         for (int64_t row = 0; row < rows; row++) {
             bq_decode_exactly(tensor, &grid, first_row + row, column, columns, weights[row].values);
             pad(&weights[row], columns);
@@ -145,7 +145,7 @@ bq_status bq_reference_matmul(const bq_operands *operands, int64_t first_row, in
     if (status != BQ_OK || operands->tokens == 0)
         return status;
     for (int64_t row = 0; row < rows; row += TILE_ROWS) {
-        int64_t count = lesser(TILE_ROWS, rows - row);
+        int64_t count = bq_min(TILE_ROWS, rows - row);
         double bias[TILE_ROWS] = { 0 };
         if (operands->bias)
             load_doubles(operands->activation,
@@ -210,7 +210,7 @@ void bq_reference_judge(const bq_judging *judging, bq_tally *tally)
     for (int64_t token = 0; token < in.tokens; token++) {
         const bq_answer *answers = in.answers + token % in.period * in.n;
         for (int64_t row = 0; row < in.n; row += TILE_COLUMNS) {
-            int64_t count = lesser(TILE_COLUMNS, in.n - row);
+            int64_t count = bq_min(TILE_COLUMNS, in.n - row);
             bq_to_floats(in.dtype, element_at(in.dtype, in.y, token * in.y_stride + row), outputs,
                          (size_t)count);
             for (int64_t i = 0; i < count; i++) {

@@ -104,7 +104,7 @@ bool bq_format_can_shard(bq_format format, bq_dimension dimension, int64_t exten
         return false;
     /* Where a shard starts within its block repeats after one block's worth of shards. */
     int64_t count = extent / shards;
-    for (int64_t i = 0; i < lesser(shards, block_along(info, dimension) + 1); i++)
+    for (int64_t i = 0; i < bq_min(shards, block_along(info, dimension) + 1); i++)
         if (!can_slice(info, dimension, i * count, count))
             return false;
     return true;

@@ -13,13 +13,13 @@ size_t bq_swizzled_bytes(bq_format format, int64_t n, int64_t k)
     if (!bq_scales_bytes(format, n, k) || bq_grid_of(format, n, k).scale_bytes > 1)
         return 0;
     bq_grid grid = bq_grid_of(format, n, k);
-    return (size_t)(divide_up(grid.rows, TILE_ROWS) * divide_up(grid.columns, TILE_COLUMNS) *
+    return (size_t)(bq_ceil_div(grid.rows, TILE_ROWS) * bq_ceil_div(grid.columns, TILE_COLUMNS) *
                     TILE_BYTES);
 }
 
 static int64_t place_of(const bq_grid *grid, int64_t row, int64_t column)
 {
-    int64_t tile = row / TILE_ROWS * divide_up(grid->columns, TILE_COLUMNS) + column / TILE_COLUMNS;
+    int64_t tile = row / TILE_ROWS * bq_ceil_div(grid->columns, TILE_COLUMNS) + column / TILE_COLUMNS;
     return tile * TILE_BYTES + row % 32 * 16 + row % TILE_ROWS / 32 * 4 + column % TILE_COLUMNS;
 }
 

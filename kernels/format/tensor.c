@@ -14,16 +14,16 @@ bq_grid bq_grid_of(bq_format format, int64_t n, int64_t k)
     };
     const bq_format_info *info = bq_format_describe(format);
     bq_grid grid = {
+        .element = bq_format_row_of(format)->element,
         .scale_type = info->scale_type,
         .code_bits = info->code_bits,
         .block_rows = info->block_rows ? info->block_rows : n,
         .block_columns = info->block_columns ? info->block_columns : k,
-        .row_bytes = divide_up(k * info->code_bits, 8),
+        .row_bytes = bq_ceil_div(k * info->code_bits, 8),
         .scale_bytes = scale_bytes[info->scale_type],
-        .largest_value = info->code_bits == 8 ? 448 : 6,
     };
-    grid.rows = divide_up(n, grid.block_rows);
-    grid.columns = divide_up(k, grid.block_columns);
+    grid.rows = bq_ceil_div(n, grid.block_rows);
+    grid.columns = bq_ceil_div(k, grid.block_columns);
     return grid;
 }
 
@@ -91,15 +91,6 @@ void bq_tensor_free(bq_tensor *tensor)
     tensor->scales = NULL;
 }
 
-bq_status bq_check_reserved(const char *type, const uint32_t *reserved, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (reserved[i])
-            return bq_fail(BQ_ERR_UNSUPPORTED,
-                           "%s.reserved is not zero: it sets a member that this libbq lacks", type);
-    return BQ_OK;
-}
-
 bq_status bq_tensor_check_size(const bq_tensor *tensor)
 {
     if (tensor->size < sizeof *tensor)
@@ -159,15 +150,16 @@ static bq_status check_scales(const bq_tensor *tensor, const bq_grid *grid)
     return BQ_OK;
 }
 
-static bq_status check_e4m3_codes(const bq_tensor *tensor)
+/* Only codes of a whole byte can be NaN. */
+static bq_status check_codes(const bq_tensor *tensor, const bq_grid *grid)
 {
-    const uint8_t *codes = tensor->codes;
-    size_t count = (size_t)(tensor->n * tensor->k);
-    const uint8_t *first = memchr(codes, E4M3_NAN_CODE, count);
-    const uint8_t *earlier =
-        memchr(codes, 0x80 | E4M3_NAN_CODE, first ? (size_t)(first - codes) : count);
-    if (earlier)
-        first = earlier;
+    const uint8_t *codes = tensor->codes, *first = NULL;
+    for (int code = 0; code < 1 << grid->code_bits; code++) {
+        size_t count = (size_t)(first ? first - codes : tensor->n * tensor->k);
+        const uint8_t *earlier =
+            isnan(grid->element->values[code]) ? memchr(codes, code, count) : NULL;
+        first = earlier ? earlier : first;
+    }
     if (!first)
         return BQ_OK;
     int64_t index = first - codes;
@@ -186,7 +178,7 @@ bq_status bq_tensor_check(const bq_tensor *tensor)
     if (grid.scale_type == BQ_SCALE_AFFINE)
         return bq_affine_check(tensor, &grid);
     status = check_scales(tensor, &grid);
-    return status == BQ_OK && grid.code_bits == 8 ? check_e4m3_codes(tensor) : status;
+    return status == BQ_OK ? check_codes(tensor, &grid) : status;
 }
 
 /* A code has 4 significant bits, and the scales 28 between them, so a double holds the product. */
@@ -200,17 +192,13 @@ void bq_decode_exactly(const bq_tensor *tensor, const bq_grid *grid, int64_t row
     const uint8_t *codes = (const uint8_t *)tensor->codes + row * grid->row_bytes;
     int64_t first_scale = row / grid->block_rows * grid->columns;
     int64_t end = column + count;
+    double outer = outer_scale(tensor);
     for (int64_t block = column / grid->block_columns; column < end; block++) {
-        double scale = (double)scale_at(grid->scale_type, tensor->scales, first_scale + block) *
-                       outer_scale(tensor);
-        int64_t stop = lesser(end, (block + 1) * grid->block_columns);
-        if (grid->code_bits == 8) {
-            for (; column < stop; column++)
-                *values++ = scale * bq_e4m3_values[codes[column]];
-        } else {
-            for (; column < stop; column++)
-                *values++ = scale * bq_e2m1_values[(codes[column >> 1] >> (column & 1) * 4) & 0xf];
-        }
+        double scale =
+            (double)scale_at(grid->scale_type, tensor->scales, first_scale + block) * outer;
+        int64_t stop = bq_min(end, (block + 1) * grid->block_columns);
+        for (; column < stop; column++)
+            *values++ = scale * code_at(grid, codes, column);
     }
 }
 
@@ -220,7 +208,7 @@ void bq_decode_floats(const bq_tensor *tensor, const bq_grid *grid, int64_t row,
     enum { CHUNK = 256 };
     double exact[CHUNK] = { 0 };
     for (int64_t done = 0; done < count; done += CHUNK) {
-        int64_t chunk = lesser(CHUNK, count - done);
+        int64_t chunk = bq_min(CHUNK, count - done);
         bq_decode_exactly(tensor, grid, row, column + done, chunk, exact);
         for (int64_t i = 0; i < chunk; i++)
             values[done + i] = (float)exact[i];
@@ -237,18 +225,19 @@ static void decode_row(const bq_tensor *tensor, const bq_grid *grid, int64_t row
     }
     const uint8_t *codes = (const uint8_t *)tensor->codes + row * grid->row_bytes;
     int64_t index = row / grid->block_rows * grid->columns;
+    const float *table = grid->element->values;
+    double outer = outer_scale(tensor);
     for (int64_t first = 0; first < tensor->k; first += grid->block_columns, index++) {
-        float scale = scale_at(grid->scale_type, tensor->scales, index);
-        double both = (double)scale * outer_scale(tensor);
-        int64_t end = lesser(tensor->k, first + grid->block_columns);
+        double both = scale_at(grid->scale_type, tensor->scales, index) * outer;
+        int64_t end = bq_min(tensor->k, first + grid->block_columns);
         if (grid->code_bits == 8) {
             for (int64_t i = first; i < end; i++)
-                values[i] = scale * bq_e4m3_values[codes[i]];
+                values[i] = (float)(both * table[codes[i]]);
             continue;
         }
         for (int64_t i = first / 2; i < end / 2; i++) {
-            values[2 * i] = (float)(both * bq_e2m1_values[codes[i] & 0xf]);
-            values[2 * i + 1] = (float)(both * bq_e2m1_values[codes[i] >> 4]);
+            values[2 * i] = (float)(both * table[codes[i] & 0xf]);
+            values[2 * i + 1] = (float)(both * table[codes[i] >> 4]);
         }
     }
 }

@@ -136,7 +136,7 @@ typedef struct bq_args {
     const int32_t *x_ids; /* [slots], or NULL */
     int64_t slot_rows;    /* 0 for 1 */
     int64_t x_slots;      /* 0 for as many as y has */
-    bool sorted;          /* a hint that ids ascend; a wrong one changes no answer */
+    bool sorted;          /* has no effect */
 
     float swiglu_alpha, swiglu_limit; /* of BQ_FUNCTION_CLAMPED_SWIGLU; 0 for 1.702 and 7 */
 

@@ -37,9 +37,7 @@ static inline int64_t bq_output_rows(const bq_geometry *sizes, int64_t tokens)
 BQ_API bq_geometry bq_problem_geometry(const bq_problem *problem);
 /* One of an expert's parts, as a plain problem. */
 BQ_API bq_problem bq_problem_part(const bq_problem *problem, int64_t part);
-/* What one expert of moe does before its down projection, as a dense problem of its first parts. */
-BQ_API bq_problem bq_problem_first_stage(const bq_problem *problem);
-/* Whether it is dense with no epilogue. */
+/* Whether it is dense with no epilogue, or other addition. */
 BQ_API bool bq_problem_is_plain(const bq_problem *problem);
 
 /* bq_weight_create, bq_weight_update and bq_weight_read, for any problem. */
@@ -60,15 +58,8 @@ BQ_API bq_status bq_weight_read_parts(const bq_weight *weight, bq_tensor *const 
  */
 BQ_API bq_status bq_reference_call(const bq_problem *problem, const bq_tensor *const *parts,
                                    size_t count, const bq_args *args, bq_answer *answers);
-/* The same as if every row of x went to one expert alone, with a routing weight of 1. */
-BQ_API bq_status bq_reference_expert(const bq_problem *problem, const bq_tensor *const *parts,
-                                     size_t count, const bq_args *args, int64_t expert,
-                                     bq_answer *answers);
 
 /* bq_error_bound of the activation type, whatever y's, for each matmul in a row. */
 BQ_API double bq_problem_error_bound(const bq_problem *problem);
-/* bq_plain_judging of a call's dense y, with the problem's bounds. */
-BQ_API bq_judging bq_problem_judging(const bq_problem *problem, const void *y,
-                                     const bq_answer *answers, int64_t tokens);
 
 #endif

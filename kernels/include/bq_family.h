@@ -34,6 +34,7 @@ typedef struct bq_params {
 } bq_params;
 
 typedef struct bq_layout bq_layout;
+typedef struct bq_family bq_family;
 
 /* A problem on a device, with its weights in some layout. */
 typedef struct bq_site {
@@ -41,7 +42,8 @@ typedef struct bq_site {
     const bq_problem *problem;
     const bq_layout *layout;
     bool dependent_launch;
-    uint64_t reserved[2];
+    const bq_family *family; /* in a family's hooks, that family: libbq sets it */
+    uint64_t reserved[1];
 } bq_site;
 
 /* What a layout learns about a tensor before packing it. */
@@ -97,7 +99,7 @@ typedef struct bq_call {
     const float *routing_weights;
     const void *down_bias;
     int64_t slot_rows, x_slots;
-    bool sorted;
+    uint32_t unused;
     float swiglu_alpha, swiglu_limit;
     /* With quantized activations: */
     const void *x_scales;
@@ -153,7 +155,11 @@ enum {
     BQ_RUNS_PLAIN_IF_QUANTIZED = 1 << 21,
 };
 
-typedef struct bq_family {
+/* Sets of formats. The affine ones have no bit: `runs` declares them. */
+#define BQ_FORMAT_BIT(format) (UINT64_C(1) << (format))
+#define BQ_BLOCK_FORMATS (BQ_FORMAT_BIT(BQ_FORMAT_NVFP4 + 1) - 1) /* fp8_tensor to nvfp4 */
+
+struct bq_family {
     const char *name;
     const char *backend;
     bq_strategy strategy;
@@ -193,8 +199,12 @@ typedef struct bq_family {
      * call that lacks it counts as declined.
      */
     size_t (*staging_bytes)(const bq_instance *instance, const bq_call *call);
-    uint64_t reserved[5];
-} bq_family;
+    uint64_t formats; /* a BQ_FORMAT_BIT for each that it is offered; 0 for BQ_BLOCK_FORMATS */
+    /* Keys of the later members of bq_problem that it heeds; ends with NULL. It is offered no
+     * other. */
+    const char *const *fields;
+    uint64_t reserved[3];
+};
 
 /*
  * A plug-in is a shared library that defines

@@ -30,7 +30,7 @@
 BQ_API bq_status bq_reference_gradient(const bq_problem *problem, const bq_args *args,
                                        bq_answer *answers);
 
-/* Master weights on the device. Nothing checks their values, which must lie below 2^126. */
+/* Master weights on the device. One that is not finite gives outputs that are not finite. */
 typedef struct bq_master {
     size_t size;
     const void *values; /* BF16 [experts, n, k] */

@@ -44,7 +44,8 @@ void bq_op_destroy(bq_op *op)
 static bq_status load_plan(const bq_site *site, const bq_plan *plan, bq_loaded *loaded)
 {
     loaded->family = plan->family;
-    loaded->instance = (bq_instance){ .site = *site, .params = plan->params };
+    loaded->instance =
+        (bq_instance){ .site = bq_site_for(site, plan->family), .params = plan->params };
     BQ_TRY(bq_plan_to_json(plan, loaded->params));
     bq_status status = bq_plan_load_kernels(site, plan, loaded->instance.kernels);
     if (status == BQ_OK && plan->family->load)
@@ -77,7 +78,7 @@ static size_t add_last_resort(bq_op *op, const bq_site *site, const bq_bars *bar
     size_t place = 0;
     while (place < count && !plans[place].family->last_resort)
         place++;
-    if (place == count && bq_model_last_resort(site, bars, &plans[count]))
+    if (place == count && bq_last_resort(site, bars, &plans[count]))
         count++;
     op->last_resort = place < count ? &op->loaded[place] : NULL;
     return count;
@@ -130,7 +131,7 @@ static int64_t most_tokens(const bq_op *op, const bq_loaded *loaded, const bq_op
     for (size_t i = 0; i < op->schedule.count; i++)
         if (op->routes[i].loaded == loaded)
             most = op->routes[i].max_tokens;
-    return options->max_tokens ? bq_lesser(most, options->max_tokens) : most;
+    return options->max_tokens ? bq_min(most, options->max_tokens) : most;
 }
 
 static int64_t least_tokens(const bq_op *op, const bq_loaded *loaded)

@@ -58,7 +58,7 @@ static void free_context(bq_context *context, bool opened)
     if (opened)
         context->device.driver->close(&context->device);
     bq_tables_free(context);
-    bq_models_free(context);
+    bq_defaults_free(context);
     bq_verdicts_free(context);
     pthread_mutex_destroy(&context->lock);
     free(context);
@@ -137,10 +137,10 @@ static bq_status open_named(const char *device, bq_context **context)
     if (length == 0 || digits == 0 || number[digits])
         return bq_fail(BQ_ERR_INPUT, "expected auto, gpu, cpu, or a back end and number as cuda:0");
     char name[64];
-    snprintf(name, sizeof name, "%.*s", (int)bq_lesser((int64_t)length, sizeof name - 1), device);
+    snprintf(name, sizeof name, "%.*s", (int)bq_min((int64_t)length, sizeof name - 1), device);
     const bq_driver *driver = NULL;
     BQ_TRY(find_backend(name, &driver));
-    return open_device(driver, (int)bq_lesser(strtoll(number, NULL, 10), INT_MAX), context);
+    return open_device(driver, (int)bq_min(strtoll(number, NULL, 10), INT_MAX), context);
 }
 
 static bq_status open_any(const char *device, bq_context **context)

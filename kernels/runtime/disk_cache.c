@@ -22,14 +22,6 @@ typedef struct header {
     uint64_t bytes, checksum;
 } header;
 
-/* FNV-1a. */
-uint64_t bq_hash(uint64_t hash, const void *bytes, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        hash = (hash ^ ((const unsigned char *)bytes)[i]) * UINT64_C(0x100000001b3);
-    return hash;
-}
-
 static bool path_of(const char *kind, const char *key, char path[PATH_MAX])
 {
     static const struct {

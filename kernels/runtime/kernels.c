@@ -121,10 +121,11 @@ typedef bq_status source_visitor(const bq_device *device, const bq_source_text *
 static bq_status visit_sources(const bq_site *site, const bq_plan *plan, source_visitor *visit,
                                void *result)
 {
-    bq_source_text sources[BQ_MAX_KERNELS] = { 0 };
-    size_t count = plan->family->sources ? plan->family->sources(site, &plan->params, sources) : 0;
+    bq_source_text sources[BQ_MAX_SOURCES] = { 0 };
+    bq_site own = bq_site_for(site, plan->family);
+    size_t count = plan->family->sources ? plan->family->sources(&own, &plan->params, sources) : 0;
     bq_status status = BQ_OK;
-    for (size_t i = 0; i < count && i < BQ_MAX_KERNELS; i++) {
+    for (size_t i = 0; i < count && i < BQ_MAX_SOURCES; i++) {
         if (status == BQ_OK)
             status = sources[i].text ? visit(site->device, &sources[i], i, result) : bq_no_memory();
         free(sources[i].text);
@@ -167,7 +168,9 @@ static bq_status compile_one(const bq_device *device, const bq_source_text *sour
 static bq_status load_one(const bq_device *device, const bq_source_text *source, size_t index,
                           void *result)
 {
-    return bq_device_kernel(device, source->entry, source->text, (void **)result + index);
+    void *unheld;
+    return bq_device_kernel(device, source->entry, source->text,
+                            index < BQ_MAX_KERNELS ? (void **)result + index : &unheld);
 }
 
 bq_status bq_plan_kernel_key(const bq_site *site, const bq_plan *plan, uint64_t *key)

@@ -20,7 +20,7 @@ static char *miss_line(const bq_problem *problem, int64_t max_tokens)
     json_t *object = bq_problem_to_json(problem, json) == BQ_OK ? json_loads(json, 0, NULL) : NULL;
     bool complete =
         !max_tokens || json_object_set_new(object, "max_tokens",
-                                           json_integer(bq_lesser(max_tokens, BQ_MAX_EXTENT))) == 0;
+                                           json_integer(bq_min(max_tokens, BQ_MAX_EXTENT))) == 0;
     char *line = complete ? json_dumps(object, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
     json_decref(object);
     return line;

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/json.h"
+#include "base/json.h"
 #include "runtime/runtime.h"
 
 bool bq_plan_equal(const bq_plan *a, const bq_plan *b)
@@ -29,6 +29,14 @@ bool bq_family_has_library(const bq_family *family)
     return !family->library || family->library();
 }
 
+bool bq_family_takes(const bq_family *family, bq_format format)
+{
+    if (bq_format_is_affine(format))
+        return family->runs & BQ_RUNS_AFFINE;
+    return (family->runs & BQ_RUNS_AFFINE_ONLY) != BQ_RUNS_AFFINE_ONLY &&
+           (family->formats ? family->formats : BQ_BLOCK_FORMATS) & BQ_FORMAT_BIT(format);
+}
+
 bool bq_family_runs(const bq_family *family, const bq_problem *problem)
 {
     unsigned kind = problem->op == BQ_OP_DENSE && !bq_problem_is_plain(problem)
@@ -36,14 +44,12 @@ bool bq_family_runs(const bq_family *family, const bq_problem *problem)
                         : 1U << problem->op;
     if (kind == BQ_RUNS_PLAIN && problem->quantize_activations)
         kind |= BQ_RUNS_PLAIN_IF_QUANTIZED;
-    bool takes_format = bq_format_is_affine(problem->format)
-                            ? family->runs & BQ_RUNS_AFFINE
-                            : (family->runs & BQ_RUNS_AFFINE_ONLY) != BQ_RUNS_AFFINE_ONLY;
     bool takes_activations =
         problem->quantize_activations
             ? family->runs & BQ_RUNS_QUANTIZED
             : (family->runs & BQ_RUNS_QUANTIZED_ONLY) != BQ_RUNS_QUANTIZED_ONLY;
-    return takes_format && takes_activations &&
+    return bq_family_takes(family, problem->format) &&
+           !bq_undeclared_field(problem, family->fields) && takes_activations &&
            (family->runs ? family->runs : BQ_RUNS_PLAIN) & kind;
 }
 
@@ -58,15 +64,18 @@ bool bq_backend_runs(const char *backend, const bq_problem *problem)
 
 bq_status bq_require_family(const bq_device *device, const bq_problem *problem)
 {
-    bool plain = bq_problem_is_plain(problem), affine = bq_format_is_affine(problem->format);
-    bool quantized = problem->quantize_activations;
-    if ((plain && !affine && !quantized) || bq_backend_runs(device->caps.backend, problem))
+    if (bq_backend_runs(device->caps.backend, problem))
         return BQ_OK;
-    return bq_fail(BQ_ERR_UNSUPPORTED,
-                   "%s%s%s%s is unsupported on %s: that back end has no kernel for it",
-                   affine ? "affine " : "", bq_operation_name((int)problem->op),
-                   problem->op == BQ_OP_DENSE && !plain ? " with an epilogue" : "",
-                   quantized ? " on quantized activations" : "", device->caps.backend);
+    const bq_field *field = bq_undeclared_field(problem, NULL);
+    bool epilogue = problem->op == BQ_OP_DENSE && !bq_problem_is_plain(problem);
+    return bq_fail(
+        BQ_ERR_UNSUPPORTED, "%s %s%s%s%s is unsupported on %s: that back end has no kernel for it",
+        bq_format_name((int)problem->format), bq_operation_name((int)problem->op),
+        field || epilogue ? " with " : "",
+        field      ? field->key
+        : epilogue ? "an epilogue"
+                   : "",
+        problem->quantize_activations ? " on quantized activations" : "", device->caps.backend);
 }
 
 bq_status bq_site_read(const bq_site *theirs, bq_site *site, bq_problem *problem)
@@ -179,7 +188,14 @@ static const char *why_not_params(const bq_site *site, const bq_family *family,
     for (size_t i = family->axis_count; i < BQ_MAX_AXES; i++)
         if (params->values[i])
             return "there are more parameters than axes";
-    return family->why_not(site, params);
+    bq_site own = bq_site_for(site, family);
+    return family->why_not(&own, params);
+}
+
+double bq_plan_estimate_us(const bq_site *site, const bq_plan *plan, int64_t tokens)
+{
+    bq_site own = bq_site_for(site, plan->family);
+    return plan->family->estimate_us(&own, &plan->params, tokens);
 }
 
 const char *bq_plan_why_not(const bq_site *site, const bq_plan *plan)
@@ -200,11 +216,12 @@ static void sift(bq_proposals *proposals, const bq_params *params)
     const bq_family *family = sieve->family;
     if (why_not_params(sieve->site, family, params))
         return;
-    double estimate_us = family->estimate_us(sieve->site, params, proposals->tokens);
+    bq_plan plan = { family, *params };
+    double estimate_us = bq_plan_estimate_us(sieve->site, &plan, proposals->tokens);
     if (isnan(estimate_us))
         estimate_us = INFINITY; /* so that candidates can be ordered */
     if (estimate_us <= proposals->to_beat_us)
-        sieve->take(sieve, &(bq_candidate){ { family, *params }, estimate_us });
+        sieve->take(sieve, &(bq_candidate){ plan, estimate_us });
 }
 
 static void propose_every_combination(const bq_family *family, bq_proposals *proposals)
@@ -227,8 +244,9 @@ void bq_sieve_run(bq_sieve *sieve)
     if (why_not_family(sieve->site, sieve->family))
         return;
     sieve->proposals.add = sift;
+    bq_site own = bq_site_for(sieve->site, sieve->family);
     if (sieve->family->propose)
-        sieve->family->propose(sieve->site, &sieve->proposals);
+        sieve->family->propose(&own, &sieve->proposals);
     else
         propose_every_combination(sieve->family, &sieve->proposals);
 }

@@ -7,12 +7,11 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "runtime/processors.h"
+#include "base/processors.h"
 #include "runtime/runtime.h"
 
-extern const bq_plugin bq_cuda_backend;
-extern const bq_plugin bq_cpu_backend;
-bq_status bq_hip_register(bq_status (*add)(const bq_plugin *plugin));
+typedef bq_status adder(const bq_plugin *plugin);
+void bq_cuda_register(adder *add), bq_hip_register(adder *add), bq_cpu_register(adder *add);
 
 typedef struct list {
     const char *kind;
@@ -74,12 +73,12 @@ static bq_status add(const bq_plugin *plugin)
 static void add_backends(void)
 {
 #ifdef BQ_HAVE_CUDA
-    add(&bq_cuda_backend);
+    bq_cuda_register(add);
 #endif
 #ifdef BQ_HAVE_HIP
     bq_hip_register(add);
 #endif
-    add(&bq_cpu_backend);
+    bq_cpu_register(add);
 }
 
 static size_t count_of(const list *from)

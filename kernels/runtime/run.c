@@ -336,7 +336,7 @@ bq_status bq_op_explain(const bq_op *op, const bq_args *args, bq_choice *choice)
 /* Any route's plan may have to copy the largest x, as it takes the calls that others decline. */
 size_t bq_op_workspace_bytes(const bq_op *op, int64_t max_tokens)
 {
-    int64_t last = bq_lesser(max_tokens, BQ_MAX_EXTENT);
+    int64_t last = bq_min(max_tokens, BQ_MAX_EXTENT);
     if (!op || last <= 0)
         return 0;
     bq_call misaligned = contiguous_call(&op->problem, last);
@@ -344,7 +344,7 @@ size_t bq_op_workspace_bytes(const bq_op *op, int64_t max_tokens)
     size_t most = op->last_resort ? workspace_of(op->last_resort, last) : 0;
     for (size_t i = 0; i < op->schedule.count && first_tokens(op, i) <= last; i++) {
         const bq_route *route = &op->routes[i];
-        size_t bytes = workspace_of(route->loaded, bq_lesser(last, route->max_tokens)) +
+        size_t bytes = workspace_of(route->loaded, bq_min(last, route->max_tokens)) +
                        staging_of(route->loaded, &misaligned);
         if (bytes > most)
             most = bytes;

@@ -1,86 +1,41 @@
 /*
  * What the runtime's files share. A binding passes through them in this order:
  *
- *     table.c, model.c -> schedule.c -> bind.c -> kernels.c -> verdicts.c -> run.c
- *     plans by token range   merged      loaded     compiled     checked    dispatched
+ *     table.c, cost_model.c -> schedule.c -> bind.c -> kernels.c -> verdicts.c -> run.c
+ *     plans by token range       merged      loaded    compiled      checked     dispatched
  */
 #ifndef BQ_RUNTIME_H
 #define BQ_RUNTIME_H
 
-#include <inttypes.h>
 #include <pthread.h>
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
+#include "ops/ops.h"
 
-/* Returns a failure to the caller. Only for functions that hold nothing to release. */
-#define BQ_REQUIRE(pointer)                                                                        \
-    do {                                                                                           \
-        if (!(pointer)) {                                                                          \
-            bq_fail(BQ_ERR_INPUT, "%s: %s is NULL", __func__, #pointer);                           \
-            return BQ_ERR_INPUT;                                                                   \
-        }                                                                                          \
-    } while (0)
-
-enum { BQ_ALIGNMENT = 256, BQ_MAX_REGISTERED = 256, BQ_REASON_BYTES = 320 };
-
-static inline bq_status bq_no_memory(void)
-{
-    bq_fail(BQ_ERR_MEMORY, "out of host memory");
-    return BQ_ERR_MEMORY;
-}
-
-static inline bool bq_is_aligned(const void *pointer, size_t power_of_two)
-{
-    return ((uintptr_t)pointer & (power_of_two - 1)) == 0;
-}
-
-static inline int64_t bq_lesser(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
-static inline bq_status bq_check_tokens(int64_t tokens, int64_t least)
-{
-    if (tokens >= least && tokens <= BQ_MAX_EXTENT)
-        return BQ_OK;
-    return bq_fail(BQ_ERR_INPUT, "tokens is %" PRId64 "; expected %" PRId64 " to %" PRId64, tokens,
-                   least, BQ_MAX_EXTENT);
-}
-
-/* sized.c: a caller's struct, whose first member is its size, to and from this library's. */
-bq_status bq_struct_read(const char *type, const void *theirs, void *ours, size_t our_size);
-bq_status bq_struct_write(const char *type, const void *ours, size_t our_size, void *theirs);
+enum { BQ_MAX_REGISTERED = 256 };
 
 /* registry.c, plugin_check.c */
 const bq_driver *bq_driver_find(const char *name);
 size_t bq_family_count(void);
 bq_status bq_plugin_check(const bq_plugin *plugin);
 
-/* problem.c. Parsing gives BQ_ERR_UNSUPPORTED for what only a later library could understand. */
-bq_status bq_problem_read(const bq_problem *theirs, bq_problem *problem);
-bq_status bq_problem_parse(const char *json, bq_problem *problem);
-
-/* geometry.c */
-int64_t bq_part_count(const bq_problem *problem); /* of all its experts */
-bq_status bq_check_part_count(const bq_problem *problem, const void *parts, size_t count);
-
-/* routing.c: fills in and checks the members of a call that plain problems do not have. */
-bq_status bq_routing_read(const bq_problem *problem, const bq_args *args, bq_call *call);
-bq_status bq_routing_require(const bq_problem *problem, const bq_call *call);
-
-/* scaling.c: the same for quantized activations. Reading sets x_stride too. */
-bq_status bq_scaling_read(const bq_problem *problem, const bq_args *args, bq_call *call);
-bq_status bq_scaling_require(const bq_problem *problem, const bq_call *call);
-
 /* plan.c */
 bq_status bq_require_family(const bq_device *device, const bq_problem *problem);
 bool bq_plan_equal(const bq_plan *a, const bq_plan *b);
+bool bq_family_takes(const bq_family *family, bq_format format);
 bool bq_family_reads(const bq_family *family, const bq_layout *layout);
 bool bq_family_has_library(const bq_family *family);
 bool bq_axis_takes(const bq_axis *axis, int32_t value);
 /* For json_decref(), whatever the result. */
 struct json_t;
 bq_status bq_family_defaults(const bq_family *family, struct json_t **defaults);
+
+static inline bq_site bq_site_for(const bq_site *site, const bq_family *family)
+{
+    bq_site own = *site;
+    own.family = family;
+    return own;
+}
 
 /* A checked copy of a caller's site, which points at `problem`. */
 bq_status bq_site_read(const bq_site *theirs, bq_site *site, bq_problem *problem);
@@ -115,12 +70,7 @@ bq_status bq_bars_add(bq_bars *bars, const bq_bar *bar);
 /* Why the plan is barred, or NULL. */
 const char *bq_barred(const bq_bars *bars, const bq_plan *plan, bq_source source);
 
-/* fan_out.c: calls `work` for each index below `count`, on several threads. */
-void bq_fan_out(size_t count, void (*work)(void *context, size_t index), void *context);
-
 /* disk_cache.c. The kind is the file's extension. What is fetched is for free(). */
-#define BQ_HASH_START UINT64_C(0xcbf29ce484222325)
-uint64_t bq_hash(uint64_t hash, const void *bytes, size_t count);
 bool bq_cache_fetch(const char *kind, const char *key, bq_binary *contents);
 void bq_cache_publish(const char *kind, const char *key, const bq_binary *contents);
 bq_status bq_cached_compile(const bq_device *device, const bq_source_text *source,
@@ -163,26 +113,26 @@ bq_status bq_add_starting_tables(bq_context *context);
 /* miss_log.c */
 bq_status bq_log_miss(const bq_problem *problem, int64_t max_tokens);
 
-/* model.c: the cost model's plan for each cell of a fixed token grid. */
-enum { BQ_MODEL_CELLS = 132 };
+/* cost_model.c: the cost model's plan for each cell of a fixed token grid. */
+enum { BQ_CELLS = 132 };
 
-typedef struct bq_model {
-    bq_plan plans[BQ_MODEL_CELLS];
-} bq_model;
+typedef struct bq_defaults {
+    bq_plan plans[BQ_CELLS];
+} bq_defaults;
 
-size_t bq_model_cell(int64_t tokens);
-int64_t bq_model_cell_end(size_t cell); /* BQ_ANY_TOKENS for the last */
-bq_status bq_model_get(const bq_site *site, const bq_bars *bars, bq_model *model);
-bool bq_model_last_resort(const bq_site *site, const bq_bars *bars, bq_plan *plan);
-void bq_models_free(bq_context *context);
+size_t bq_cell_of(int64_t tokens);
+int64_t bq_cell_end(size_t cell); /* BQ_ANY_TOKENS for the last */
+bq_status bq_defaults_get(const bq_site *site, const bq_bars *bars, bq_defaults *model);
+bool bq_last_resort(const bq_site *site, const bq_bars *bars, bq_plan *plan);
+void bq_defaults_free(bq_context *context);
 
 /* context.c */
 struct bq_context {
     bq_device device;
     bq_kernel_store kernels;
-    pthread_mutex_t lock;           /* over the members below */
-    struct bq_held_table *tables;   /* latest first */
-    struct bq_cached_model *models; /* latest first */
+    pthread_mutex_t lock;              /* over the members below */
+    struct bq_held_table *tables;      /* latest first */
+    struct bq_cached_defaults *models; /* latest first */
     struct bq_verdict *verdicts;
     const bq_family *excluded[BQ_MAX_REGISTERED];
     size_t excluded_count;
@@ -214,10 +164,7 @@ static inline unsigned bq_narrow_bits(unsigned too_narrow, unsigned too_narrow_a
     return (uint16_t)too_narrow | too_narrow_across << BQ_ACROSS_SHIFT;
 }
 
-/* Fails unless these are the weight's format and shape. `what` names their owner. */
-bq_status bq_weight_matches(const bq_weight *weight, const char *what, bq_format format, int64_t n,
-                            int64_t k);
-/* The same for a problem of any operation. */
+/* Fails unless the weight has the problem's parts. `what` names the problem's owner. */
 bq_status bq_weight_suits(const bq_weight *weight, const char *what, const bq_problem *problem);
 /* A weight with no values yet, and the stream of its options. */
 bq_status bq_weight_begin(bq_context *context, const bq_problem *problem,

@@ -20,7 +20,7 @@ typedef struct scheduler {
     const bq_entry *entry;          /* or NULL */
     char no_entry[BQ_REASON_BYTES]; /* why not */
     bool has_model, logged;
-    bq_model model;
+    bq_defaults model;
     char log_trouble[BQ_REASON_BYTES];
 } scheduler;
 
@@ -63,10 +63,10 @@ static const char *why_unusable(const scheduler *state, const bq_plan *plan)
 static bq_status ask_model(scheduler *state, int64_t first, bq_span *span)
 {
     if (!state->has_model)
-        BQ_TRY(bq_model_get(state->site, state->bars, &state->model));
+        BQ_TRY(bq_defaults_get(state->site, state->bars, &state->model));
     state->has_model = true;
-    size_t cell = bq_model_cell(first);
-    span->max_tokens = bq_lesser(span->max_tokens, bq_model_cell_end(cell));
+    size_t cell = bq_cell_of(first);
+    span->max_tokens = bq_min(span->max_tokens, bq_cell_end(cell));
     span->plan = state->model.plans[cell];
     span->source = BQ_SOURCE_MODEL;
     return BQ_OK;
@@ -88,7 +88,7 @@ static bq_status miss(scheduler *state, int64_t first, bq_span *span)
 
 static double estimate_us(const bq_site *site, const bq_plan *plan, int64_t tokens)
 {
-    return plan->family->estimate_us(site, &plan->params, bq_lesser(tokens, BQ_MAX_EXTENT));
+    return bq_plan_estimate_us(site, plan, bq_min(tokens, BQ_MAX_EXTENT));
 }
 
 static bq_status second_guess(scheduler *state, int64_t first, bq_span *span)
@@ -98,7 +98,7 @@ static bq_status second_guess(scheduler *state, int64_t first, bq_span *span)
     if (status != BQ_OK)
         return status == BQ_ERR_UNSUPPORTED ? BQ_OK : status;
     span->max_tokens = rival.max_tokens;
-    int64_t tokens = bq_lesser(rival.max_tokens, 2 * bq_lesser(first, BQ_MAX_EXTENT) - 2);
+    int64_t tokens = bq_min(rival.max_tokens, 2 * bq_min(first, BQ_MAX_EXTENT) - 2);
     if (tokens < first)
         tokens = first;
     if (estimate_us(state->site, &rival.plan, tokens) * MODEL_ADVANTAGE <
@@ -137,7 +137,7 @@ static bq_status from_table(scheduler *state, int64_t first, bq_span *span)
     int64_t last_trusted = entry->max_tuned < BQ_MAX_EXTENT ? 2 * entry->max_tuned : BQ_ANY_TOKENS;
     if (first <= last_trusted)
         span->max_tokens =
-            bq_lesser(span->max_tokens, first <= last_below ? last_below : last_trusted);
+            bq_min(span->max_tokens, first <= last_below ? last_below : last_trusted);
     return first <= last_below || first > last_trusted ? second_guess(state, first, span) : BQ_OK;
 }
 

@@ -68,7 +68,7 @@ static bq_status deal_samples(call *self)
     for (int64_t token = 0; token < self->tokens; token++) {
         int64_t sample = (int64_t)(bq_random_uniform(&state) * BQ_SAMPLES);
         int64_t group = token * BQ_GROUPS / self->tokens;
-        if (bq_trial_takes_offsets(trial))
+        if (bq_takes(trial->site.problem, BQ_ARG_OFFSETS))
             sample = group * BQ_GROUP_SAMPLES + sample % BQ_GROUP_SAMPLES;
         self->samples[token] = (uint8_t)sample;
         self->offsets[bq_group_expert(trial, group) + 1]++;
@@ -117,7 +117,7 @@ static bq_status prepare(call *self, const bq_op *op, bq_args *args)
     BQ_TRY(make_output(self, problem->activation, problem->quantize_activations * self->tokens,
                        problem->top_k * problem->intermediate, &self->intermediates));
     BQ_TRY(bq_memory_allocate(self->context, args->workspace_bytes, &self->workspace));
-    args->offsets = bq_trial_takes_offsets(trial) ? self->sent_offsets : NULL;
+    args->offsets = bq_takes(trial->site.problem, BQ_ARG_OFFSETS) ? self->sent_offsets : NULL;
     args->y = self->y.device;
     args->intermediates = self->intermediates.device;
     args->workspace = self->workspace;
@@ -177,7 +177,7 @@ static bq_status answer_first_stage(const call *self, bq_args args, bq_answer *a
         bq_args own = BQ_INIT(bq_args, .tokens = 1, .x = args.x, .x_scales = args.x_scales);
         if (args.bias)
             own.bias = (const char *)args.bias + (size_t)expert * bias_bytes;
-        BQ_TRY(bq_reference_call(&stage, trial->parts + expert * trial->sizes.parts,
+        BQ_TRY(bq_reference_call(&stage, trial->parts.list + expert * trial->sizes.parts,
                                  (size_t)trial->sizes.parts - 1, &own,
                                  answers + pick * trial->site.problem->intermediate));
     }
@@ -193,11 +193,11 @@ static bq_status answer_sample(const call *self, size_t sample)
     if (self->intermediates.bytes)
         return answer_first_stage(self, args, self->answers + sample * self->intermediates.width);
     bq_answer *answers = self->answers + sample * self->y.width;
-    if (problem.op == BQ_OP_GROUPED)
-        return bq_reference_expert(&problem, trial->parts, trial->part_count, &args, expert,
-                                   answers);
+    if (!bq_takes(&problem, BQ_ARG_OFFSETS))
+        return bq_reference_call(&problem, trial->parts.list, trial->parts.count, &args, answers);
     if (!bq_is_gradient(problem.op))
-        return bq_reference_call(&problem, trial->parts, trial->part_count, &args, answers);
+        return bq_reference_expert(&problem, trial->parts.list, trial->parts.count, &args, expert,
+                                   answers);
     problem.experts = 1;
     args.offsets = (const int32_t[]){ 0, 1 };
     args.saved = (const uint16_t *)args.saved + expert * problem.n * problem.k;
@@ -220,7 +220,7 @@ static void project_one(void *argument, size_t sample)
         return;
     bq_args args = sample_args(self, sample);
     args.intermediates = row_of(&self->intermediates, token);
-    if (bq_reference_call(trial->site.problem, trial->parts, trial->part_count, &args,
+    if (bq_reference_call(trial->site.problem, trial->parts.list, trial->parts.count, &args,
                           self->answers + sample * self->y.width) != BQ_OK)
         self->status = BQ_ERR_MEMORY;
 }
@@ -276,7 +276,7 @@ static void judge_rows(const call *self, const output *of, const bq_answer *answ
                     between->bytes / (size_t)self->tokens))
             add_row(self, of, token, answers + sample * of->width, &tally);
     }
-    conclude(self, &tally, bq_lesser(self->tokens, BQ_SAMPLES) * of->width);
+    conclude(self, &tally, bq_min(self->tokens, BQ_SAMPLES) * of->width);
 }
 
 /* Rows of dW, from either end of each group's expert, and of the second, which may be empty. */
@@ -287,7 +287,7 @@ static bq_status judge_sums(const call *self)
     bq_problem some = *trial->site.problem;
     int64_t n = some.n;
     some.experts = 1;
-    some.n = bq_lesser(n, GRADIENT_ROWS);
+    some.n = bq_min(n, GRADIENT_ROWS);
     bq_answer *answers = calloc((size_t)(some.n * some.k), sizeof *answers);
     bq_status status = answers ? BQ_OK : bq_no_memory();
     bq_tally tally = { 0 };

@@ -6,7 +6,6 @@
 #ifndef BQ_RUNTIME_TRIAL_H
 #define BQ_RUNTIME_TRIAL_H
 
-#include "bq_inputs.h"
 #include "runtime/runtime.h"
 
 /* A group's samples share an expert: the first, the middle one or the last. */
@@ -27,10 +26,7 @@ struct bq_trial {
     bq_stream stream;
     bool has_stream;
     bq_inputs inputs;
-    char *codes, *scales; /* that the parts are views of */
-    bq_tensor *tensors;
-    const bq_tensor **parts;
-    size_t part_count;
+    bq_drawn_parts parts;
     bq_weight *weight;
     bq_operand operands[8];
     size_t operand_count;
@@ -41,11 +37,6 @@ struct bq_trial {
 static inline int64_t bq_group_expert(const bq_trial *trial, int64_t group)
 {
     return group * (trial->sizes.experts - 1) / (BQ_GROUPS - 1);
-}
-
-static inline bool bq_trial_takes_offsets(const bq_trial *trial)
-{
-    return trial->site.problem->op == BQ_OP_GROUPED || bq_is_gradient(trial->site.problem->op);
 }
 
 #endif

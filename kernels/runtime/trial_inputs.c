@@ -8,39 +8,9 @@
 
 #include "runtime/trial.h"
 
-enum { PART_STEP_BYTES = 16 * 7, ROW_ALIGNMENT = 16 };
+enum { ROW_ALIGNMENT = 16 };
 
 static const float STATIC_SCALE = 0.0075F;
-
-static bq_status make_parts(bq_trial *trial)
-{
-    const bq_problem *problem = trial->site.problem;
-    size_t count = trial->part_count = (size_t)bq_part_count(problem);
-    size_t codes_bytes = count * PART_STEP_BYTES, scales_bytes = codes_bytes;
-    for (int64_t i = 0; i < trial->sizes.parts; i++) {
-        bq_problem part = bq_problem_part(problem, i);
-        codes_bytes += bq_codes_bytes(part.format, part.n, part.k);
-        scales_bytes += bq_scales_bytes(part.format, part.n, part.k);
-    }
-    trial->codes = malloc(codes_bytes);
-    trial->scales = malloc(scales_bytes);
-    trial->tensors = calloc(count, sizeof *trial->tensors);
-    trial->parts = calloc(count, sizeof(bq_tensor *));
-    if (!trial->codes || !trial->scales || !trial->tensors || !trial->parts)
-        return bq_no_memory();
-    bq_pattern_read(&trial->inputs.codes, 0, trial->codes, codes_bytes);
-    bq_pattern_read(&trial->inputs.scales, 0, trial->scales, scales_bytes);
-    for (size_t i = 0; i < count; i++) {
-        bq_problem part = bq_problem_part(problem, (int64_t)i % trial->sizes.parts);
-        trial->tensors[i] =
-            BQ_INIT(bq_tensor, .format = part.format, .n = part.n, .k = part.k,
-                    .codes = trial->codes + i * PART_STEP_BYTES,
-                    .scales = trial->scales + i * PART_STEP_BYTES,
-                    .tensor_scale = trial->inputs.tensor_scale * (0.75F + (float)(i % 5) / 8));
-        trial->parts[i] = &trial->tensors[i];
-    }
-    return BQ_OK;
-}
 
 static bq_status make_weight(bq_trial *trial, bq_context *context)
 {
@@ -49,8 +19,8 @@ static bq_status make_weight(bq_trial *trial, bq_context *context)
         BQ_INIT(bq_weight_options, .layout = trial->site.layout->name, .stream = trial->stream);
     if (!trial->sizes.parts)
         return bq_weight_create(context, problem, NULL, &options, &trial->weight);
-    BQ_TRY(make_parts(trial));
-    return bq_weight_create_parts(context, problem, trial->parts, trial->part_count, &options,
+    BQ_TRY(bq_parts_draw(problem, &trial->inputs, &trial->parts));
+    return bq_weight_create_parts(context, problem, trial->parts.list, trial->parts.count, &options,
                                   &trial->weight);
 }
 
@@ -107,7 +77,7 @@ static bq_status add_x(bq_trial *trial)
             return bq_no_memory();
         *scale = STATIC_SCALE;
     }
-    trial->x_stride = (trial->sizes.inputs + ROW_ALIGNMENT - 1) / ROW_ALIGNMENT * ROW_ALIGNMENT;
+    trial->x_stride = bq_round_up(trial->sizes.inputs, ROW_ALIGNMENT);
     return trial->x_stride ? add_values(trial, offsetof(bq_args, x), true, trial->x_stride) : BQ_OK;
 }
 
@@ -123,7 +93,7 @@ static bq_status add_ids(bq_trial *trial)
         ids[i] = (int32_t)(problem->experts ? (first + i % picks) % problem->experts
                                             : i * (problem->n - 1) / (BQ_SAMPLES - 1));
     }
-    if (problem->op != BQ_OP_MOE)
+    if (!bq_takes(problem, BQ_ARG_ROUTING_WEIGHTS))
         return BQ_OK;
     float *weights = add_operand(trial, offsetof(bq_args, routing_weights), true,
                                  (size_t)picks * sizeof *weights);
@@ -138,15 +108,15 @@ static bq_status add_operands(bq_trial *trial)
     const bq_problem *problem = trial->site.problem;
     const bq_geometry *sizes = &trial->sizes;
     BQ_TRY(add_x(trial));
-    if (bq_is_gradient(problem->op))
+    if (bq_takes(problem, BQ_ARG_SAVED))
         return add_values(trial, offsetof(bq_args, saved), sizes->fixed_rows,
                           sizes->fixed_rows ? problem->k
                                             : sizes->experts * problem->n * problem->k);
-    if (problem->op != BQ_OP_DENSE && !bq_trial_takes_offsets(trial))
+    if (bq_takes(problem, BQ_ARG_IDS))
         BQ_TRY(add_ids(trial));
-    if (sizes->inputs)
+    if (bq_takes(problem, BQ_ARG_BIAS))
         BQ_TRY(add_values(trial, offsetof(bq_args, bias), false, sizes->experts * sizes->width));
-    if (problem->op == BQ_OP_MOE)
+    if (bq_takes(problem, BQ_ARG_DOWN_BIAS))
         BQ_TRY(add_values(trial, offsetof(bq_args, down_bias), false,
                           sizes->experts * sizes->outputs));
     return BQ_OK;
@@ -182,9 +152,8 @@ void bq_trial_destroy(bq_trial *trial)
     for (size_t i = 0; i < trial->operand_count; i++)
         free(trial->operands[i].values);
     bq_inputs_free(&trial->inputs);
-    void *arrays[] = { trial->codes,         trial->scales,     trial->tensors,
-                       (void *)trial->parts, trial->answers[0], trial->answers[1] };
-    for (size_t i = 0; i < BQ_COUNT(arrays); i++)
-        free(arrays[i]);
+    bq_parts_free(&trial->parts);
+    free(trial->answers[0]);
+    free(trial->answers[1]);
     free(trial);
 }

@@ -33,7 +33,7 @@ static int64_t tokens_to_try(const bq_problem *problem, int64_t served)
 {
     bq_geometry sizes = bq_problem_geometry(problem);
     int64_t affordable = MOST_ELEMENTS / (sizes.picks * (sizes.inputs + sizes.width)) + 1;
-    int64_t tokens = bq_lesser(bq_lesser(served, MOST_TOKENS), affordable);
+    int64_t tokens = bq_min(bq_min(served, MOST_TOKENS), affordable);
     return tokens - (tokens % 8 == 0);
 }
 

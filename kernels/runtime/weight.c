@@ -13,20 +13,6 @@
 
 enum { TENSOR_ALIGNMENT = 16, HOST_STORAGE_ALIGNMENT = 64 };
 
-bq_status bq_weight_matches(const bq_weight *weight, const char *what, bq_format format, int64_t n,
-                            int64_t k)
-{
-    const bq_problem *own = &weight->problem;
-    if (format == own->format && n == own->n && k == own->k)
-        return BQ_OK;
-    const char *name = bq_format_name((int)format);
-    return bq_fail(BQ_ERR_INPUT,
-                   "%s is %s, n %" PRId64 ", k %" PRId64 ", but the weight is %s, n %" PRId64
-                   ", k %" PRId64,
-                   what, name ? name : "of no known format", n, k, bq_format_name((int)own->format),
-                   own->n, own->k);
-}
-
 static bool is_one_tensor(const bq_problem *problem)
 {
     return problem->op == BQ_OP_DENSE ? problem->gating != BQ_GATING_SEPARATE
@@ -36,7 +22,7 @@ static bool is_one_tensor(const bq_problem *problem)
 bq_status bq_weight_suits(const bq_weight *weight, const char *what, const bq_problem *problem)
 {
     if (is_one_tensor(problem) && !weight->part_scales)
-        return bq_weight_matches(weight, what, problem->format, problem->n, problem->k);
+        return bq_check_part(&weight->problem, what, problem->format, problem->n, problem->k);
     bq_geometry ours = bq_problem_geometry(&weight->problem);
     bq_geometry theirs = bq_problem_geometry(problem);
     if (ours.experts != theirs.experts || ours.parts != theirs.parts)
@@ -45,9 +31,9 @@ bq_status bq_weight_suits(const bq_weight *weight, const char *what, const bq_pr
                        " x %" PRId64,
                        what, theirs.experts, theirs.parts, ours.experts, ours.parts);
     for (int64_t i = 0; i < ours.parts; i++) {
-        bq_weight own = { .problem = bq_problem_part(&weight->problem, i) };
+        bq_problem own = bq_problem_part(&weight->problem, i);
         bq_problem part = bq_problem_part(problem, i);
-        BQ_TRY(bq_weight_matches(&own, what, part.format, part.n, part.k));
+        BQ_TRY(bq_check_part(&own, what, part.format, part.n, part.k));
     }
     return BQ_OK;
 }
@@ -74,9 +60,9 @@ static bq_status read_tensor(const bq_weight *weight, const bq_tensor *theirs, b
     if (!tensor->codes || !tensor->scales)
         return bq_fail(BQ_ERR_INPUT, "the tensor's %s are NULL",
                        tensor->codes ? "scales" : "codes");
-    if (tensor->format != BQ_FORMAT_NVFP4)
+    if (!bq_format_row_of(weight->problem.format)->tensor_scale)
         tensor->tensor_scale = 1;
-    return bq_weight_matches(weight, "the tensor", tensor->format, tensor->n, tensor->k);
+    return bq_check_part(&weight->problem, "the tensor", tensor->format, tensor->n, tensor->k);
 }
 
 static bq_status begin_staging(const bq_weight *weight, const bq_tensor *tensor, bq_stream stream,
@@ -209,11 +195,11 @@ static const bq_layout *pick_layout(bq_context *context, const bq_problem *probl
                : bq_layout_for(caps, problem);
 }
 
-static bool knows_affine(const bq_layout *layout)
+static bool holds_format(const bq_layout *layout, bq_format format)
 {
     const bq_family *family = NULL;
     for (size_t i = 0; (family = bq_family_at(i)); i++)
-        if (family->runs & BQ_RUNS_AFFINE && bq_family_reads(family, layout))
+        if (bq_family_takes(family, format) && bq_family_reads(family, layout))
             return true;
     return false;
 }
@@ -221,9 +207,9 @@ static bool knows_affine(const bq_layout *layout)
 /* 0 if the layout cannot hold them. */
 static size_t packed_bytes(const bq_layout *layout, const bq_problem *problem)
 {
-    if (bq_format_is_affine(problem->format) && !knows_affine(layout))
+    if (!holds_format(layout, problem->format))
         return 0;
-    if (bq_is_gradient(problem->op)) /* it keeps no weights */
+    if (!bq_part_count(problem))
         return BQ_ALIGNMENT;
     if (is_one_tensor(problem))
         return layout->bytes(problem);
@@ -235,7 +221,7 @@ static size_t packed_bytes(const bq_layout *layout, const bq_problem *problem)
             return 0;
     }
     return bq_part_offset(layout, problem, sizes.experts,
-                          problem->op == BQ_OP_MOE ? sizes.parts - 1 : 0);
+                          bq_has_intermediates(problem) ? sizes.parts - 1 : 0);
 }
 
 /* Fills in all of a weight but its storage and values. */
@@ -342,7 +328,7 @@ bq_status bq_weight_create(bq_context *context, const bq_problem *problem, const
     bq_tensor checked;
     BQ_TRY(describe(context, problem, options, &ours, &model));
     BQ_TRY(check_storage(&ours, &model));
-    if (bq_is_gradient(model.problem.op))
+    if (!bq_part_count(&model.problem))
         return tensor ? bq_fail(BQ_ERR_INPUT, "a gradient keeps no weights; pass a NULL tensor")
                       : bq_weight_keep_if_made(new_weight(&model, ours.storage, weight), weight);
     BQ_TRY(read_tensor(&model, tensor, &checked));

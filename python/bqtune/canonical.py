@@ -4,7 +4,7 @@ import ctypes
 import functools
 import json
 from dataclasses import asdict, dataclass, replace
-from typing import Self
+from typing import Self, TypeVar
 
 import torch
 
@@ -12,9 +12,10 @@ from . import native
 from .native import runtime
 
 Device = torch.device | str
+_Class = TypeVar("_Class")
 
 ACTIVATIONS = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
-_CODE_DTYPES = {8: torch.float8_e4m3fn, 4: torch.uint8}
+_CODE_DTYPES = {b"E4M3": torch.float8_e4m3fn}  # any other is bytes
 _SCALE_DTYPES = {"f32": torch.float32, "e8m0": torch.float8_e8m0fnu, "e4m3": torch.float8_e4m3fn}
 
 
@@ -25,9 +26,18 @@ def activation_name(dtype: torch.dtype) -> str:
     raise ValueError(f"activations are {dtype}; expected bfloat16, float16 or float32")
 
 
+def _with_every_field(cls: type[_Class]) -> type[_Class]:
+    for key, default in native.FIELD_DEFAULTS.items():
+        if key != "activation" and key not in cls.__annotations__:
+            cls.__annotations__[key] = type(default)
+            setattr(cls, key, default)
+    return cls
+
+
 @dataclass(frozen=True)
+@_with_every_field
 class Problem:
-    """A bq_problem without its activation type. The names are those of its JSON."""
+    """A bq_problem without its activation type. It also has those of libbq's fields not named here."""
 
     op: str
     format: str
@@ -42,18 +52,25 @@ class Problem:
     quantize_activations: bool = False
     backward_override: str = "quantized"
 
+    def keys_set(self) -> dict[str, str | int]:
+        """Its JSON. Defaults are left out, so a later field changes no stored problem."""
+        return {"op": self.op, "format": self.format} | {
+            key: value for key, value in asdict(self).items() if value != native.FIELD_DEFAULTS[key]
+        }
+
     def struct(self, dtype: torch.dtype = torch.bfloat16) -> native.bq_problem:
         problem = native.bq_problem()
-        text = json.dumps({**asdict(self), "activation": activation_name(dtype)})
+        text = json.dumps({**self.keys_set(), "activation": activation_name(dtype)})
         runtime.bq_problem_from_json(text.encode(), problem)
         return problem
 
 
 @functools.cache
-def _format_value(name: str) -> int:
+def format_row(name: str) -> native.bq_format_row:
     value = ctypes.c_int()
     runtime.bq_format_find(name.encode(), value)
-    return value.value
+    row: native.bq_format_row = runtime.bq_format_row_of(value).contents
+    return row
 
 
 @dataclass(frozen=True)
@@ -74,7 +91,8 @@ def problem_of(matrix: Matrix, op: str, experts: int = 0) -> Problem:
 
 def _arrays_of(matrix: Matrix) -> dict[str, tuple[torch.dtype, tuple[int, ...]]]:
     """The type and shape of the codes and of the scales."""
-    info = runtime.bq_format_describe(_format_value(matrix.format)).contents
+    row = format_row(matrix.format)
+    info = row.info
     codes = matrix.n, matrix.k * info.code_bits // 8
     scales = (
         -(-matrix.n // (info.block_rows or matrix.n)),
@@ -84,7 +102,7 @@ def _arrays_of(matrix: Matrix) -> dict[str, tuple[torch.dtype, tuple[int, ...]]]
     if scale_type == "affine":
         return {"codes": (torch.uint8, codes), "scales": (torch.float32, (*scales, 2))}
     return {
-        "codes": (_CODE_DTYPES[info.code_bits], codes),
+        "codes": (_CODE_DTYPES.get(row.element.contents.name, torch.uint8), codes),
         "scales": (_SCALE_DTYPES[scale_type], scales),
     }
 
@@ -131,7 +149,7 @@ class QuantizedTensor:
 def struct_of(tensor: QuantizedTensor) -> native.bq_tensor:
     """Points into the tensor, which must outlive it."""
     return native.bq_tensor(
-        format=_format_value(tensor.matrix.format),
+        format=format_row(tensor.matrix.format).format,
         on_device=not tensor.codes.is_cpu,
         n=tensor.matrix.n,
         k=tensor.matrix.k,

@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 
 from . import native, payload
-from .canonical import Device, Matrix, Problem, QuantizedTensor, activation_name, problem_of
+from .canonical import Device, Matrix, Problem, QuantizedTensor, activation_name, format_row, problem_of
 from .weight import Choice, Parts, Site
 
 # A field of QuantizedTensor, and its name in a state_dict. Checkpoints use the same names.
@@ -105,7 +105,7 @@ class QuantizedModule(torch.nn.Module):
         return {
             field: prefix + name
             for field, name in _STATE_NAMES.items()
-            if field != "tensor_scale" or self.problem.format == "nvfp4"
+            if field != "tensor_scale" or format_row(self.problem.format).tensor_scale
         }
 
     def _save_to_state_dict(

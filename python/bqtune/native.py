@@ -5,6 +5,7 @@ Every function that returns a status raises `Error` instead.
 """
 
 import ctypes
+import itertools
 import os
 from ctypes import POINTER, c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
@@ -16,12 +17,11 @@ STORAGE_ALIGNMENT = {"cpu": 64, "cuda": 256}
 
 # Enumerations, in the order of their values.
 STATUSES = ("ok", "input", "unsupported", "no_device", "memory", "io", "compile", "device", "miss")
-FORMATS = ("fp8_tensor", "fp8_channel", "fp8_block", "mxfp8", "mxfp4", "nvfp4")  # affine aside
 DTYPES = ("bf16", "f16", "f32")
 SCALE_TYPES = ("f32", "e8m0", "e4m3", "affine")
 SCALE_RULES = ("rceil", "floor", "nearest", "even")
+FIELD_TYPES = ("name", "size", "flag")
 SOURCES = ("table", "model", "fallback", "caller")
-BACKWARDS = ("quantized", "high_precision", "dequantized")
 STORAGES = ("plain", "format")
 
 
@@ -41,25 +41,9 @@ class Sized(ctypes.Structure):
 
 
 class bq_problem(Sized):
-    _fields_ = (
-        ("size", c_size_t),
-        ("op", c_int),
-        ("format", c_int),
-        ("activation", c_int),
-        ("n", c_int64),
-        ("k", c_int64),
-        ("experts", c_int64),
-        ("top_k", c_int64),
-        ("hidden", c_int64),
-        ("intermediate", c_int64),
-        ("function", c_int),
-        ("gating", c_int),
-        ("f32_output", c_bool),
-        ("quantize_activations", c_bool),
-        ("scaling", c_int),
-        ("backward_override", c_int),
-        ("reserved", c_int * 15),
-    )
+    """Only bq_problem_from_json sets its members."""
+
+    _fields_ = (("size", c_size_t), ("members", c_int64 * 18))
 
 
 class bq_tensor(Sized):
@@ -162,6 +146,29 @@ class bq_format_info(ctypes.Structure):
     )
 
 
+class bq_element(ctypes.Structure):
+    _fields_ = (("name", c_char_p),)
+
+
+class bq_format_row(ctypes.Structure):
+    _fields_ = (
+        ("format", c_int),
+        ("name", c_char_p),
+        ("element", POINTER(bq_element)),
+        ("info", bq_format_info),
+        ("tensor_scale", c_bool),
+    )
+
+
+class bq_field(ctypes.Structure):
+    _fields_ = (
+        ("key", c_char_p),
+        ("offset", c_size_t),
+        ("type", c_int),
+        ("name", ctypes.CFUNCTYPE(c_char_p, c_int)),
+    )
+
+
 class bq_scheme(ctypes.Structure):
     _fields_ = (("storage", c_int), ("format", c_int))
 
@@ -209,9 +216,9 @@ _module = POINTER(bq_module)
 RUNTIME_FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "bq_version": (c_char_p,),
     "bq_last_error": (c_char_p,),
-    "bq_format_name": (c_char_p, c_int),
     "bq_format_find": (bq_status, c_char_p, POINTER(c_int)),
-    "bq_format_describe": (POINTER(bq_format_info), c_int),
+    "bq_format_row_of": (POINTER(bq_format_row), c_int),
+    "bq_field_at": (POINTER(bq_field), c_size_t),
     "bq_problem_from_json": (bq_status, c_char_p, _problem),
     "bq_tensor_free": (None, _tensor),
     "bq_quantize": (bq_status, c_void_p, c_int, _tensor),
@@ -265,6 +272,27 @@ def _open(file: str, functions: dict[str, tuple[Any, ...]]) -> ctypes.CDLL:
 
 runtime = _open("libbq.so.0", RUNTIME_FUNCTIONS)
 checkpoints = _open("libbq_checkpoint.so.0", CHECKPOINT_FUNCTIONS)
+
+# The rows of bq_rows.h.
+_FIELDS = {
+    field.contents.key.decode(): field.contents
+    for field in itertools.takewhile(bool, map(runtime.bq_field_at, itertools.count()))
+}
+
+
+def _names_of(key: str) -> tuple[str, ...]:
+    names = map(_FIELDS[key].name, itertools.count())
+    return tuple(name.decode() for name in itertools.takewhile(bool, names))
+
+
+def _default_of(key: str) -> str | int:
+    kind = FIELD_TYPES[_FIELDS[key].type]
+    return _names_of(key)[0] if kind == "name" else {"size": 0, "flag": False}[kind]
+
+
+FORMATS = _names_of("format")  # affine aside
+BACKWARDS = _names_of("backward_override")
+FIELD_DEFAULTS = {key: _default_of(key) for key in _FIELDS}
 
 
 def value_of(what: str, name: str, names: tuple[str, ...]) -> int:

@@ -14,7 +14,7 @@ import secrets
 import struct
 import threading
 import weakref
-from dataclasses import asdict, astuple, dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 
 import torch
 
@@ -68,7 +68,7 @@ def _trailer_bytes(parts: int) -> int:
 def _write_trailer(payload: torch.Tensor, weight: Weight, parts: Parts) -> None:
     one_expert = weight.matrices[: len(parts) // (weight.problem.experts or 1)]
     label = {
-        "problem": asdict(weight.problem),
+        "problem": weight.problem.keys_set(),
         "parts": [astuple(matrix) for matrix in one_expert],
         "layout": weight.layout,
         "serial": secrets.token_hex(8),

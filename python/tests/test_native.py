@@ -11,7 +11,7 @@ import pytest
 from bqtune import native
 
 INCLUDE = Path(__file__).parents[2] / "kernels" / "include"
-HEADERS = ("bq.h", "bq_experts.h", "bq_format.h", "bq_checkpoint.h", "bq_training.h")
+HEADERS = [*INCLUDE.glob("*.h"), *INCLUDE.glob("../private/*.h")]
 STRUCTS = [
     each
     for name, each in vars(native).items()
@@ -21,6 +21,7 @@ ENUMERATIONS = {
     "BQ_FORMAT_": native.FORMATS,
     "BQ_DTYPE_": native.DTYPES,
     "BQ_SCALE_": native.SCALE_TYPES,
+    "BQ_FIELD_": native.FIELD_TYPES,
     "BQ_SOURCE_": native.SOURCES,
     "BQ_BACKWARD_": native.BACKWARDS,
     "BQ_STORAGE_": native.STORAGES,
@@ -40,7 +41,7 @@ C_SCALARS = {
 
 
 def assert_in_c(claims):
-    source = [f"#include <{header}>" for header in HEADERS]
+    source = [f'#include "{header}"' for header in HEADERS]
     source += [f'_Static_assert({claim}, "{claim}");' for claim in claims]
     command = [os.environ.get("CC", "cc"), "-fsyntax-only", "-I", INCLUDE, "-xc", "-"]
     result = subprocess.run(command, input="\n".join(source), text=True, capture_output=True)
@@ -51,7 +52,9 @@ def assert_in_c(claims):
 def test_struct_is_the_start_of_the_c_struct(struct):
     name = struct.__name__
     claims = [f"sizeof({name}) >= {ctypes.sizeof(struct)}"]
-    for member, kind in struct._fields_:
+    if struct is native.bq_problem:
+        claims.append(f"sizeof({name}) == {ctypes.sizeof(struct)}")
+    for member, kind in struct._fields_[: 1 if struct is native.bq_problem else None]:
         field, value = getattr(struct, member), f"(({name} *)0)->{member}"
         claims += [
             f"offsetof({name}, {member}) == {field.offset}",
@@ -82,7 +85,7 @@ def matches(declaration, kind):
 
 
 def test_functions_have_their_c_signatures():
-    text = "".join((INCLUDE / header).read_text() for header in ("bq_base.h", *HEADERS))
+    text = "".join(header.read_text() for header in HEADERS)
     for name, kinds in (native.RUNTIME_FUNCTIONS | native.CHECKPOINT_FUNCTIONS).items():
         result, parameters = re.search(rf"BQ_API ([\w *]+)\b{name}\(([^)]*)\);", text).groups()
         declarations = [result, *(each for each in parameters.split(",") if each != "void")]

@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
 
 enum { EXIT_USAGE = 2, EXIT_RESTART = 70, EXIT_SKIP = 77 };
 enum { MAX_JOBS = 1 << 17, MAX_GROUPS = 64, TEXT_BYTES = 1400, USUAL_KERNELS = 170 };

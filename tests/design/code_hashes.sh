@@ -4,8 +4,7 @@ set -euo pipefail
 objects=$2/kernels/CMakeFiles/bq_objects.dir
 tree=$(mktemp -d)
 trap 'rm -r "$tree"' EXIT
-cp -r "$1"/kernels/{format,cpu,cuda,hip} "$tree"
-rm "$tree/cpu/backend.c"
+cp -r "$1"/kernels/{format,cpu,gpu,cuda,hip} "$tree"
 
 # digests [HOST OPTION]
 digests() {
@@ -30,18 +29,22 @@ while read -r edit changed kept; do
     expect keeps "$kept" "$after"
     before=$after
 done <<'END'
-cuda/records/numbers.cuh cuda/fp8 cpu/inline
-cuda/driver/compiler.c cuda/wgmma cpu/inline
-cuda/fp8/ring.cuh cuda/fp8 cuda/wgmma
-hip/records/numbers.cuh hip cuda/plain
+gpu/records/scales.cuh cuda/sm90/fp8 cpu/inline
+gpu/tiles/epilogue.cuh hip/matrix cpu/inline
+gpu/experts/sort.cu gpu/chain gpu/affine
+cuda/target/numbers.cuh cuda/target hip/matrix
+cuda/driver/compiler.c cuda/driver gpu/plain
+cuda/sm90/fp8/ring.cuh cuda/sm90/fp8 cuda/sm90/wgmma
+cuda/sm90/wgmma/schedule.cuh cuda/sm90/fp8 cuda/sm80/mma
+hip/target/numbers.cuh hip/target gpu/plain
 END
 edit=-march=native
 expect changes cpu/inline "$(digests $edit)"
-expect keeps cuda/wgmma "$(digests $edit)"
+expect keeps cuda/sm90/wgmma "$(digests $edit)"
 
 # The linker's view: whatever an object takes from another folder's, its digest covers.
 cd "$objects"
-find format cpu cuda hip -name '*.o' ! -path cpu/backend.c.o -exec nm -gAP {} + 2>/dev/null | awk -v digests="$before" '
+find format cpu gpu cuda hip -name '*.o' ! -name backend.c.o ! -path gpu/families.c.o -exec nm -gAP {} + 2>/dev/null | awk -v digests="$before" '
     { folder = $1; sub("/[^/]*$", "", folder) }
     $3 == "U" { wanted[folder, $2] = 1; next }
     { owner[$2] = folder }

@@ -15,6 +15,17 @@ tuner_layers=(
     "base"                                      # memory, text, files, processes and options
 )
 
+# libbq's, likewise. Headers from include/ and private/ serve them all.
+libbq_layers=(
+    "runtime checkpoint" # binding, tables and calls; and, as a library of its own, reading models
+    "cuda hip cpu"       # the back ends
+    "gpu"                # what CUDA and HIP share
+    "ops"                # problems, calls and their reference
+    "format"             # numbers and canonical tensors
+    "base"               # arithmetic, hashing, errors and threads
+    "include private"
+)
+
 include='^\s*#\s*include\s*["<]'
 private=$(find kernels -mindepth 1 -maxdepth 1 -type d -printf '|%f')
 libbq=$(find kernels -mindepth 1 -maxdepth 1 -type d ! -name checkpoint ! -name include)
@@ -33,27 +44,36 @@ forbid "kernels search db" "${include}tuner/" "nothing imports the tuner"
 forbid "kernels search" "${include}db/" "only the tuner imports db"
 forbid "kernels db" "${include}search/" "only the tuner imports search"
 forbid "search db" "$include(kernels/|bq[._])" "only the tuner imports libbq"
-forbid "search db tuner examples kernels/include" "$include(kernels$private)/" \
-    "libbq is reached through its public headers"
+forbid "search db tuner examples" "$include(kernels$private)/" \
+    "libbq is reached through include/ and private/"
+forbid "examples kernels/include" "${include}bq_(plans|rows|inputs)\.h" "users have no private/"
 forbid "$libbq" "$include(checkpoint/|bq_checkpoint\.h|pcre2\.h)" \
     "libbq does not import libbq_checkpoint"
-forbid "kernels/format" "$include(cpu|cuda|hip)/" "the formats know no back end"
 forbid "kernels search db" "$include(yaml\.h|hwloc|microhttpd\.h|curl/)" \
     "YAML, hwloc and HTTP are the tuner's"
 forbid "kernels search tuner" "${include}sqlite3\.h|\"(SELECT .* FROM|INSERT INTO|DELETE FROM) " \
     "SQL stays in db"
 
-# A folder of the tuner includes only itself and the layers below its own, so no circle can form.
-declare -A depth
-for i in "${!tuner_layers[@]}"; do
-    for folder in ${tuner_layers[i]}; do depth[$folder]=$i; done
-done
-for path in $(find tuner -mindepth 1 -maxdepth 1 \( -type d -o -name '*.[ch]' \)); do
-    own=${path#tuner/} barred=
-    [[ -v depth[$own] ]] || { echo "$path has no place in tuner_layers" >&2 && status=1 && continue; }
-    for folder in "${!depth[@]}"; do
-        [[ $folder == "$own" ]] || ((${depth[$folder]} > ${depth[$own]})) || barred+="|$folder"
+# check_layers TOP PREFIX LAYER...: a folder includes only itself and the layers below its own, so no
+# circle can form. Includes name those folders with PREFIX.
+check_layers() {
+    local top=$1 prefix=$2 layers=("${@:3}") i folder path own barred
+    local -A depth
+    for i in "${!layers[@]}"; do
+        for folder in ${layers[i]}; do depth[$folder]=$i; done
     done
-    forbid "$path" "${include}tuner/(${barred#|})\b" "$path includes only the layers below its own"
-done
+    for path in $(find "$top" -mindepth 1 -maxdepth 1 \( -type d -o -name '*.[ch]' \)); do
+        own=${path#*/} barred=
+        [[ -v depth[$own] ]] || { echo "$path has no place in the layers" >&2 && status=1 && continue; }
+        for folder in "${!depth[@]}"; do
+            [[ $folder == "$own" ]] || ((${depth[$folder]} > ${depth[$own]})) || barred+="|$folder"
+        done
+        forbid "$path" "$include$prefix(${barred#|})(/|\.c)" "$path includes only the layers below its own"
+    done
+}
+check_layers tuner tuner/ "${tuner_layers[@]}"
+check_layers kernels "" "${libbq_layers[@]}"
+
+twice=$(grep -rhoE --include='*.[ch]' '\bstruct bq_\w+ \{' kernels search db tuner | sort | uniq -d) || true
+[[ -z $twice ]] || { printf 'one name has one meaning:\n%s\n' "$twice" >&2 && status=1; }
 exit $status

@@ -4,7 +4,7 @@ set -euo pipefail
 check=$(dirname "$(realpath "$0")")/imports.sh
 tree=$(mktemp -d)
 trap 'rm -r "$tree"' EXIT
-mkdir -p "$tree"/{kernels/{include,format,runtime,checkpoint},search,db,tuner/{base,run,slurm,config,worker},examples}
+mkdir -p "$tree"/{kernels/{include,format,ops,gpu,hip,runtime,checkpoint},search,db,tuner/{base,run,slurm,config,worker},examples}
 "$check" "$tree"
 
 while read -r file line; do
@@ -24,6 +24,10 @@ search/a.c #include "bq_base.h"
 tuner/run/a.c #include "runtime/runtime.h"
 kernels/runtime/a.cuh #include "bq_checkpoint.h"
 kernels/format/a.c #include "cpu/cpu.h"
+kernels/ops/a.c #include "runtime/runtime.h"
+kernels/gpu/a.c #include "cuda/driver/driver.h"
+kernels/hip/a.c #include "cuda/rows/rows.h"
+examples/a.c #include <bq_plans.h>
 kernels/checkpoint/a.c #include <yaml.h>
 tuner/run/a.c #include <sqlite3.h>
 tuner/run/a.c query("SELECT n FROM best");
@@ -37,5 +41,8 @@ END
 
 echo '#include "tuner/base/text.h"' | tee "$tree"/tuner/{base,run}/a.c >/dev/null
 "$check" "$tree"
+echo 'struct bq_pool {' | tee "$tree"/{db,search}/a.c >/dev/null
+[[ $("$check" "$tree" 2>&1 || echo refused) == *"struct bq_pool"*refused ]]
+rm "$tree/db/a.c"
 mkdir "$tree/tuner/unplaced"
 [[ $("$check" "$tree" 2>&1 || echo refused) == "tuner/unplaced has no place"*refused ]]

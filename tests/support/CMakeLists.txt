@@ -19,7 +19,7 @@ bq_add_helper(run SOURCES run.c LIBRARIES bq_tuner bq_test_support bq_test_plugi
 bq_add_helper(daemon SOURCES daemon.c LIBRARIES bq_test_run)
 
 add_library(runtime_mock OBJECT backends/mock.c)
-target_include_directories(runtime_mock PUBLIC ${PROJECT_SOURCE_DIR}/kernels/include)
+target_include_directories(runtime_mock PUBLIC $<TARGET_PROPERTY:bq,INTERFACE_INCLUDE_DIRECTORIES>)
 
 # Plug-ins are built into the top build folder. Link bq_test_plugins to have them built.
 add_library(bq_test_plugins INTERFACE)

@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
 
 #include <cmocka.h>
 

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
 #include "tests/support/backends/fake.h"
 #include "tests/support/support.h"
 

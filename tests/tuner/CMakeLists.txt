@@ -10,7 +10,7 @@ bq_add_tests(slurm cluster LIBRARIES bq_test_run)
 bq_add_tests(config meanings mistakes LIBRARIES bq_tuner bq_test_support)
 if(NOT BQ_SANITIZE) # which reserves more addresses than any cap allows
     bq_add_tests(config limits LIBRARIES bq_test_support)
-    target_include_directories(test_config_limits PRIVATE ${PROJECT_SOURCE_DIR}/kernels/include)
+    target_include_directories(test_config_limits PRIVATE $<TARGET_PROPERTY:bq,INTERFACE_INCLUDE_DIRECTORIES>)
 endif()
 
 find_program(BQ_CXX_COMPILER NAMES c++ g++ clang++ REQUIRED)

@@ -209,6 +209,14 @@ bq_status bq_cli_named(const char *what, const char *text, const char *(*name)(i
     return bq_cli_choice(what, text, names, count, index);
 }
 
+bq_status bq_cli_plugin(const char *text, char path[PATH_MAX])
+{
+    if (realpath(text, path))
+        return BQ_OK;
+    return bq_fail(BQ_ERR_INPUT, "plug-in \"%s\": %s; expected a shared library", text,
+                   strerror(errno));
+}
+
 bq_status bq_cli_integer(const char *what, const char *text, int64_t least, int64_t most,
                          int64_t *value)
 {

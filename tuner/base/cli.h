@@ -17,6 +17,7 @@
 #ifndef BQ_TUNER_BASE_CLI_H
 #define BQ_TUNER_BASE_CLI_H
 
+#include <limits.h>
 #include <stdio.h>
 
 #include "bq_driver.h"
@@ -69,6 +70,9 @@ bq_status bq_cli_choice(const char *what, const char *text, const char *const *n
 bq_status bq_cli_named(const char *what, const char *text, const char *(*name)(int), int *index);
 bq_status bq_cli_integer(const char *what, const char *text, int64_t least, int64_t most,
                          int64_t *value);
+/* The argument of --plugin in full, since dlopen looks for a bare name among the system's. */
+bq_status bq_cli_plugin(const char *text, char path[PATH_MAX]);
+
 /* Positive: "90", "90s", "1.5m", "1h 30m", "250ms", "10 minutes". */
 bq_status bq_duration_parse(const char *what, const char *text, double *seconds);
 

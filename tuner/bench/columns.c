@@ -7,7 +7,7 @@ const char *const bq_comparison_names[BQ_COMPARISON_COUNT] = {
     "default", "dequant", "resident", "roofline", "host",
 };
 
-enum { MOST_COLUMNS = 40 };
+enum { MOST_COLUMNS = 32 + BQ_MOST_FIELDS };
 
 typedef struct row {
     const char *names[MOST_COLUMNS];
@@ -18,6 +18,29 @@ typedef struct row {
 static bq_cell rounded(double value)
 {
     return BQ_REAL(round(value * 1e4) / 1e4);
+}
+
+static void add_column(row *made, const char *name, bool shown, bq_cell cell)
+{
+    made->names[made->count] = name;
+    made->cells[made->count] = cell;
+    made->count += shown;
+}
+
+/* A table has the format, the activation type, and each field that tells its problems apart. */
+static void add_fields(const bq_config *config, bool all, const bq_problem *problem, row *made)
+{
+    const bq_field *field;
+    for (size_t i = 0; (field = bq_field_at(i)); i++) {
+        bool shown = field->name == bq_format_name || field->name == bq_dtype_name;
+        for (size_t j = 0; !shown && j < config->workload_count; j++)
+            shown = bq_field_applies(field, &config->workloads[j].problem);
+        int64_t value = bq_field_get(field, problem);
+        bool absent = field->applies && !field->applies(problem);
+        add_column(made, field->key, all || shown,
+                   field->name ? BQ_TEXT(absent ? NULL : field->name((int)value))
+                               : BQ_INTEGER(value));
+    }
 }
 
 static row row_of(const bq_bench *bench, bq_rows_format format, const bq_bench_cell *cell,
@@ -31,37 +54,17 @@ static row row_of(const bq_bench *bench, bq_rows_format format, const bq_bench_c
     const double *times_us = cell->times_us;
     const bool *compare = bench->compare;
     const bool all = format != BQ_ROWS_TABLE;
-    bool layers = false, quantized = false, gradients = false;
+    bool layers = false, quantized = false;
     for (size_t i = 0; i < bench->config->workload_count; i++) {
         const bq_problem *each = &bench->config->workloads[i].problem;
         layers |= !bq_problem_is_plain(each);
         quantized |= each->quantize_activations;
-        gradients |= bq_is_gradient(each->op);
     }
     const struct {
         const char *name;
         bool shown;
         bq_cell cell;
     } columns[] = {
-        { "device", all, BQ_TEXT(caps->name) },
-        { "driver", all, BQ_TEXT(caps->driver) },
-        { "timing", all, BQ_TEXT(bq_method_name(bench->options.method)) },
-        { "op", all || layers, BQ_TEXT(bq_operation_name((int)problem->op)) },
-        { "format", true, BQ_TEXT(bq_format_name((int)problem->format)) },
-        { "activation", true, BQ_TEXT(bq_dtype_name((int)problem->activation)) },
-        { "quantize_activations", all, BQ_INTEGER(problem->quantize_activations) },
-        { "scaling", quantized,
-          BQ_TEXT(problem->quantize_activations ? bq_scaling_name((int)problem->scaling) : NULL) },
-        { "backward_override", gradients,
-          BQ_TEXT(bq_is_gradient(problem->op) ? bq_backward_name((int)problem->backward_override)
-                                              : NULL) },
-        { "n", true, BQ_INTEGER(problem->n) },
-        { "k", true, BQ_INTEGER(problem->k) },
-        { "experts", all || layers, BQ_INTEGER(problem->experts) },
-        { "top_k", all || layers, BQ_INTEGER(problem->top_k) },
-        { "hidden", all || layers, BQ_INTEGER(problem->hidden) },
-        { "intermediate", all || layers, BQ_INTEGER(problem->intermediate) },
-        { "function", layers, BQ_TEXT(bq_function_name((int)problem->function)) },
         { "routing", layers,
           BQ_TEXT(problem->experts ? bq_routing_name(cell->workload->routing) : NULL) },
         { "tokens", true, BQ_INTEGER(cell->tokens) },
@@ -83,13 +86,15 @@ static row row_of(const bq_bench *bench, bq_rows_format format, const bq_bench_c
         { "params", true, BQ_TEXT(plan->params) },
         { "problem", all, BQ_TEXT(problem_json) },
     };
-    _Static_assert(BQ_COUNT(columns) <= MOST_COLUMNS, "a row has room for every column");
+    _Static_assert(3 + BQ_MOST_FIELDS + BQ_COUNT(columns) <= MOST_COLUMNS,
+                   "a row has room for all");
     row made = { .count = 0 };
-    for (size_t i = 0; i < BQ_COUNT(columns); i++) {
-        made.names[made.count] = columns[i].name;
-        made.cells[made.count] = columns[i].cell;
-        made.count += columns[i].shown;
-    }
+    add_column(&made, "device", all, BQ_TEXT(caps->name));
+    add_column(&made, "driver", all, BQ_TEXT(caps->driver));
+    add_column(&made, "timing", all, BQ_TEXT(bq_method_name(bench->options.method)));
+    add_fields(bench->config, all, problem, &made);
+    for (size_t i = 0; i < BQ_COUNT(columns); i++)
+        add_column(&made, columns[i].name, columns[i].shown, columns[i].cell);
     return made;
 }
 

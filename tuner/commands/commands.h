@@ -16,6 +16,7 @@ int bq_command_bench(int argc, char **argv);
 int bq_command_shapes(int argc, char **argv);
 int bq_command_convert(int argc, char **argv);
 int bq_command_devices(int argc, char **argv);
+int bq_command_families(int argc, char **argv);
 int bq_command_replay(int argc, char **argv);
 
 #endif

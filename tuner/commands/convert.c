@@ -17,7 +17,7 @@ static bq_status read_target(const char *text, bq_scheme *target)
     int dtypes = 0, count = 0, index = 0;
     while (bq_dtype_name(dtypes))
         names[count++] = bq_dtype_name(dtypes++);
-    for (; count < (int)BQ_COUNT(names) && bq_format_name(count - dtypes); count++)
+    for (; count - dtypes <= BQ_FORMAT_NVFP4; count++)
         names[count] = bq_format_name(count - dtypes);
     bq_status status = bq_cli_choice("--to", text, names, (size_t)count, &index);
     *target = index < dtypes

@@ -1,6 +1,4 @@
 /* `bqtune devices`: a row for each device, and one for each back end that has none. */
-#include <errno.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -64,10 +62,9 @@ static bq_status list_devices(const char *plugin, const char *format_name)
 {
     bq_rows_format format;
     BQ_TRY(bq_rows_format_parse(format_name, &format));
-    char path[PATH_MAX]; /* dlopen would look for a bare name among the system's libraries */
-    if (plugin && !realpath(plugin, path))
-        return bq_fail(BQ_ERR_INPUT, "plug-in \"%s\": %s; expected a shared library", plugin,
-                       strerror(errno));
+    char path[PATH_MAX];
+    if (plugin)
+        BQ_TRY(bq_cli_plugin(plugin, path));
     const char *absolute = path;
     bq_worker_options options = { .plugins = &absolute, .plugin_count = plugin != NULL };
     bq_found_device *found = NULL;

@@ -202,8 +202,8 @@ static void read_settings(bq_reader *reader, bq_node *const *values)
 
 static void read_config(bq_reader *reader)
 {
-    static const bq_keys keys = { "the config", bq_config_keys, is_ignored, bq_workload_keys,
-                                  "it belongs in a workload" };
+    const bq_keys keys = { "the config", bq_config_keys, is_ignored, bq_workload_keys(),
+                           "it belongs in a workload" };
     bq_node *values[KEY_COUNT] = { 0 };
     bq_node *root = bq_read_document(reader), *item;
     bq_read_mapping(reader, root, &keys, values);

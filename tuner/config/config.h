@@ -5,7 +5,7 @@
 #ifndef BQ_TUNER_CONFIG_CONFIG_H
 #define BQ_TUNER_CONFIG_CONFIG_H
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
 #include "search/search.h"
 #include "tuner/problem/method.h"
 #include "tuner/problem/routing.h"

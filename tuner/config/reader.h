@@ -167,7 +167,7 @@ bq_status bq_config_for_model(const bq_config_source *source, const char *path, 
 
 /* ---- workload.c and misses.c ---- */
 
-extern const char *const bq_workload_keys[];
+const char *const *bq_workload_keys(void);
 
 void bq_read_workload(bq_reader *reader, bq_node *node);
 void bq_read_misses(bq_reader *reader);

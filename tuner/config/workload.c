@@ -1,5 +1,6 @@
 /* One item of `workloads`: every combination of its formats, activation types and shapes. */
 #include <limits.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,9 +12,6 @@ enum {
     ACTIVATION,
     QUANTIZE_ACTIVATIONS,
     SCALING,
-    FUNCTION,
-    GATING,
-    F32_OUTPUT,
     BACKWARD_OVERRIDE,
     ROUTING,
     SHAPES,
@@ -31,15 +29,13 @@ enum {
     KEY_COUNT
 };
 
-const char *const bq_workload_keys[KEY_COUNT + 1] = {
+/* After these come the other fields of a problem, but for its sizes. Each takes one value. */
+static const char *keys[KEY_COUNT + BQ_MOST_FIELDS + 1] = {
     [OP] = "op",
     [FORMAT] = "format",
     [ACTIVATION] = "activation",
     [QUANTIZE_ACTIVATIONS] = "quantize_activations",
     [SCALING] = "scaling",
-    [FUNCTION] = "function",
-    [GATING] = "gating",
-    [F32_OUTPUT] = "f32_output",
     [BACKWARD_OVERRIDE] = "backward_override",
     [ROUTING] = "routing",
     [SHAPES] = "shapes",
@@ -55,6 +51,29 @@ const char *const bq_workload_keys[KEY_COUNT + 1] = {
     [FQNS] = "fqns",
     [UNFUSED] = "unfused",
 };
+
+static size_t index_of(const char *key)
+{
+    size_t index = 0;
+    while (keys[index] && strcmp(keys[index], key) != 0)
+        index++;
+    return index;
+}
+
+static void add_fields(void)
+{
+    const bq_field *field;
+    for (size_t i = 0; (field = bq_field_at(i)); i++)
+        if (field->type != BQ_FIELD_SIZE)
+            keys[index_of(field->key)] = field->key;
+}
+
+const char *const *bq_workload_keys(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, add_fields);
+    return keys;
+}
 
 static void append_tokens(bq_workload *mention, const int64_t *more, size_t count)
 {
@@ -100,58 +119,46 @@ static void read_tokens(bq_reader *reader, bq_node *node, bq_workload *mention)
     }
 }
 
-enum { MOST_SIZES = 4 };
-
-typedef struct shape_form {
-    const char *names[MOST_SIZES + 1];
-    size_t offsets[MOST_SIZES];
-    const char *example, *needed;
-} shape_form;
-
-#define AT(member) offsetof(bq_problem, member)
-
-static bool is_one_matrix(bq_operation op)
+static void refuse_unnamed_sizes(bq_reader *reader, bq_node *node, const bq_operation_row *row)
 {
-    return op == BQ_OP_DENSE || op == BQ_OP_EMBEDDING;
+    char *example = bq_text("named sizes, as {");
+    for (size_t i = 0; row->sizes[i].key; i++)
+        bq_text_add(&example, "%s: %lld%s", row->sizes[i].key, (long long)row->sizes[i].example,
+                    row->sizes[i + 1].key ? ", " : "}");
+    bq_refuse_value(reader, node, "a shape", example);
+    free(example);
 }
 
-/* The last size is one that a format may not allow. */
-static const shape_form *form_of(bq_operation op)
+static void refuse_missing_size(bq_reader *reader, bq_node *node, const char *const *names,
+                                size_t missing)
 {
-    static const shape_form dense = {
-        { "n", "k" }, { AT(n), AT(k) }, "named sizes, as {n: 8192, k: 6144}", "both n and k"
-    };
-    static const shape_form matmul = { { "experts", "n", "k" },
-                                       { AT(experts), AT(n), AT(k) },
-                                       "named sizes, as {experts: 8, n: 1536, k: 2048}",
-                                       "experts, n and k" };
-    static const shape_form moe = {
-        { "experts", "top_k", "hidden", "intermediate" },
-        { AT(experts), AT(top_k), AT(hidden), AT(intermediate) },
-        "named sizes, as {experts: 128, top_k: 8, hidden: 2048, intermediate: 768}",
-        "experts, top_k, hidden and intermediate",
-    };
-    return is_one_matrix(op) ? &dense : op == BQ_OP_MOE ? &moe : &matmul;
+    char *all = bq_text("%s%s", names[2] ? "" : "both ", names[0]);
+    for (size_t i = 1; names[i]; i++)
+        bq_text_add(&all, "%s%s", names[i + 1] ? ", " : " and ", names[i]);
+    bq_refuse(reader, bq_node_line(node), "a shape has no %s; expected %s", names[missing], all);
+    free(all);
 }
 
-/* Returns the line of the last size. */
+/* Returns the line of the last size, which is one that a format may not allow. */
 static size_t read_shape(bq_reader *reader, bq_node *node, bq_problem *problem)
 {
     static const char *const rows[] = { "m", "batch", "tokens", NULL };
-    const shape_form *form = form_of(problem->op);
-    const bq_keys keys = { "a shape", form->names, NULL, rows,
-                           "the row count is `tokens`, beside `shapes`" };
-    bq_node *sizes[MOST_SIZES] = { 0 };
+    const bq_operation_row *row = bq_operation_describe(problem->op);
+    const char *names[BQ_MOST_SIZES + 1];
+    for (size_t i = 0; i < BQ_COUNT(names); i++)
+        names[i] = row->sizes[i].key;
+    const bq_keys shape = { "a shape", names, NULL, rows,
+                            "the row count is `tokens`, beside `shapes`" };
+    bq_node *sizes[BQ_MOST_SIZES] = { 0 };
     if (node->type != YAML_MAPPING_NODE)
-        bq_refuse_value(reader, node, "a shape", form->example);
-    bq_read_mapping(reader, node, &keys, sizes);
+        refuse_unnamed_sizes(reader, node, row);
+    bq_read_mapping(reader, node, &shape, sizes);
     size_t line = 0;
-    for (size_t i = 0; form->names[i]; i++) {
+    for (size_t i = 0; names[i]; i++) {
         if (!sizes[i])
-            bq_refuse(reader, bq_node_line(node), "a shape has no %s; expected %s", form->names[i],
-                      form->needed);
-        *(int64_t *)((char *)problem + form->offsets[i]) =
-            bq_read_integer(reader, sizes[i], form->names[i], 1, BQ_MAX_EXTENT);
+            refuse_missing_size(reader, node, names, i);
+        bq_field_set(bq_field_find(names[i]), problem,
+                     bq_read_integer(reader, sizes[i], names[i], 1, BQ_MAX_EXTENT));
         line = bq_node_line(sizes[i]);
     }
     if (problem->top_k > problem->experts)
@@ -160,17 +167,18 @@ static size_t read_shape(bq_reader *reader, bq_node *node, bq_problem *problem)
     return line;
 }
 
-/* An moe layer is SiLU with a stacked gate, unless it is said to be otherwise. */
-static void read_epilogue(bq_reader *reader, bq_node *const *values, bq_problem *problem)
+static void read_fields(bq_reader *reader, bq_node *const *values, bq_problem *problem)
 {
-    problem->function =
-        bq_read_named(reader, values[FUNCTION], "function", bq_function_name, INT_MAX);
-    problem->gating = bq_read_named(reader, values[GATING], "gating", bq_gating_name, INT_MAX);
-    problem->f32_output = bq_read_boolean(reader, values[F32_OUTPUT], "f32_output");
-    if (problem->op == BQ_OP_MOE && !values[FUNCTION])
-        problem->function = BQ_FUNCTION_SILU;
-    if (problem->op == BQ_OP_MOE && !values[GATING])
-        problem->gating = BQ_GATING_STACKED;
+    problem->function = bq_operation_describe(problem->op)->function;
+    problem->gating = bq_operation_describe(problem->op)->gating;
+    for (size_t i = KEY_COUNT; keys[i]; i++) {
+        const bq_field *field = bq_field_find(keys[i]);
+        if (values[i])
+            bq_field_set(field, problem,
+                         field->name
+                             ? bq_read_named(reader, values[i], keys[i], field->name, INT_MAX)
+                             : bq_read_boolean(reader, values[i], keys[i]));
+    }
 }
 
 static void add_shapes(bq_reader *reader, bq_node *shapes, bq_workload *mention,
@@ -217,7 +225,7 @@ static unsigned read_forms(bq_reader *reader, bq_node *const *values)
 {
     unsigned scalings = values[SCALING] ? 0 : 1U << BQ_SCALING_DYNAMIC;
     unsigned forms = values[QUANTIZE_ACTIVATIONS] ? 0 : 1;
-    const char *key = bq_workload_keys[QUANTIZE_ACTIVATIONS];
+    const char *key = keys[QUANTIZE_ACTIVATIONS];
     bq_node *item;
     for (size_t i = 0; (item = bq_read_item(reader, values[SCALING], "scaling", i)); i++)
         scalings |= 1U << bq_read_named(reader, item, "scaling", bq_scaling_name, INT_MAX);
@@ -234,18 +242,17 @@ static void check_keys(bq_reader *reader, bq_node *node, bq_node *const *values)
     if (values[MODEL] && values[SHAPES])
         bq_refuse(reader, bq_node_line(values[MODEL]),
                   "a workload has both model and shapes; expected one of them");
-    if (values[MODEL] && values[F32_OUTPUT])
-        bq_refuse(reader, bq_node_line(values[F32_OUTPUT]),
-                  "f32_output is for a workload with shapes");
-    if (values[MODEL] && values[BACKWARD_OVERRIDE])
-        bq_refuse(reader, bq_node_line(values[BACKWARD_OVERRIDE]),
-                  "backward_override is for a workload with shapes");
+    for (size_t i = 0; values[MODEL] && keys[i]; i++) {
+        bool epilogue = i == index_of("function") || i == index_of("gating");
+        if (values[i] && (i == BACKWARD_OVERRIDE || (i >= KEY_COUNT && !epilogue)))
+            bq_refuse(reader, bq_node_line(values[i]), "%s is for a workload with shapes", keys[i]);
+    }
     if (values[MODEL])
         return;
     for (int key = MODEL + 1; key < KEY_COUNT; key++)
         if (values[key])
             bq_refuse(reader, bq_node_line(values[key]), "%s is for a workload with a model",
-                      bq_workload_keys[key]);
+                      keys[key]);
     if (!values[FORMAT] || !values[SHAPES])
         bq_refuse(reader, bq_node_line(node),
                   "a workload has no %s; expected format and shapes, or a model",
@@ -254,29 +261,33 @@ static void check_keys(bq_reader *reader, bq_node *node, bq_node *const *values)
 
 void bq_read_workload(bq_reader *reader, bq_node *node)
 {
-    static const bq_keys keys = { "a workload", bq_workload_keys, NULL, bq_config_keys,
-                                  "it belongs at the top level" };
-    bq_node *values[KEY_COUNT] = { 0 };
-    bq_read_mapping(reader, node, &keys, values);
+    const bq_keys workload = { "a workload", bq_workload_keys(), NULL, bq_config_keys,
+                               "it belongs at the top level" };
+    bq_node *values[BQ_COUNT(keys)] = { 0 };
+    bq_read_mapping(reader, node, &workload, values);
 
     bq_workload mention = { .problem = BQ_INIT(bq_problem, .activation = BQ_DTYPE_BF16) };
     mention.problem.op = bq_read_named(reader, values[OP], "op", bq_operation_name, INT_MAX);
     check_keys(reader, node, values);
-    read_epilogue(reader, values, &mention.problem);
+    read_fields(reader, values, &mention.problem);
     mention.asked_for = !values[MODEL];
     mention.routing = bq_read_routing(reader, values[ROUTING]);
-    if (mention.routing && is_one_matrix(mention.problem.op) && !values[MODEL])
+    if (mention.routing && !bq_operation_describe(mention.problem.op)->routing && !values[MODEL])
         bq_refuse(reader, bq_node_line(values[ROUTING]), "routing is for experts, and op is %s",
                   bq_operation_name((int)mention.problem.op));
     mention.weight = bq_read_positive(reader, values[WEIGHT], "weight");
     read_tokens(reader, values[TOKENS], &mention);
     const bq_filter_nodes filter = { values[STRATEGIES], values[FAMILIES], values[EXCLUDE_FAMILIES],
                                      values[AXES] };
-    const bq_model_nodes model = { values[MODEL],           values[FORMAT],
-                                   values[ACTIVATION],      values[TENSOR_PARALLEL],
-                                   values[EXPERT_PARALLEL], values[FQNS],
-                                   values[UNFUSED],         values[FUNCTION],
-                                   values[GATING] };
+    const bq_model_nodes model = { values[MODEL],
+                                   values[FORMAT],
+                                   values[ACTIVATION],
+                                   values[TENSOR_PARALLEL],
+                                   values[EXPERT_PARALLEL],
+                                   values[FQNS],
+                                   values[UNFUSED],
+                                   values[index_of("function")],
+                                   values[index_of("gating")] };
     const bq_filter *allowed = bq_read_filter(reader, &filter);
     unsigned forms = read_forms(reader, values);
     if (values[BACKWARD_OVERRIDE] && values[QUANTIZE_ACTIVATIONS] && forms != 2)

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
 #include "tuner/base/memory.h"
 #include "tuner/base/text.h"
 #include "tuner/export/earlier.h"

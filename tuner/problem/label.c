@@ -2,33 +2,24 @@
 
 #include <stdio.h>
 
+#include "bq_rows.h"
+
 const char *bq_problem_label(const bq_problem *problem, char text[BQ_LABEL_BYTES])
 {
-    const struct {
-        const char *name;
-        long long value;
-    } sizes[] = { { "experts", problem->experts },
-                  { "top_k", problem->top_k },
-                  { "hidden", problem->hidden },
-                  { "intermediate", problem->intermediate },
-                  { "n", problem->n },
-                  { "k", problem->k } };
-    const char *words[] = {
-        problem->function ? bq_function_name((int)problem->function) : NULL,
-        problem->gating ? bq_gating_name((int)problem->gating) : NULL,
-        problem->f32_output ? "f32_output" : NULL,
-        bq_is_gradient(problem->op) ? bq_backward_name((int)problem->backward_override) : NULL,
-        problem->quantize_activations ? bq_scaling_name((int)problem->scaling) : NULL
-    };
-    int used =
-        snprintf(text, BQ_LABEL_BYTES, "%s %s %s", bq_operation_name((int)problem->op),
-                 bq_format_name((int)problem->format), bq_dtype_name((int)problem->activation));
-    for (size_t i = 0; i < BQ_COUNT(sizes); i++)
-        if (sizes[i].value)
-            used += snprintf(text + used, (size_t)(BQ_LABEL_BYTES - used), " %s=%lld",
-                             sizes[i].name, sizes[i].value);
-    for (size_t i = 0; i < BQ_COUNT(words); i++)
-        if (words[i])
-            used += snprintf(text + used, (size_t)(BQ_LABEL_BYTES - used), " %s", words[i]);
+    const bq_field *field;
+    int used = 0;
+    for (size_t i = 0; (field = bq_field_at(i)) && used < BQ_LABEL_BYTES; i++) {
+        int64_t value = bq_field_get(field, problem);
+        /* The scaling says that activations are quantized. */
+        bool shown = field->always && field->type != BQ_FIELD_SIZE
+                         ? field->type == BQ_FIELD_NAME
+                         : bq_field_applies(field, problem);
+        size_t room = (size_t)(BQ_LABEL_BYTES - used);
+        if (shown && field->type == BQ_FIELD_SIZE)
+            used += snprintf(text + used, room, " %s=%lld", field->key, (long long)value);
+        else if (shown)
+            used += snprintf(text + used, room, "%s%s", i ? " " : "",
+                             field->name ? field->name((int)value) : field->key);
+    }
     return text;
 }

@@ -97,7 +97,7 @@ bq_status bq_routing_draw(const bq_routing *routing, const bq_problem *problem, 
         draw->weights[i] = (0.5F + bq_random_uniform(&from.state)) / (float)sizes.picks;
     }
     free(from.experts);
-    if (bq_takes_offsets(problem->op))
+    if (bq_takes(problem, BQ_ARG_OFFSETS))
         sort_into_groups(sizes.experts, tokens, draw);
     return BQ_OK;
 }

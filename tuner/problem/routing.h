@@ -4,7 +4,7 @@
 #ifndef BQ_TUNER_PROBLEM_ROUTING_H
 #define BQ_TUNER_PROBLEM_ROUTING_H
 
-#include "bq_experts.h"
+#include "bq_rows.h"
 
 enum { BQ_MAX_COUNTED_EXPERTS = 1024 };
 
@@ -25,7 +25,7 @@ static inline const char *bq_routing_name(const bq_routing *routing)
 static inline double bq_expert_weights(const bq_problem *problem)
 {
     bq_geometry sizes = bq_problem_geometry(problem);
-    if (problem->op == BQ_OP_EMBEDDING)
+    if (!sizes.inputs)
         return (double)problem->n * (double)problem->k;
     return (double)sizes.inputs * (double)(sizes.width + problem->intermediate);
 }
@@ -35,11 +35,6 @@ static inline double bq_expert_weights(const bq_problem *problem)
  * uniform routing, which NULL stands for.
  */
 double bq_routing_reach(const bq_routing *routing, const bq_problem *problem, int64_t tokens);
-
-static inline bool bq_takes_offsets(bq_operation op)
-{
-    return op == BQ_OP_GROUPED || bq_is_gradient(op);
-}
 
 /* One call's. Whatever the operation, `ids` has each pick's expert: for grouped, in order. */
 typedef struct bq_draw {

@@ -49,8 +49,7 @@ static double log_estimate(const bq_study *study, const bq_run_candidate *candid
     if (candidate->log_estimates)
         return candidate->log_estimates[point];
     const bq_plan *plan = &candidate->plan;
-    double estimate =
-        plan->family->estimate_us(&study->site, &plan->params, study->points[point].tokens);
+    double estimate = bq_plan_estimate_us(&study->site, plan, study->points[point].tokens);
     return (float)log(fmin(fmax(estimate, 1e-6), 1e15)); /* which also tames a NaN */
 }
 

@@ -52,8 +52,7 @@ static bq_run_candidate *find_substitute(bq_thread *thread, bq_study *study, siz
     double best_us = INFINITY;
     for (size_t i = 0; i < count; i++) {
         const bq_plan *plan = &proposals[i].plan;
-        double time_us =
-            plan->family->estimate_us(&study->site, &plan->params, study->points[point].tokens);
+        double time_us = bq_plan_estimate_us(&study->site, plan, study->points[point].tokens);
         if (best && !(time_us < best_us))
             continue;
         bq_run_candidate *candidate = bq_study_candidate(study, plan);

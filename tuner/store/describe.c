@@ -1,6 +1,5 @@
 /* Between libbq's words and the database's, since neither knows the other. */
-#include "bq_activations.h"
-#include "bq_experts.h"
+#include "bq_rows.h"
 #include "tuner/store/store.h"
 
 bq_status bq_from_db(bq_db_status status)
@@ -36,34 +35,10 @@ bq_status bq_problem_for_db(const bq_problem *problem, char json[BQ_JSON_BYTES],
                             bq_db_problem *described)
 {
     BQ_TRY(bq_problem_to_json(problem, json));
-    bq_geometry sizes = bq_problem_geometry(problem);
-    *described = (bq_db_problem){
-        .json = json,
-        .bytes_per_token = (double)sizes.inputs * (double)bq_dtype_bytes(problem->activation) +
-                           (double)sizes.outputs * (double)bq_dtype_bytes(sizes.output),
-    };
-    if (problem->op == BQ_OP_EMBEDDING) { /* a token reads one row, and multiplies nothing */
-        described->bytes_per_token += (double)(bq_codes_bytes(problem->format, 1, problem->k) +
-                                               bq_scales_bytes(problem->format, 1, problem->k));
-        return BQ_OK;
-    }
-    if (problem->scaling == BQ_SCALING_PREQUANTIZED) {
-        bq_activation_sizes x = bq_activation_sizes_of(problem->format, sizes.inputs);
-        described->bytes_per_token = (double)(x.code_bytes + x.blocks * x.scale_bytes) +
-                                     (double)sizes.outputs * (double)bq_dtype_bytes(sizes.output);
-    }
-    if (bq_is_gradient(problem->op)) { /* it reads W in BF16, or writes dW */
-        double weights = (double)problem->n * (double)problem->k;
-        bq_dtype type = sizes.fixed_rows ? sizes.output : problem->activation;
-        described->flops_per_token = 2 * weights;
-        described->weight_bytes = (double)sizes.experts * weights * (double)bq_dtype_bytes(type);
-    }
-    for (int64_t i = 0; i < sizes.parts; i++) {
-        bq_problem part = bq_problem_part(problem, i);
-        described->flops_per_token += 2.0 * (double)(sizes.picks * part.n) * (double)part.k;
-        described->weight_bytes +=
-            (double)sizes.experts * (double)(bq_codes_bytes(part.format, part.n, part.k) +
-                                             bq_scales_bytes(part.format, part.n, part.k));
-    }
+    bq_work work = bq_problem_work(problem);
+    *described = (bq_db_problem){ .json = json,
+                                  .flops_per_token = work.flops_per_token,
+                                  .bytes_per_token = work.bytes_per_token,
+                                  .weight_bytes = work.weight_bytes };
     return BQ_OK;
 }

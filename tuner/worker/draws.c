@@ -81,12 +81,12 @@ bq_status bq_draws_get(bq_harness *harness, bq_fixture *fixture)
 void bq_draws_add_routing(const bq_fixture *fixture, unsigned turn, bq_args *args)
 {
     bq_draws *draws = fixture->draws;
-    bq_operation op = fixture->problem.op;
+    const bq_problem *problem = &fixture->problem;
     draws->latest = (int)(turn % BQ_DRAWS);
     bq_draw draw = draw_at(draws, draws->device, draws->latest);
-    args->ids = bq_takes_offsets(op) ? NULL : draw.ids;
-    args->offsets = bq_takes_offsets(op) ? draw.offsets : NULL;
-    args->routing_weights = op == BQ_OP_MOE ? draw.weights : NULL;
+    args->ids = bq_takes(problem, BQ_ARG_IDS) ? draw.ids : NULL;
+    args->offsets = bq_takes(problem, BQ_ARG_OFFSETS) ? draw.offsets : NULL;
+    args->routing_weights = bq_takes(problem, BQ_ARG_ROUTING_WEIGHTS) ? draw.weights : NULL;
 }
 
 const int32_t *bq_draws_latest_ids(const bq_fixture *fixture)
@@ -100,6 +100,6 @@ void bq_draws_add_latest(const bq_harness *harness, const bq_fixture *fixture, b
     bq_draw draw =
         draw_at(draws, harness->driver->compare ? draws->device : draws->host, draws->latest);
     judging->ids = draw.ids;
-    judging->weights = fixture->problem.op == BQ_OP_MOE ? draw.weights : NULL;
+    judging->weights = bq_takes(&fixture->problem, BQ_ARG_ROUTING_WEIGHTS) ? draw.weights : NULL;
     judging->picks = fixture->sizes.picks;
 }

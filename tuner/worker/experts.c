@@ -4,84 +4,40 @@
  * The reference runs each expert on one period of x. The comparison puts any call's answers
  * together from those, so every output is checked under every routing, at a cost that no token
  * count raises.
- *
- * The parts are views into one stretch of each pattern, each starting further along.
  */
 #include <stdlib.h>
 
 #include "tuner/base/process.h"
 #include "tuner/worker/harness.h"
 
-enum { PART_STEP_BYTES = 16 * 7 };
-
 struct bq_experts {
-    char *codes, *scales;
+    bq_drawn_parts parts;               /* on the host */
     void *device_codes, *device_scales; /* the same, unless the device reads host memory */
-    size_t codes_bytes, scales_bytes;
-    bq_tensor *tensors;
-    const bq_tensor **parts;
-    size_t part_count;
-    size_t down_bias_at; /* in the fixture's bias */
+    size_t down_bias_at;                /* in the fixture's bias */
 };
-
-static char *stretch_of(const bq_pattern *pattern, size_t bytes)
-{
-    char *stretch = malloc(bytes);
-    if (stretch)
-        bq_pattern_read(pattern, 0, stretch, bytes);
-    return stretch;
-}
-
-static bq_status make_parts(bq_fixture *fixture)
-{
-    bq_experts *own = fixture->experts;
-    size_t per_expert = (size_t)fixture->sizes.parts;
-    own->part_count = (size_t)fixture->sizes.experts * per_expert;
-    size_t codes_bytes = own->part_count * PART_STEP_BYTES, scales_bytes = codes_bytes;
-    for (size_t i = 0; i < per_expert; i++) {
-        bq_problem part = bq_problem_part(&fixture->problem, (int64_t)i);
-        codes_bytes += bq_codes_bytes(part.format, part.n, part.k);
-        scales_bytes += bq_scales_bytes(part.format, part.n, part.k);
-    }
-    own->codes_bytes = codes_bytes;
-    own->scales_bytes = scales_bytes;
-    own->codes = stretch_of(&fixture->inputs.codes, codes_bytes);
-    own->scales = stretch_of(&fixture->inputs.scales, scales_bytes);
-    own->tensors = calloc(own->part_count, sizeof *own->tensors);
-    own->parts = calloc(own->part_count, sizeof(bq_tensor *));
-    if (!own->codes || !own->scales || !own->tensors || !own->parts)
-        return bq_out_of_memory();
-    for (size_t i = 0; i < own->part_count; i++) {
-        bq_problem part = bq_problem_part(&fixture->problem, (int64_t)i % fixture->sizes.parts);
-        own->tensors[i] = BQ_INIT(
-            bq_tensor, .format = part.format, .n = part.n, .k = part.k,
-            .codes = own->codes + i * PART_STEP_BYTES, .scales = own->scales + i * PART_STEP_BYTES,
-            .tensor_scale = fixture->inputs.tensor_scale * (0.75F + (float)(i % 5) / 8));
-        own->parts[i] = &own->tensors[i];
-    }
-    return BQ_OK;
-}
 
 /* Once the reference is done with them. Packing would otherwise send each part by itself. */
 static bq_status move_parts_to_device(bq_harness *harness, bq_fixture *fixture)
 {
     bq_experts *own = fixture->experts;
-    BQ_TRY(bq_fixture_lay(harness, fixture, &fixture->inputs.codes, own->codes_bytes,
+    BQ_TRY(bq_fixture_lay(harness, fixture, &fixture->inputs.codes, own->parts.codes_bytes,
                           &own->device_codes));
-    BQ_TRY(bq_fixture_lay(harness, fixture, &fixture->inputs.scales, own->scales_bytes,
+    BQ_TRY(bq_fixture_lay(harness, fixture, &fixture->inputs.scales, own->parts.scales_bytes,
                           &own->device_scales));
-    for (size_t i = 0; i < own->part_count; i++) {
-        own->tensors[i].codes = (char *)own->device_codes + i * PART_STEP_BYTES;
-        own->tensors[i].scales = (char *)own->device_scales + i * PART_STEP_BYTES;
-        own->tensors[i].on_device = true;
+    for (bq_tensor *part = own->parts.tensors; part < own->parts.tensors + own->parts.count;
+         part++) {
+        part->codes = (char *)own->device_codes + ((char *)part->codes - own->parts.codes);
+        part->scales = (char *)own->device_scales + ((char *)part->scales - own->parts.scales);
+        part->on_device = true;
     }
     return BQ_OK;
 }
 
 static void set_biases(const bq_fixture *fixture, const char *biases, bq_args *args)
 {
-    args->bias = biases;
-    if (fixture->problem.op == BQ_OP_MOE)
+    if (bq_takes(&fixture->problem, BQ_ARG_BIAS))
+        args->bias = biases;
+    if (bq_takes(&fixture->problem, BQ_ARG_DOWN_BIAS))
         args->down_bias = biases + fixture->experts->down_bias_at;
 }
 
@@ -102,13 +58,13 @@ static bq_status answer_call(const slab_queue *work, int64_t expert, bq_args arg
     const bq_fixture *fixture = work->fixture;
     const bq_experts *own = fixture->experts;
     if (!fixture->stages)
-        return bq_reference_expert(&work->problem, own->parts, own->part_count, &args, expert,
+        return bq_reference_expert(&work->problem, own->parts.list, own->parts.count, &args, expert,
                                    answers);
     if (args.bias)
         args.bias =
             (const char *)args.bias + bq_row_bytes(&work->problem, expert * fixture->sizes.width);
     args.down_bias = args.intermediate_tensor_scale = NULL;
-    return bq_reference_expert(&work->problem, own->parts + expert * fixture->sizes.parts,
+    return bq_reference_expert(&work->problem, own->parts.list + expert * fixture->sizes.parts,
                                (size_t)fixture->sizes.parts - 1, &args, 0, answers);
 }
 
@@ -163,19 +119,20 @@ bq_status bq_experts_make(bq_harness *harness, bq_fixture *fixture)
     bq_experts *own = fixture->experts = calloc(1, sizeof *own);
     if (!own)
         return bq_out_of_memory();
-    BQ_TRY(make_parts(fixture));
+    BQ_TRY(bq_parts_draw(problem, &fixture->inputs, &own->parts));
     BQ_TRY(bq_stages_make(fixture));
-    BQ_TRY(bq_quantized_find_error(fixture, *problem, own->parts, own->part_count));
+    BQ_TRY(bq_quantized_find_error(fixture, *problem, own->parts.list, own->parts.count));
     own->down_bias_at = bq_aligned(bq_row_bytes(problem, sizes->experts * sizes->width));
     size_t bias_bytes = own->down_bias_at + bq_row_bytes(problem, sizes->experts * problem->hidden);
     fixture->bytes += bias_bytes;
     BQ_TRY(bq_memory_allocate(harness->context, bias_bytes, &fixture->bias));
 
-    char *x =
-        stretch_of(&fixture->inputs.x, bq_row_bytes(problem, fixture->period * sizes->inputs));
+    size_t x_bytes = bq_row_bytes(problem, fixture->period * sizes->inputs);
+    char *x = malloc(x_bytes);
     char *biases = malloc(bias_bytes);
     bq_status status = x && biases ? BQ_OK : bq_out_of_memory();
     if (status == BQ_OK) {
+        bq_pattern_read(&fixture->inputs.x, 0, x, x_bytes);
         bq_inputs_bias(&fixture->inputs, 0, biases, bias_bytes);
         status =
             bq_memory_copy(harness->context, fixture->bias, biases, bias_bytes, harness->stream);
@@ -194,18 +151,15 @@ void bq_experts_free(bq_harness *harness, bq_experts *experts)
         return;
     bq_memory_free(harness->context, experts->device_codes);
     bq_memory_free(harness->context, experts->device_scales);
-    free((void *)experts->parts);
-    free(experts->tensors);
-    free(experts->scales);
-    free(experts->codes);
+    bq_parts_free(&experts->parts);
     free(experts);
 }
 
 bq_status bq_experts_pack(bq_harness *harness, const bq_fixture *fixture,
                           const bq_weight_options *options, bq_weight **weight)
 {
-    return bq_weight_create_parts(harness->context, &fixture->problem, fixture->experts->parts,
-                                  fixture->experts->part_count, options, weight);
+    return bq_weight_create_parts(harness->context, &fixture->problem, fixture->experts->parts.list,
+                                  fixture->experts->parts.count, options, weight);
 }
 
 void bq_experts_add_biases(const bq_fixture *fixture, bq_args *args)
@@ -217,10 +171,10 @@ bq_tensor bq_experts_down(const bq_fixture *fixture, int64_t expert, bool on_dev
 {
     const bq_experts *own = fixture->experts;
     int64_t index = (expert + 1) * fixture->sizes.parts - 1;
-    bq_tensor down = own->tensors[index];
-    if (!on_device) {
-        down.codes = own->codes + index * PART_STEP_BYTES;
-        down.scales = own->scales + index * PART_STEP_BYTES;
+    bq_tensor down = own->parts.tensors[index];
+    if (!on_device && down.on_device) {
+        down.codes = own->parts.codes + ((char *)down.codes - (char *)own->device_codes);
+        down.scales = own->parts.scales + ((char *)down.scales - (char *)own->device_scales);
         down.on_device = false;
     }
     return down;

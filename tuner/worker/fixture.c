@@ -24,7 +24,7 @@ static bool is_prime(int64_t number)
 
 int64_t bq_tokens_to_fill_a_check(const bq_problem *problem)
 {
-    if (problem->op == BQ_OP_WEIGHT_GRADIENT) /* more tokens give no more outputs */
+    if (bq_problem_geometry(problem).fixed_rows) /* more tokens give no more outputs */
         return 1;
     int64_t outputs = bq_problem_geometry(problem).outputs;
     int64_t intermediates =
@@ -38,7 +38,7 @@ int64_t bq_tokens_to_fill_a_check(const bq_problem *problem)
 static int64_t period_of(const bq_harness *harness, const bq_problem *problem)
 {
     int64_t period = harness->driver->reference ? DEVICE_PERIOD : HOST_PERIOD;
-    if (problem->op == BQ_OP_EMBEDDING) /* whose answers are cheap anywhere */
+    if (!bq_takes(problem, BQ_ARG_X)) /* a lookup's answers are cheap anywhere */
         period = DEVICE_PERIOD;
     else if (!bq_problem_is_plain(problem))
         period = problem->experts ? PERIOD_OF_EACH_EXPERT : HOST_PERIOD;
@@ -138,7 +138,7 @@ static bq_status lay_bias(bq_harness *harness, bq_fixture *fixture)
 static bq_status fill_fixture(bq_harness *harness, bq_fixture *fixture)
 {
     const bq_problem *problem = &fixture->problem;
-    bool plain = bq_problem_is_plain(problem), embedding = problem->op == BQ_OP_EMBEDDING;
+    bool plain = bq_problem_is_plain(problem), embedding = !bq_takes(problem, BQ_ARG_X);
     fixture->sizes = bq_problem_geometry(problem);
     fixture->period = period_of(harness, problem);
     BQ_TRY(bq_inputs_draw(problem, &fixture->inputs));
@@ -193,12 +193,8 @@ static void free_fixture(bq_harness *harness, bq_fixture *fixture)
 
 static bool is_wanted(const bq_harness *harness, const bq_fixture *fixture)
 {
-    char ours[BQ_JSON_BYTES];
-    char wanted[BQ_JSON_BYTES];
-    return fixture->problem.n == harness->request->problem.n &&
-           !strcmp(fixture->routing, harness->request->routing.name) &&
-           bq_problem_to_json(&fixture->problem, ours) == BQ_OK &&
-           bq_problem_to_json(&harness->request->problem, wanted) == BQ_OK && !strcmp(ours, wanted);
+    return bq_problem_equal(&fixture->problem, &harness->request->problem) &&
+           !strcmp(fixture->routing, harness->request->routing.name);
 }
 
 /* Keeps the request's fixture, and the most recent others that fit beside it. */

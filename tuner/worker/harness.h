@@ -12,7 +12,6 @@
 #ifndef BQ_TUNER_WORKER_HARNESS_H
 #define BQ_TUNER_WORKER_HARNESS_H
 
-#include "bq_inputs.h"
 #include "tuner/worker/wire.h"
 
 enum {
@@ -132,7 +131,7 @@ static inline size_t bq_row_bytes(const bq_problem *problem, int64_t elements)
 /* An embedding's ids take the place of x: they are drawn, repeated and moved as its rows are. */
 static inline size_t bq_input_bytes(const bq_fixture *fixture, int64_t tokens)
 {
-    if (fixture->problem.op == BQ_OP_EMBEDDING)
+    if (!bq_takes(&fixture->problem, BQ_ARG_X))
         return (size_t)tokens * sizeof(int32_t);
     if (fixture->problem.scaling == BQ_SCALING_PREQUANTIZED)
         return (size_t)tokens * bq_codes_bytes(fixture->problem.format, 1, fixture->sizes.inputs);
@@ -141,7 +140,7 @@ static inline size_t bq_input_bytes(const bq_fixture *fixture, int64_t tokens)
 
 static inline void bq_set_input(const bq_fixture *fixture, const void *input, bq_args *args)
 {
-    if (fixture->problem.op == BQ_OP_EMBEDDING)
+    if (!bq_takes(&fixture->problem, BQ_ARG_X))
         args->ids = input;
     else
         args->x = input;

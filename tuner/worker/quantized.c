@@ -17,12 +17,13 @@ static const float constants[] = { [STATIC_SCALE] = 0.0075F, [TENSOR_SCALE] = 0.
 
 static void add_constants(const bq_problem *problem, const float *from, bq_args *args)
 {
-    bool two_level = problem->quantize_activations && problem->format == BQ_FORMAT_NVFP4;
+    bool two_level =
+        problem->quantize_activations && bq_format_row_of(problem->format)->tensor_scale;
     if (problem->scaling == BQ_SCALING_STATIC)
         args->x_scales = from + STATIC_SCALE;
     if (two_level)
         args->x_tensor_scale = from + TENSOR_SCALE;
-    if (two_level && problem->op == BQ_OP_MOE)
+    if (two_level && bq_has_intermediates(problem))
         args->intermediate_tensor_scale = from + TENSOR_SCALE;
 }
 

@@ -65,8 +65,7 @@ static double generous_us(const bq_harness *harness, const bq_runner *runner)
         fmax(weights * (double)sizes->experts / caps->bytes_per_us,
              2 * weights * (double)(runner->tokens * sizes->picks) / caps->flops_per_us);
     const bq_plan *plan = &runner->plan;
-    double estimate_us =
-        plan->family ? plan->family->estimate_us(&site, &plan->params, runner->tokens) : 0;
+    double estimate_us = plan->family ? bq_plan_estimate_us(&site, plan, runner->tokens) : 0;
     double most_us = fmax(200 * roofline_us, 20 * estimate_us);
     return isfinite(most_us) ? most_us : 0;
 }

@@ -66,7 +66,7 @@ static bq_status transfer(bq_harness *harness, void *to, const void *from, size_
 
 bq_status bq_stages_make(bq_fixture *fixture)
 {
-    if (fixture->problem.op != BQ_OP_MOE || !fixture->problem.quantize_activations)
+    if (!bq_has_intermediates(&fixture->problem) || !fixture->problem.quantize_activations)
         return BQ_OK;
     return (fixture->stages = calloc(1, sizeof(bq_stages))) ? BQ_OK : bq_out_of_memory();
 }

@@ -15,7 +15,7 @@
 #ifndef BQ_TUNER_WORKER_WORKER_H
 #define BQ_TUNER_WORKER_WORKER_H
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
 #include "tuner/problem/method.h"
 #include "tuner/problem/routing.h"
 

@@ -9,7 +9,7 @@
 enum { THREADS };
 enum { ROWS = 2, TOKENS = 4, TASK_ROWS = 32, PASS_TOKENS = 32 };
 
-const bq_axis bq_cpu_affine_axes[] = { [THREADS] = CPU_THREADS_AXIS };
+static const bq_axis axes[] = { [THREADS] = CPU_THREADS_AXIS };
 
 static const char *why_not(const bq_site *site, const bq_params *params)
 {
@@ -22,14 +22,14 @@ static double estimate_us(const bq_site *site, const bq_params *params, int64_t 
 {
     const bq_problem *problem = site->problem;
     double cycles = (double)problem->n * (double)problem->k *
-                    (0.25 * (double)divide_up(tokens, TOKENS) + 0.08 * (double)tokens);
-    return bq_cpu_time_us(site, params->values[THREADS], divide_up(problem->n, TASK_ROWS), cycles,
+                    (0.25 * (double)bq_ceil_div(tokens, TOKENS) + 0.08 * (double)tokens);
+    return bq_cpu_time_us(site, params->values[THREADS], bq_ceil_div(problem->n, TASK_ROWS), cycles,
                           bq_cpu_weight_bytes(problem));
 }
 
 static size_t workspace_bytes(const bq_instance *instance, int64_t tokens)
 {
-    return bq_cpu_float_bytes(lesser(tokens, PASS_TOKENS),
+    return bq_cpu_float_bytes(bq_min(tokens, PASS_TOKENS),
                               bq_cpu_stride(instance->site.problem->k));
 }
 
@@ -54,7 +54,7 @@ AVX2_INLINE void multiply_rows(const product *job, int tokens, int64_t first_tok
 {
     const bq_grid *grid = &job->weights.grid;
     int64_t stride = bq_cpu_stride(job->weights.tensor.k),
-            rows = lesser(ROWS, sums->rows.count - row);
+            rows = bq_min(ROWS, sums->rows.count - row);
     const float *x = (const float *)job->call->workspace + first_token * stride;
     const uint8_t *codes =
         (const uint8_t *)job->weights.tensor.codes + (sums->rows.first + row) * grid->row_bytes;
@@ -89,7 +89,7 @@ static AVX2 void multiply_tile(const product *job, const bq_cpu_sums *sums)
 {
     for (int64_t token = 0, tokens; token < sums->tokens.count; token += tokens) {
         int64_t left = sums->tokens.count - token;
-        tokens = left >= TOKENS ? TOKENS : lesser(left, 2);
+        tokens = left >= TOKENS ? TOKENS : bq_min(left, 2);
         for (int64_t row = 0; row < sums->rows.count; row += ROWS) {
             if (tokens == TOKENS)
                 multiply_rows(job, TOKENS, token, row, sums);
@@ -126,8 +126,8 @@ static bq_status launch(const bq_instance *instance, const bq_call *call, bq_str
     for (int64_t pass = 0; pass * PASS_TOKENS < call->tokens; pass++) {
         job.tokens = tile_of(call->tokens, PASS_TOKENS, pass);
         bq_cpu_stage_x(instance, call, job.tokens, threads, call->workspace);
-        bq_pool_run(site->device->state, threads, divide_up(site->problem->n, TASK_ROWS), run_task,
-                    &job);
+        bq_pool_run(site->device->state, threads, bq_ceil_div(site->problem->n, TASK_ROWS),
+                    run_task, &job);
     }
     return BQ_OK;
 }
@@ -137,8 +137,8 @@ const bq_family bq_cpu_affine = {
     .backend = "cpu",
     .strategy = BQ_STRATEGY_INLINE,
     .layouts = bq_cpu_rows_only,
-    .axes = bq_cpu_affine_axes,
-    .axis_count = BQ_COUNT(bq_cpu_affine_axes),
+    .axes = axes,
+    .axis_count = BQ_COUNT(axes),
     .code = BQ_CODE,
     .runs = BQ_RUNS_PLAIN | BQ_RUNS_AFFINE_ONLY,
     .why_not = why_not,

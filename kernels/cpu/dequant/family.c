@@ -10,7 +10,7 @@
 enum { THREADS, TILE_N, TILE_TOKENS };
 enum { ROWS_PER_TASK = 16 };
 
-const bq_axis bq_cpu_dequant_axes[] = {
+static const bq_axis axes[] = {
     [THREADS] = CPU_THREADS_AXIS,
     [TILE_N] = BQ_AXIS("tile_n", 128, 512, 2048),
     [TILE_TOKENS] = BQ_AXIS("tile_tokens", 256, 2048),
@@ -18,7 +18,7 @@ const bq_axis bq_cpu_dequant_axes[] = {
 
 static const char *why_not(const bq_site *site, const bq_params *params)
 {
-    if (bq_cpu_oversized(&bq_cpu_dequant_axes[TILE_N], params->values[TILE_N], site->problem->n))
+    if (bq_cpu_oversized(&axes[TILE_N], params->values[TILE_N], site->problem->n))
         return "a smaller panel holds every row";
     const char *reason = bq_cpu_why_not_threads(site, params->values[THREADS]);
     return reason ? reason : bq_blas_why_not();
@@ -27,14 +27,14 @@ static const char *why_not(const bq_site *site, const bq_params *params)
 static double estimate_us(const bq_site *site, const bq_params *params, int64_t tokens)
 {
     const bq_problem *problem = site->problem;
-    int64_t rows = lesser(params->values[TILE_N], problem->n);
+    int64_t rows = bq_min(params->values[TILE_N], problem->n);
     double weights = (double)rows * (double)problem->k;
     bool spills = weights * sizeof(float) > (double)site->device->caps.cache_bytes / 2;
     double panel_us =
-        bq_cpu_time_us(site, params->values[THREADS], divide_up(rows, ROWS_PER_TASK),
+        bq_cpu_time_us(site, params->values[THREADS], bq_ceil_div(rows, ROWS_PER_TASK),
                        weights * (bq_cpu_decode_cycles(site) + 0.4), spills ? 8 * weights : 0);
-    double panels =
-        (double)divide_up(tokens, params->values[TILE_TOKENS]) * (double)problem->n / (double)rows;
+    double panels = (double)bq_ceil_div(tokens, params->values[TILE_TOKENS]) * (double)problem->n /
+                    (double)rows;
     return panels * panel_us + bq_blas_estimate_us(site, tokens, params->values[TILE_TOKENS], rows);
 }
 
@@ -46,8 +46,8 @@ typedef struct placement {
 static placement place(const bq_instance *instance, int64_t tokens)
 {
     int64_t stride = bq_cpu_stride(instance->site.problem->k);
-    int64_t rows = lesser(instance->params.values[TILE_N], instance->site.problem->n);
-    int64_t pass = lesser(instance->params.values[TILE_TOKENS], tokens);
+    int64_t rows = bq_min(instance->params.values[TILE_N], instance->site.problem->n);
+    int64_t pass = bq_min(instance->params.values[TILE_TOKENS], tokens);
     placement at = { .panel_at = bq_cpu_float_bytes(pass, stride) };
     at.sums_at = at.panel_at + bq_cpu_float_bytes(rows, stride);
     at.bytes = at.sums_at + bq_cpu_float_bytes(pass, rows);
@@ -96,7 +96,7 @@ static bq_status launch(const bq_instance *instance, const bq_call *call, bq_str
         bq_cpu_stage_x(instance, call, sums.tokens, threads, x);
         for (int64_t panel = 0; panel * values[TILE_N] < problem->n; panel++) {
             job.rows = sums.rows = tile_of(problem->n, values[TILE_N], panel);
-            bq_pool_run(device->state, threads, divide_up(job.rows.count, ROWS_PER_TASK),
+            bq_pool_run(device->state, threads, bq_ceil_div(job.rows.count, ROWS_PER_TASK),
                         decode_rows, &job);
             bq_blas_multiply(problem, call, x, job.panel, bq_cpu_stride(problem->k), &sums);
         }
@@ -109,8 +109,8 @@ const bq_family bq_cpu_dequant = {
     .backend = "cpu",
     .strategy = BQ_STRATEGY_DEQUANT,
     .layouts = bq_cpu_rows_only,
-    .axes = bq_cpu_dequant_axes,
-    .axis_count = BQ_COUNT(bq_cpu_dequant_axes),
+    .axes = axes,
+    .axis_count = BQ_COUNT(axes),
     .code = BQ_CODE,
     .runs = BQ_RUNS_PLAIN | BQ_RUNS_AFFINE,
     .why_not = why_not,

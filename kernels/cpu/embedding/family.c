@@ -17,14 +17,14 @@ static const char *why_not(const bq_site *site, const bq_params *params)
 
 static int64_t tokens_per_task(const bq_problem *problem)
 {
-    return divide_up(WEIGHTS_PER_TASK, problem->k);
+    return bq_ceil_div(WEIGHTS_PER_TASK, problem->k);
 }
 
 static double estimate_us(const bq_site *site, const bq_params *params, int64_t tokens)
 {
     double weights = (double)tokens * (double)site->problem->k;
     return bq_cpu_time_us(site, params->values[THREADS],
-                          divide_up(tokens, tokens_per_task(site->problem)), 4 * weights,
+                          bq_ceil_div(tokens, tokens_per_task(site->problem)), 4 * weights,
                           3 * weights);
 }
 
@@ -70,7 +70,7 @@ static bq_status launch(const bq_instance *instance, const bq_call *call, bq_str
     lookup job = { call, bq_cpu_weights_at(site->problem, call->weights),
                    bq_problem_geometry(site->problem).output, tokens_per_task(site->problem) };
     bq_pool_run(site->device->state, bq_cpu_threads(site, instance->params.values[THREADS]),
-                divide_up(call->tokens, job.tokens_per_task), copy_rows, &job);
+                bq_ceil_div(call->tokens, job.tokens_per_task), copy_rows, &job);
     return BQ_OK;
 }
 

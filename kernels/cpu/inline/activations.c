@@ -31,7 +31,7 @@ typedef struct arranging {
 
 int64_t bq_cpu_x_stride(int per_word, int64_t k)
 {
-    return round_up(k, WIDEST_STEP) / per_word + LINE_WORDS;
+    return bq_round_up(k, WIDEST_STEP) / per_word + LINE_WORDS;
 }
 
 static extremes widened(extremes seen, uint32_t below_least, uint32_t greatest)
@@ -52,7 +52,7 @@ static extremes extremes_with(extremes seen, const step_values *values)
 static void read_step(const arranging *job, int64_t token, int64_t column, step_values *values)
 {
     bq_dtype dtype = job->problem->activation;
-    int64_t count = token < job->tokens.count ? lesser(WIDEST_STEP, job->problem->k - column) : 0;
+    int64_t count = token < job->tokens.count ? bq_min(WIDEST_STEP, job->problem->k - column) : 0;
     memset(values->words + count, 0, (size_t)(WIDEST_STEP - count) * sizeof(float));
     if (count == 0)
         return;
@@ -132,13 +132,13 @@ bq_cpu_magnitudes bq_cpu_arrange_x(const bq_instance *instance, const bq_call *c
     _Atomic extremes seen = (extremes){ UINT32_MAX, 0 };
     arranging job = { instance->site.problem, call, kernels, slicing, tokens, .seen = &seen };
     job.group_tokens = slicing ? 1 : kernels->lanes;
-    job.groups = divide_up(tokens.count, job.group_tokens);
-    job.groups_per_task = divide_up(VALUES_PER_TASK, job.group_tokens * job.problem->k);
+    job.groups = bq_ceil_div(tokens.count, job.group_tokens);
+    job.groups_per_task = bq_ceil_div(VALUES_PER_TASK, job.group_tokens * job.problem->k);
     if (slicing)
         find_order(slicing, kernels->lanes * kernels->per_word, job.order);
     bq_pool_run(instance->site.device->state,
                 bq_cpu_threads(&instance->site, instance->params.values[THREADS]),
-                divide_up(job.groups, job.groups_per_task), arrange_groups, &job);
+                bq_ceil_div(job.groups, job.groups_per_task), arrange_groups, &job);
     extremes all = atomic_load(&seen);
     return (bq_cpu_magnitudes){ all.greatest ? float_of(all.below_least + 1) : INFINITY,
                                 float_of(all.greatest) };

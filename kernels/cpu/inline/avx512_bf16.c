@@ -64,7 +64,7 @@ INLINE void e2m1_slices(const uint8_t *codes, floats *slices)
 INLINE void pack_row(float *row, int64_t columns)
 {
     floats *vectors = (floats *)row;
-    for (int64_t i = 0; i < divide_up(columns, 2 * LANES); i++)
+    for (int64_t i = 0; i < bq_ceil_div(columns, 2 * LANES); i++)
         vectors[i] = (floats)_mm512_cvtne2ps_pbh(vectors[2 * i + 1], vectors[2 * i]);
 }
 

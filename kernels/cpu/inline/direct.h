@@ -100,7 +100,7 @@ INLINE void add_steps(bq_cpu_coding coding, int tokens, int rows, const bq_cpu_r
         return;
     }
 #endif
-    size_t end = (size_t)divide_up(columns.first + columns.count, step_columns(coding));
+    size_t end = (size_t)bq_ceil_div(columns.first + columns.count, step_columns(coding));
     for (size_t step = (size_t)(columns.first / step_columns(coding)); step < end; step++) {
         UNROLLED
         for (int i = 0; i < rows; i++)
@@ -112,7 +112,7 @@ INLINE void direct_block(bq_cpu_coding coding, int tokens, int rows, const bq_cp
                          int64_t first_token)
 {
     bq_cpu_span span = product->sums.rows;
-    int64_t spacing = divide_up(span.count, rows), x_stride = product->x_stride / LANES;
+    int64_t spacing = bq_ceil_div(span.count, rows), x_stride = product->x_stride / LANES;
     const floats *x = (const floats *)product->x + first_token * x_stride;
     float *sums = product->sums.values + first_token * span.count;
 
@@ -122,7 +122,7 @@ INLINE void direct_block(bq_cpu_coding coding, int tokens, int rows, const bq_cp
         UNROLLED
         for (int i = 0; i < rows; i++) {
             row[i] = row_at(coding, product->weights,
-                            span.first + lesser(first + i * spacing, span.count - 1));
+                            span.first + bq_min(first + i * spacing, span.count - 1));
             UNROLLED
             for (int token = 0; token < tokens; token++)
                 totals[i][token] = (floats){ 0 };

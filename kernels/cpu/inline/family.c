@@ -8,7 +8,7 @@
 #include "code_hashes.h"
 #include "cpu/inline/kernels.h"
 
-const bq_axis bq_cpu_inline_axes[] = {
+static const bq_axis axes[] = {
     [THREADS] = CPU_THREADS_AXIS,
     [STAGED] = BQ_AXIS("staged", 0, 1),
     [TILE_N] = BQ_AXIS("tile_n", 16, 64, 192),
@@ -37,12 +37,10 @@ static const char *why_not_tiles(const bq_problem *problem, const int32_t *value
 {
     if (values[STAGED] != (values[TILE_K] <= STAGED_COLUMNS))
         return "staged tiles are short, and direct ones long";
-    if (bq_cpu_oversized(&bq_cpu_inline_axes[TILE_N], values[TILE_N], problem->n) ||
-        (values[STAGED] &&
-         bq_cpu_oversized(&bq_cpu_inline_axes[TILE_K], values[TILE_K], problem->k)))
+    if (bq_cpu_oversized(&axes[TILE_N], values[TILE_N], problem->n) ||
+        (values[STAGED] && bq_cpu_oversized(&axes[TILE_K], values[TILE_K], problem->k)))
         return "a smaller tile holds the whole extent";
-    if (!values[STAGED] &&
-        bq_cpu_oversized(&bq_cpu_inline_axes[TILE_TOKENS], values[TILE_TOKENS], 1))
+    if (!values[STAGED] && bq_cpu_oversized(&axes[TILE_TOKENS], values[TILE_TOKENS], 1))
         return "only staged tiles gain from more tokens";
     if (values[STAGED] && values[UNROLL] > 2 &&
         (values[VECTOR_BITS] == 256 || values[TILE_TOKENS] < 16 * values[UNROLL]))
@@ -65,16 +63,16 @@ static double cycles_per_weight(const bq_site *site, const int32_t *values, int6
     } sets[2][2] = { { { 0.14, 0.054 } }, { { 0.08, 0.050 }, { 0.03, 0.026 } } };
     double slicing = sets[values[VECTOR_BITS] == 512][values[BF16]].slicing;
     double product = sets[values[VECTOR_BITS] == 512][values[BF16]].product;
-    double columns = (double)lesser(values[TILE_K], site->problem->k);
-    double rows = (double)lesser(values[TILE_N], site->problem->n);
+    double columns = (double)bq_min(values[TILE_K], site->problem->k);
+    double rows = (double)bq_min(values[TILE_N], site->problem->n);
     double unrolling = values[UNROLL] == 4 ? 1 : 1.02;
     if (!values[STAGED]) {
         int64_t decodings = tokens / DIRECT_TOKENS + __builtin_popcountll(tokens % DIRECT_TOKENS);
         return unrolling * (1 + 4 / rows) *
                ((double)decodings * slicing + (double)tokens * (1.2 * product + 10 / columns));
     }
-    double padding = (double)round_up((int64_t)rows, STAGED_ROWS) / rows;
-    double lanes = (double)round_up(tokens, values[VECTOR_BITS] / 32);
+    double padding = (double)bq_round_up((int64_t)rows, STAGED_ROWS) / rows;
+    double lanes = (double)bq_round_up(tokens, values[VECTOR_BITS] / 32);
     return bq_cpu_decode_cycles(site) + 0.1 +
            unrolling * padding * lanes * product * (1 + 4 / rows + 8 / columns);
 }
@@ -83,11 +81,11 @@ static double estimate_us(const bq_site *site, const bq_params *params, int64_t 
 {
     const bq_problem *problem = site->problem;
     const int32_t *values = params->values;
-    int64_t passes = divide_up(tokens, values[TILE_TOKENS]);
-    int64_t tasks = divide_up(problem->n, values[TILE_N]);
+    int64_t passes = bq_ceil_div(tokens, values[TILE_TOKENS]);
+    int64_t tasks = bq_ceil_div(problem->n, values[TILE_N]);
     double n = (double)problem->n;
     double k = (double)problem->k;
-    double cycles = n * k * cycles_per_weight(site, values, divide_up(tokens, passes)) +
+    double cycles = n * k * cycles_per_weight(site, values, bq_ceil_div(tokens, passes)) +
                     (double)tokens / (double)passes * 3 * (k + n) + 150 * (double)tasks;
     /* Waiting for memory hides most of the arithmetic, not all. */
     double hidden_us = bq_cpu_time_us(site, values[THREADS], tasks, cycles, 0);
@@ -101,8 +99,8 @@ const bq_family bq_cpu_inline = {
     .backend = "cpu",
     .strategy = BQ_STRATEGY_INLINE,
     .layouts = bq_cpu_rows_only,
-    .axes = bq_cpu_inline_axes,
-    .axis_count = BQ_COUNT(bq_cpu_inline_axes),
+    .axes = axes,
+    .axis_count = BQ_COUNT(axes),
     .code = BQ_CODE,
     .why_not = why_not,
     .estimate_us = estimate_us,

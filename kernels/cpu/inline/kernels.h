@@ -51,11 +51,6 @@ typedef struct bq_cpu_kernels {
 
 extern const bq_cpu_kernels bq_cpu_avx2, bq_cpu_avx512, bq_cpu_avx512_bf16;
 
-static inline int64_t round_up(int64_t count, int64_t multiple)
-{
-    return divide_up(count, multiple) * multiple;
-}
-
 /* activations.c */
 
 typedef struct bq_cpu_magnitudes {

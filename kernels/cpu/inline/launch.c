@@ -50,8 +50,8 @@ static placement place(const bq_instance *instance, int64_t tokens)
 {
     const int32_t *values = instance->params.values;
     const bq_problem *problem = instance->site.problem;
-    int64_t pass = round_up(lesser(values[TILE_TOKENS], tokens), values[VECTOR_BITS] / 32);
-    int64_t rows = round_up(lesser(values[TILE_N], problem->n), STAGED_ROWS);
+    int64_t pass = bq_round_up(bq_min(values[TILE_TOKENS], tokens), values[VECTOR_BITS] / 32);
+    int64_t rows = bq_round_up(bq_min(values[TILE_N], problem->n), STAGED_ROWS);
     placement at = { .x = whole_lines(pass, bq_cpu_x_stride(1, problem->k)) };
     at.partials_at = whole_lines(pass, rows);
     at.factors_at = 2 * at.partials_at;
@@ -90,10 +90,10 @@ static void add_through_partials(bq_cpu_product *product, int64_t tile_k,
                                  const bq_cpu_kernels *kernels)
 {
     const bq_cpu_sums *sums = &product->sums;
-    int64_t lanes = kernels->lanes, rows = round_up(sums->rows.count, STAGED_ROWS);
+    int64_t lanes = kernels->lanes, rows = bq_round_up(sums->rows.count, STAGED_ROWS);
     memset(product->partials, 0,
-           (size_t)(round_up(sums->tokens.count, lanes) * rows) * sizeof(float));
-    add_columns(product, lesser(tile_k, STAGED_COLUMNS), kernels->add_staged);
+           (size_t)(bq_round_up(sums->tokens.count, lanes) * rows) * sizeof(float));
+    add_columns(product, bq_min(tile_k, STAGED_COLUMNS), kernels->add_staged);
     for (int64_t token = 0; token < sums->tokens.count; token++) {
         const float *from = product->partials + token / lanes * rows * lanes + token % lanes;
         for (int64_t row = 0; row < sums->rows.count; row++)
@@ -156,7 +156,7 @@ bq_status bq_cpu_inline_launch(const bq_instance *instance, const bq_call *call,
             arrange(&job);
         }
         bq_pool_run(instance->site.device->state, bq_cpu_threads(&instance->site, values[THREADS]),
-                    divide_up(problem->n, values[TILE_N]), multiply_rows, &job);
+                    bq_ceil_div(problem->n, values[TILE_N]), multiply_rows, &job);
     }
     return BQ_OK;
 }

@@ -22,7 +22,7 @@ static TARGET void decode_tile(const bq_cpu_product *product)
         weights.grid.block_rows = weights.tensor.n;
         weights.grid.columns = 1;
     }
-    for (int64_t i = 0; i < round_up(rows.count, STAGED_ROWS); i++) {
+    for (int64_t i = 0; i < bq_round_up(rows.count, STAGED_ROWS); i++) {
         float *row = product->tile + i * STAGED_STRIDE;
         if (i >= rows.count) {
             memset(row, 0, STAGED_STRIDE * sizeof *row);
@@ -57,7 +57,7 @@ INLINE float left_out_scale(const bq_cpu_product *product, int64_t tile_row, int
     if (coding_of(&weights->grid) != CODING_FP8)
         return weights->tensor.tensor_scale;
     bq_cpu_span rows = product->sums.rows;
-    bq_cpu_row row = row_at(CODING_FP8, weights, rows.first + lesser(tile_row, rows.count - 1));
+    bq_cpu_row row = row_at(CODING_FP8, weights, rows.first + bq_min(tile_row, rows.count - 1));
     return float_scale_at(&row, product->columns.first + column);
 }
 
@@ -67,7 +67,7 @@ INLINE void staged_block(int vectors, int rows, const bq_cpu_product *product, i
     const floats *x = (const floats *)product->x + first_group * product->x_stride +
                       product->columns.first / PER_WORD;
     const float *tile = product->tile + first_row * STAGED_STRIDE;
-    int64_t end = divide_up(columns.first + columns.count, PER_WORD);
+    int64_t end = bq_ceil_div(columns.first + columns.count, PER_WORD);
     floats totals[ACCUMULATORS];
     UNROLLED
     for (int i = 0; i < rows * vectors; i++)
@@ -82,7 +82,7 @@ INLINE void staged_block(int vectors, int rows, const bq_cpu_product *product, i
                                                          totals[row * vectors + i]);
         }
     }
-    int64_t padded_rows = round_up(product->sums.rows.count, STAGED_ROWS);
+    int64_t padded_rows = bq_round_up(product->sums.rows.count, STAGED_ROWS);
     floats *partials = (floats *)product->partials + first_group * padded_rows + first_row;
     const float *factors = product->factors + columns.first / WIDEST_STEP * padded_rows + first_row;
     UNROLLED
@@ -102,7 +102,7 @@ INLINE int64_t factor_columns(const bq_cpu_product *product)
 
 static TARGET void find_factors(const bq_cpu_product *product)
 {
-    int64_t rows = round_up(product->sums.rows.count, STAGED_ROWS);
+    int64_t rows = bq_round_up(product->sums.rows.count, STAGED_ROWS);
     for (int64_t column = 0; column < product->columns.count; column += factor_columns(product))
         for (int64_t row = 0; row < rows; row++)
             product->factors[column / WIDEST_STEP * rows + row] =
@@ -125,7 +125,7 @@ static TARGET void add_staged(const bq_cpu_product *product)
 {
     decode_tile(product);
     find_factors(product);
-    int64_t group = 0, groups = divide_up(product->sums.tokens.count, LANES);
+    int64_t group = 0, groups = bq_ceil_div(product->sums.tokens.count, LANES);
     for (; product->unroll == MOST_VECTORS && group + MOST_VECTORS <= groups; group += MOST_VECTORS)
         staged_groups(MOST_VECTORS, product, group);
     for (; group + 2 <= groups; group += 2)

@@ -2,8 +2,9 @@
  * One cpu_layer family for each dense family, with its axes. All of an expert's matmuls take the
  * same parameters.
  */
+#include <stdio.h>
+
 #include "code_hashes.h"
-#include "cpu/blas.h"
 #include "cpu/layer/layer.h"
 
 enum {
@@ -11,27 +12,24 @@ enum {
            BQ_RUNS_MOE | BQ_RUNS_QUANTIZED | BQ_RUNS_PLAIN_IF_QUANTIZED
 };
 
-#define SHARED_MEMBERS                                                                             \
-    .backend = "cpu", .launch = bq_cpu_layer_launch, .workspace_bytes = bq_cpu_layer_workspace
-
 /* A tile that is needlessly large for one matmul still runs it, and may suit the other. */
-static const char *why_not(const bq_family *dense, const bq_site *site, const bq_params *params)
+static const char *why_not(const bq_site *site, const bq_params *params)
 {
     bq_problem largest = bq_cpu_layer_part(site->problem, 0);
-    if (site->problem->op == BQ_OP_MOE) {
+    if (bq_has_intermediates(site->problem)) {
         largest.n = largest.n > site->problem->hidden ? largest.n : site->problem->hidden;
         largest.k =
             largest.k > site->problem->intermediate ? largest.k : site->problem->intermediate;
     }
-    return dense->why_not(
+    return bq_cpu_dense_of(site)->why_not(
         &(bq_site){ .device = site->device, .problem = &largest, .layout = site->layout }, params);
 }
 
 /* Under uniform routing. The rows of an active expert are rarely a whole number, so two are mixed.
  */
-static double estimate_us(const bq_family *dense, const bq_site *site, const bq_params *params,
-                          int64_t tokens)
+static double estimate_us(const bq_site *site, const bq_params *params, int64_t tokens)
 {
+    const bq_family *dense = bq_cpu_dense_of(site);
     bq_geometry sizes = bq_problem_geometry(site->problem);
     double experts = (double)sizes.experts;
     double picks = (double)tokens * (double)sizes.picks;
@@ -52,155 +50,27 @@ static double estimate_us(const bq_family *dense, const bq_site *site, const bq_
     return active * expert_us + picks * row_cycles / site->device->caps.clock_mhz;
 }
 
-static const char *inline_why_not(const bq_site *site, const bq_params *params)
+const bq_family *bq_cpu_layer_derive(const bq_family *dense, bq_cpu_layer *layer)
 {
-    return why_not(&bq_cpu_inline, site, params);
+    layer->dense = dense;
+    snprintf(layer->name, sizeof layer->name, "cpu_layer%s", dense->name + sizeof "cpu" - 1);
+    snprintf(layer->code, sizeof layer->code, BQ_CODE "%s", dense->code);
+    layer->family = (bq_family){
+        .name = layer->name,
+        .backend = dense->backend,
+        .strategy = dense->strategy,
+        .layouts = dense->layouts,
+        .axes = dense->axes,
+        .axis_count = dense->axis_count,
+        .code = layer->code,
+        .why_not = why_not,
+        .estimate_us = estimate_us,
+        .launch = bq_cpu_layer_launch,
+        .library = dense->library,
+        .workspace_bytes = bq_cpu_layer_workspace,
+        .declines = dense->strategy == BQ_STRATEGY_RESIDENT ? bq_cpu_declines_narrow : NULL,
+        .runs = RUNS | (dense->runs & BQ_RUNS_AFFINE_ONLY),
+        .formats = dense->formats,
+    };
+    return &layer->family;
 }
-
-static double inline_estimate_us(const bq_site *site, const bq_params *params, int64_t tokens)
-{
-    return estimate_us(&bq_cpu_inline, site, params, tokens);
-}
-
-static bq_status inline_load(bq_instance *instance)
-{
-    instance->state = (void *)&bq_cpu_inline;
-    return BQ_OK;
-}
-
-const bq_family bq_cpu_layer_inline = {
-    .name = "cpu_layer_inline",
-    .strategy = BQ_STRATEGY_INLINE,
-    .layouts = bq_cpu_rows_only,
-    .axes = bq_cpu_inline_axes,
-    .axis_count = BQ_COUNT(bq_cpu_inline_axes),
-    .code = BQ_CODE,
-    .runs = RUNS,
-    .why_not = inline_why_not,
-    .estimate_us = inline_estimate_us,
-    .load = inline_load,
-    SHARED_MEMBERS,
-};
-
-static const char *portable_why_not(const bq_site *site, const bq_params *params)
-{
-    return why_not(&bq_cpu_portable, site, params);
-}
-
-static double portable_estimate_us(const bq_site *site, const bq_params *params, int64_t tokens)
-{
-    return estimate_us(&bq_cpu_portable, site, params, tokens);
-}
-
-static bq_status portable_load(bq_instance *instance)
-{
-    instance->state = (void *)&bq_cpu_portable;
-    return BQ_OK;
-}
-
-const bq_family bq_cpu_layer_portable = {
-    .name = "cpu_layer_portable",
-    .strategy = BQ_STRATEGY_INLINE,
-    .layouts = bq_cpu_rows_only,
-    .axes = bq_cpu_portable_axes,
-    .axis_count = BQ_COUNT(bq_cpu_portable_axes),
-    .code = BQ_CODE,
-    .runs = RUNS | BQ_RUNS_AFFINE,
-    .why_not = portable_why_not,
-    .estimate_us = portable_estimate_us,
-    .load = portable_load,
-    SHARED_MEMBERS,
-};
-
-static const char *affine_why_not(const bq_site *site, const bq_params *params)
-{
-    return why_not(&bq_cpu_affine, site, params);
-}
-
-static double affine_estimate_us(const bq_site *site, const bq_params *params, int64_t tokens)
-{
-    return estimate_us(&bq_cpu_affine, site, params, tokens);
-}
-
-static bq_status affine_load(bq_instance *instance)
-{
-    instance->state = (void *)&bq_cpu_affine;
-    return BQ_OK;
-}
-
-const bq_family bq_cpu_layer_affine = {
-    .name = "cpu_layer_affine",
-    .strategy = BQ_STRATEGY_INLINE,
-    .layouts = bq_cpu_rows_only,
-    .axes = bq_cpu_affine_axes,
-    .axis_count = BQ_COUNT(bq_cpu_affine_axes),
-    .code = BQ_CODE,
-    .runs = RUNS | BQ_RUNS_AFFINE_ONLY,
-    .why_not = affine_why_not,
-    .estimate_us = affine_estimate_us,
-    .load = affine_load,
-    SHARED_MEMBERS,
-};
-
-static const char *dequant_why_not(const bq_site *site, const bq_params *params)
-{
-    return why_not(&bq_cpu_dequant, site, params);
-}
-
-static double dequant_estimate_us(const bq_site *site, const bq_params *params, int64_t tokens)
-{
-    return estimate_us(&bq_cpu_dequant, site, params, tokens);
-}
-
-static bq_status dequant_load(bq_instance *instance)
-{
-    instance->state = (void *)&bq_cpu_dequant;
-    return BQ_OK;
-}
-
-const bq_family bq_cpu_layer_dequant = {
-    .name = "cpu_layer_dequant",
-    .strategy = BQ_STRATEGY_DEQUANT,
-    .layouts = bq_cpu_rows_only,
-    .axes = bq_cpu_dequant_axes,
-    .axis_count = BQ_COUNT(bq_cpu_dequant_axes),
-    .code = BQ_CODE,
-    .runs = RUNS | BQ_RUNS_AFFINE,
-    .why_not = dequant_why_not,
-    .estimate_us = dequant_estimate_us,
-    .load = dequant_load,
-    .library = bq_blas_library,
-    SHARED_MEMBERS,
-};
-
-static const char *resident_why_not(const bq_site *site, const bq_params *params)
-{
-    return why_not(&bq_cpu_resident, site, params);
-}
-
-static double resident_estimate_us(const bq_site *site, const bq_params *params, int64_t tokens)
-{
-    return estimate_us(&bq_cpu_resident, site, params, tokens);
-}
-
-static bq_status resident_load(bq_instance *instance)
-{
-    instance->state = (void *)&bq_cpu_resident;
-    return BQ_OK;
-}
-
-const bq_family bq_cpu_layer_resident = {
-    .name = "cpu_layer_resident",
-    .strategy = BQ_STRATEGY_RESIDENT,
-    .layouts = (const char *const[]){ CPU_RESIDENT_LAYOUT, NULL },
-    .axes = bq_cpu_resident_axes,
-    .axis_count = BQ_COUNT(bq_cpu_resident_axes),
-    .code = BQ_CODE,
-    .runs = RUNS | BQ_RUNS_AFFINE,
-    .why_not = resident_why_not,
-    .estimate_us = resident_estimate_us,
-    .load = resident_load,
-    .library = bq_blas_library,
-    .declines = bq_cpu_declines_narrow,
-    SHARED_MEMBERS,
-};

@@ -29,7 +29,7 @@ static void follow_offsets(const bq_geometry *sizes, const bq_call *call,
     int32_t start = 0;
     for (int64_t i = 0; i <= sizes->experts; i++) {
         if (call->offsets[i] > start)
-            start = (int32_t)lesser(call->offsets[i], call->tokens);
+            start = (int32_t)bq_min(call->offsets[i], call->tokens);
         groups->starts[i] = start;
     }
     for (int32_t row = 0; row < start; row++)

@@ -4,7 +4,7 @@
  * the threads do. An expert with no rows is never read.
  */
 #include "cpu/layer/layer.h"
-#include "format/epilogue.h"
+#include "ops/epilogue.h"
 
 enum { BATCH_ROWS = 2048, FLOATS_PER_TASK = 1 << 14 };
 
@@ -28,9 +28,9 @@ enum { STARTS, PICKS, X, SUMS, ACTIVATED, BIAS, TOTALS, DENSE, END };
 static void place(const bq_instance *instance, int64_t tokens, size_t offsets[END + 1])
 {
     const bq_problem *problem = instance->site.problem;
-    const bq_family *family = instance->state;
+    const bq_family *family = bq_cpu_dense_of(&instance->site);
     bq_geometry sizes = bq_problem_geometry(problem);
-    int64_t rows = lesser(tokens, BATCH_ROWS);
+    int64_t rows = bq_min(tokens, BATCH_ROWS);
     size_t bytes[END] = {
         [STARTS] = bq_cpu_float_bytes(1, sizes.experts + 1),
         [PICKS] = bq_cpu_float_bytes(tokens, sizes.picks),
@@ -170,9 +170,9 @@ static void run_task(const void *argument, int64_t index, int seat)
 
 static void each_row(const batch *work, int threads, void (*step)(const batch *, int64_t))
 {
-    pass job = { work, step, divide_up(FLOATS_PER_TASK, work->sizes.width) };
+    pass job = { work, step, bq_ceil_div(FLOATS_PER_TASK, work->sizes.width) };
     bq_pool_run(work->instance->site.device->state, threads,
-                divide_up(work->rows, job.rows_per_task), run_task, &job);
+                bq_ceil_div(work->rows, job.rows_per_task), run_task, &job);
 }
 
 /* `bias` is the caller's array, and `first` this part's place in it. */
@@ -182,7 +182,7 @@ static bq_status multiply(const batch *work, int64_t index, const void *bias, in
     const bq_site *site = &work->instance->site;
     bq_problem part = bq_cpu_layer_part(site->problem, index);
     bq_instance dense = instance_for(work->instance, &part);
-    const bq_family *family = work->instance->state;
+    const bq_family *family = bq_cpu_dense_of(&work->instance->site);
     if (work->call->too_narrow) { /* the one dense family that declines nothing */
         family = &bq_cpu_portable;
         dense.params = (bq_params){ { work->threads } };
@@ -232,7 +232,7 @@ static bq_status run_batch(const batch *work)
 
 static int threads_of(const bq_instance *instance)
 {
-    const bq_family *family = instance->state;
+    const bq_family *family = bq_cpu_dense_of(&instance->site);
     bool has_axis = strcmp(family->axes[0].name, "threads") == 0;
     return has_axis ? bq_cpu_threads(&instance->site, instance->params.values[0])
                     : instance->site.device->caps.units;
@@ -253,7 +253,7 @@ bq_status bq_cpu_layer_launch(const bq_instance *instance, const bq_call *call, 
     for (work.expert = 0; work.expert < work.sizes.experts; work.expert++) {
         int64_t end = groups.starts[work.expert + 1];
         for (int64_t first = groups.starts[work.expert]; first < end; first += work.rows) {
-            work.rows = lesser(end - first, lesser(call->tokens, BATCH_ROWS));
+            work.rows = bq_min(end - first, bq_min(call->tokens, BATCH_ROWS));
             work.picks = groups.picks + first;
             bq_status status = run_batch(&work);
             if (status != BQ_OK)

@@ -16,7 +16,7 @@ typedef union tile_row {
     pair pairs[TILE_COLUMNS / 2];
 } tile_row;
 
-const bq_axis bq_cpu_portable_axes[] = { [THREADS] = CPU_THREADS_AXIS };
+static const bq_axis axes[] = { [THREADS] = CPU_THREADS_AXIS };
 
 static const char *why_not(const bq_site *site, const bq_params *params)
 {
@@ -25,14 +25,14 @@ static const char *why_not(const bq_site *site, const bq_params *params)
 
 static int64_t task_count(const bq_problem *problem, int64_t tokens)
 {
-    return divide_up(problem->n, TILE_ROWS) * divide_up(tokens, TILE_TOKENS);
+    return bq_ceil_div(problem->n, TILE_ROWS) * bq_ceil_div(tokens, TILE_TOKENS);
 }
 
 static double estimate_us(const bq_site *site, const bq_params *params, int64_t tokens)
 {
     const bq_problem *problem = site->problem;
-    double weights = (double)(divide_up(problem->n, TILE_ROWS) * TILE_ROWS) * (double)problem->k;
-    double cycles = weights * (2 * (double)divide_up(tokens, TILE_TOKENS) + 0.7 * (double)tokens);
+    double weights = (double)(bq_ceil_div(problem->n, TILE_ROWS) * TILE_ROWS) * (double)problem->k;
+    double cycles = weights * (2 * (double)bq_ceil_div(tokens, TILE_TOKENS) + 0.7 * (double)tokens);
     return bq_cpu_time_us(site, params->values[THREADS], task_count(problem, tokens), cycles,
                           bq_cpu_weight_bytes(problem));
 }
@@ -73,7 +73,7 @@ static void multiply_tile(const void *argument, int64_t index, int seat)
     (void)seat;
     const product *job = argument;
     const bq_tensor *tensor = &job->weights.tensor;
-    int64_t row_tiles = divide_up(tensor->n, TILE_ROWS);
+    int64_t row_tiles = bq_ceil_div(tensor->n, TILE_ROWS);
     float rounded[TILE_TOKENS * TILE_ROWS];
     bq_cpu_sums sums = { tile_of(job->call->tokens, TILE_TOKENS, index / row_tiles),
                          tile_of(tensor->n, TILE_ROWS, index % row_tiles), rounded };
@@ -115,8 +115,8 @@ const bq_family bq_cpu_portable = {
     .backend = "cpu",
     .strategy = BQ_STRATEGY_INLINE,
     .layouts = bq_cpu_rows_only,
-    .axes = bq_cpu_portable_axes,
-    .axis_count = BQ_COUNT(bq_cpu_portable_axes),
+    .axes = axes,
+    .axis_count = BQ_COUNT(axes),
     .code = BQ_CODE,
     .last_resort = true,
     .runs = BQ_RUNS_PLAIN | BQ_RUNS_AFFINE,

@@ -28,7 +28,7 @@ const bq_layout bq_cpu_resident_layout = {
 
 enum { TILE_TOKENS };
 
-const bq_axis bq_cpu_resident_axes[] = { [TILE_TOKENS] = BQ_AXIS("tile_tokens", 256, 2048) };
+static const bq_axis axes[] = { [TILE_TOKENS] = BQ_AXIS("tile_tokens", 256, 2048) };
 
 static const char *why_not(const bq_site *site, const bq_params *params)
 {
@@ -44,7 +44,7 @@ static double estimate_us(const bq_site *site, const bq_params *params, int64_t 
 
 static size_t staged_bytes(const bq_instance *instance, int64_t tokens, int64_t stride)
 {
-    return bq_cpu_float_bytes(lesser(instance->params.values[TILE_TOKENS], tokens), stride);
+    return bq_cpu_float_bytes(bq_min(instance->params.values[TILE_TOKENS], tokens), stride);
 }
 
 /* The workspace holds the sums, then x. */
@@ -75,8 +75,8 @@ const bq_family bq_cpu_resident = {
     .backend = "cpu",
     .strategy = BQ_STRATEGY_RESIDENT,
     .layouts = (const char *const[]){ CPU_RESIDENT_LAYOUT, NULL },
-    .axes = bq_cpu_resident_axes,
-    .axis_count = BQ_COUNT(bq_cpu_resident_axes),
+    .axes = axes,
+    .axis_count = BQ_COUNT(axes),
     .code = BQ_CODE,
     .runs = BQ_RUNS_PLAIN | BQ_RUNS_AFFINE,
     .why_not = why_not,

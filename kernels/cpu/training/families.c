@@ -39,7 +39,7 @@ static const char *blas_why_not(const bq_site *site, const bq_params *params)
 
 static double active_experts(const bq_problem *problem, int64_t tokens)
 {
-    return (double)lesser(problem->experts, tokens);
+    return (double)bq_min(problem->experts, tokens);
 }
 
 /* Staging, and rounding the sums into y. */
@@ -49,7 +49,7 @@ static double moving_us(const bq_site *site, const bq_params *params, int64_t to
     double values = active_experts(problem, tokens) * (double)(problem->n * problem->k) +
                     (double)tokens * (double)(problem->n + problem->k);
     double cycles = problem->backward_override == BQ_BACKWARD_HIGH_PRECISION ? 3 : 12;
-    return bq_cpu_time_us(site, params->values[THREADS], divide_up(problem->n, CPU_STEP),
+    return bq_cpu_time_us(site, params->values[THREADS], bq_ceil_div(problem->n, CPU_STEP),
                           cycles * values, 2 * values);
 }
 
@@ -62,7 +62,7 @@ static double estimate_us(const bq_site *site, const bq_params *params, int64_t 
 {
     return moving_us(site, params, tokens) +
            bq_cpu_time_us(site, params->values[THREADS],
-                          divide_up(site->problem->k, params->values[TILE]),
+                          bq_ceil_div(site->problem->k, params->values[TILE]),
                           flops(site->problem, tokens) / 6, 0);
 }
 
@@ -70,7 +70,7 @@ static double blas_estimate_us(const bq_site *site, const bq_params *params, int
 {
     const bq_problem *problem = site->problem;
     double calls =
-        active_experts(problem, tokens) * (double)divide_up(problem->k, params->values[TILE]);
+        active_experts(problem, tokens) * (double)bq_ceil_div(problem->k, params->values[TILE]);
     return moving_us(site, params, tokens) + 8 * calls +
            flops(problem, tokens) / (0.8 * site->device->caps.flops_per_us);
 }
@@ -97,7 +97,7 @@ static size_t workspace_bytes(const bq_instance *instance, int64_t tokens)
 
 static bq_cpu_sums tile_at(const product *job, int64_t index, int seat)
 {
-    int64_t across = divide_up(job->columns, job->tile);
+    int64_t across = bq_ceil_div(job->columns, job->tile);
     return (bq_cpu_sums){ tile_of(job->rows, job->tile, index / across),
                           tile_of(job->columns, job->tile, index % across),
                           job->sums + seat * job->tile * job->tile };
@@ -178,14 +178,14 @@ static void run_expert(const bq_instance *instance, const bq_call *call, int64_t
     for (size_t i = 0; i < BQ_COUNT(operands); i++)
         bq_cpu_operand_stage(site->device, threads, &operands[i]);
     bq_pool_run(site->device->state, multiply == multiply_tile ? threads : 1,
-                divide_up(job.rows, job.tile) * divide_up(job.columns, job.tile), multiply, &job);
+                bq_ceil_div(job.rows, job.tile) * bq_ceil_div(job.columns, job.tile), multiply, &job);
 }
 
 static bq_status run_experts(const bq_instance *instance, const bq_call *call, bq_task *multiply)
 {
-    int64_t start = call->offsets[0] > 0 ? lesser(call->offsets[0], call->tokens) : 0;
+    int64_t start = call->offsets[0] > 0 ? bq_min(call->offsets[0], call->tokens) : 0;
     for (int64_t expert = 0; expert < instance->site.problem->experts; expert++) {
-        int64_t end = lesser(call->offsets[expert + 1], call->tokens);
+        int64_t end = bq_min(call->offsets[expert + 1], call->tokens);
         bq_cpu_span group = { start, end > start ? end - start : 0 };
         run_expert(instance, call, expert, group, multiply);
         start += group.count;

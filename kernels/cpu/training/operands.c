@@ -47,5 +47,5 @@ static void stage_rows(const void *argument, int64_t index, int seat)
 
 void bq_cpu_operand_stage(const bq_device *device, int threads, const bq_cpu_operand *operand)
 {
-    bq_pool_run(device->state, threads, divide_up(operand->rows, BLOCK), stage_rows, operand);
+    bq_pool_run(device->state, threads, bq_ceil_div(operand->rows, BLOCK), stage_rows, operand);
 }

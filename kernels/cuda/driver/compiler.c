@@ -109,7 +109,7 @@ static bq_status read_binary(nvrtcProgram program, bq_binary *binary)
 {
     nvrtc.nvrtcGetCUBINSize(program, &binary->count);
     if (!(binary->bytes = malloc(binary->count)))
-        return bq_fail(BQ_ERR_MEMORY, "out of memory");
+        return bq_no_memory();
     nvrtc.nvrtcGetCUBIN(program, binary->bytes);
     return BQ_OK;
 }

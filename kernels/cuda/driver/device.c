@@ -96,7 +96,7 @@ bq_status bq_cuda_open(int index, bq_device *device)
 
     bq_cuda_card *state = malloc(sizeof *state);
     if (!state)
-        return bq_fail(BQ_ERR_MEMORY, "out of memory");
+        return bq_no_memory();
     *state = (bq_cuda_card){ .common.lock = PTHREAD_MUTEX_INITIALIZER,
                              .handle = handle,
                              .monitors = bq_cuda_monitor(handle, caps) };

@@ -1,5 +1,6 @@
 /* The bq_driver for CUDA: memory, streams, events and graphs. */
 #include "cuda/driver/driver.h"
+#include "gpu/quantize/quantize.h"
 
 static bq_status finish(bool entered, CUresult result, const char *doing)
 {
@@ -153,7 +154,7 @@ const bq_driver bq_cuda_driver = {
     .kernel_load = bq_cuda_kernel_load,
     .kernel_unload = bq_cuda_kernel_unload,
     .kernel_launch = bq_cuda_kernel_launch,
-    .reference = bq_cuda_reference,
-    .compare = bq_cuda_compare,
-    .quantize = bq_cuda_quantize_rows,
+    .reference = bq_gpu_reference,
+    .compare = bq_gpu_compare,
+    .quantize = bq_gpu_quantize_rows,
 };

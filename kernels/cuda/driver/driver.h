@@ -2,8 +2,8 @@
 #ifndef BQ_CUDA_DRIVER_H
 #define BQ_CUDA_DRIVER_H
 
-#include "cuda/driver/library.h"
-#include "cuda/driver/portable.h"
+#include "base/library.h"
+#include "gpu/kernel/kernel.h"
 #include "cuda/driver/types.h"
 
 #include "cuda/driver/api.h"
@@ -37,7 +37,7 @@ typedef struct bq_cuda_monitors {
 } bq_cuda_monitors;
 
 typedef struct bq_cuda_card {
-    bq_cuda_state common;
+    bq_gpu_state common;
     CUdevice handle;
     CUcontext context; /* the primary one */
     bq_cuda_monitors monitors;
@@ -56,11 +56,7 @@ bq_status bq_cuda_status(CUresult result, const char *doing);
 
 extern const bq_driver bq_cuda_driver;
 
-/* training/master.c */
-bq_status bq_cuda_quantize_rows(const bq_device *device, const bq_activations *rows, void *codes,
-                                void *scales, bq_stream stream);
-
-/* native/family.c: for bq_caps. Hopper has kernels of ours, so it lacks nothing. */
+/* cublaslt/native.c: for bq_caps. Hopper has kernels of ours, so it lacks nothing. */
 uint64_t bq_cuda_lacking_formats(const bq_device *device);
 
 /* device.c */

@@ -21,7 +21,7 @@ bq_status bq_cuda_kernel_load(const bq_device *device, const bq_binary *binary, 
 {
     loaded *made = calloc(1, sizeof *made);
     if (!made)
-        return bq_fail(BQ_ERR_MEMORY, "out of memory");
+        return bq_no_memory();
     bool entered = bq_cuda_enter(device);
     CUresult result = bq_cuda.cuModuleLoadData(&made->module, binary->bytes);
     if (result == CUDA_SUCCESS)

@@ -10,7 +10,7 @@ template <class T> DEVICE void move(bool packing, T *canonical, T *packed)
 }
 
 extern "C" __global__ void __launch_bounds__(256)
-    convert_rows(int packing, bq_cuda_tensor w, bq_cuda_rows_shape shape, u8 *packed)
+    convert_rows(int packing, bq_gpu_tensor w, bq_cuda_rows_shape shape, u8 *packed)
 {
     int row = blockIdx.x * 8 + threadIdx.x / 32, lane = threadIdx.x % 32;
     if (row >= w.n)

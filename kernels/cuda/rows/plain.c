@@ -1,14 +1,14 @@
 /* The cuda_rows_plain family: this layout's last resort. Batches keep its workspace small. */
 #include "code_hashes.h"
-#include "cuda/quantize/quantize.h"
 #include "cuda/rows/rows.h"
+#include "gpu/quantize/quantize.h"
 
 enum { QUANTIZER, MATMUL };
 enum { BATCH = 256, ROWS_A_BLOCK = 8, TOKENS_A_BLOCK = 8, THREADS = 128 }; /* as in plain.cu */
 
-static bq_cuda_quantizer quantizer_of(const bq_problem *problem)
+static bq_gpu_quantizer quantizer_of(const bq_problem *problem)
 {
-    bq_cuda_quantizer quantizer = bq_cuda_quantizer_of(problem, BQ_CUDA_WRITES_VALUES, 1);
+    bq_gpu_quantizer quantizer = bq_gpu_quantizer_of(problem, BQ_GPU_WRITES_VALUES, 1);
     quantizer.decoded = BQ_DTYPE_F32;
     return quantizer;
 }
@@ -33,33 +33,33 @@ static size_t sources(const bq_site *site, const bq_params *params,
 {
     (void)params;
     const bq_problem *problem = site->problem;
-    bq_cuda_quantizer quantizer = quantizer_of(problem);
-    sources[QUANTIZER] = bq_cuda_quantizer_source(&quantizer);
+    bq_gpu_quantizer quantizer = quantizer_of(problem);
+    sources[QUANTIZER] = bq_gpu_quantizer_source(&quantizer);
     sources[MATMUL].entry = "rows_plain";
-    sources[MATMUL].text =
-        bq_cuda_source(problem->format, problem->activation, "rows/plain.cu", "");
+    sources[MATMUL].text = bq_gpu_source(problem->format, problem->activation, "rows/plain.cu", "");
     return 2;
 }
 
 static size_t workspace_bytes(const bq_instance *instance, int64_t tokens)
 {
-    return bq_least(tokens, BATCH) * bq_round_up(instance->site.problem->k, 16) * sizeof(float);
+    return bq_min(tokens, BATCH) * bq_round_up(instance->site.problem->k, 16) * sizeof(float);
 }
 
 static bq_status launch_batch(const bq_instance *instance, bq_call call, const bq_activations *x,
                               bq_stream stream)
 {
     const bq_site *site = &instance->site;
-    bq_cuda_quantizer quantizer = quantizer_of(site->problem);
-    bq_cuda_quantizing job = bq_cuda_quantizing_of(x);
+    bq_gpu_quantizer quantizer = quantizer_of(site->problem);
+    bq_gpu_quantizing job = bq_gpu_quantizing_of(x);
     job.out = call.workspace;
     job.out_pitch = (int64_t)workspace_bytes(instance, 1);
-    BQ_TRY(bq_cuda_quantize(site->device, instance->kernels[QUANTIZER], &quantizer, &job, false,
-                            stream));
+    BQ_TRY(bq_gpu_quantize(site->device, instance->kernels[QUANTIZER], &quantizer, &job, false,
+                           stream));
     struct {
         const void *packed;
         bq_cuda_rows_shape shape;
-    } weights = { call.weights, bq_cuda_rows_shape_of(site->problem) };
+    } weights = { call.weights, bq_cuda_rows_shape_of(site->problem->format, site->problem->n,
+                                                      site->problem->k) };
     int n = (int)site->problem->n;
     bq_launch request = {
         .blocks = { bq_ceil_div(n, ROWS_A_BLOCK), bq_ceil_div(job.rows, TOKENS_A_BLOCK) },
@@ -67,7 +67,7 @@ static bq_status launch_batch(const bq_instance *instance, bq_call call, const b
         .arguments = (void *[]){ &weights, &job.out, &call.bias, &call.y, &call.y_stride, &job.rows,
                                  &n, &job.k },
     };
-    return bq_cuda_launch(site->device, instance->kernels[MATMUL], &request, stream);
+    return bq_gpu_launch(site->device, instance->kernels[MATMUL], &request, stream);
 }
 
 static bq_status launch(const bq_instance *instance, const bq_call *call, bq_stream stream)
@@ -75,7 +75,7 @@ static bq_status launch(const bq_instance *instance, const bq_call *call, bq_str
     const bq_problem *problem = instance->site.problem;
     bq_activations all = bq_call_activations(problem, call);
     for (int64_t first = 0; first < call->tokens; first += BATCH) {
-        bq_activations x = bq_activations_rows(&all, first, bq_least(BATCH, call->tokens - first));
+        bq_activations x = bq_activations_rows(&all, first, bq_min(BATCH, call->tokens - first));
         bq_call batch = *call;
         batch.y = (char *)call->y + first * call->y_stride * bq_dtype_bytes(problem->activation);
         BQ_TRY(launch_batch(instance, batch, &x, stream));
@@ -84,8 +84,7 @@ static bq_status launch(const bq_instance *instance, const bq_call *call, bq_str
 }
 
 const bq_family bq_cuda_rows_plain = {
-    .name = "cuda_rows_plain",
-    .backend = "cuda",
+    .name = "rows_plain",
     .strategy = BQ_STRATEGY_INLINE,
     .layouts = bq_cuda_reads_rows,
     .code = BQ_CODE,

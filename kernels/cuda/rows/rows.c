@@ -11,17 +11,16 @@ int64_t bq_cuda_rows_pitch(bq_format format, int64_t k)
     return bq_round_up(bytes, bq_round_up(bytes, 128) - bytes <= bytes / 16 ? 128 : 16);
 }
 
-bq_cuda_rows_shape bq_cuda_rows_shape_of(const bq_problem *problem)
+bq_cuda_rows_shape bq_cuda_rows_shape_of(bq_format format, int64_t n, int64_t k)
 {
-    bq_format format = problem->format;
     bq_cuda_rows_shape shape = {
-        .pitch = bq_cuda_rows_pitch(format, problem->k),
-        .scale_pitch = bq_round_up(bq_activation_sizes_of(format, problem->k).blocks, 4),
+        .pitch = bq_cuda_rows_pitch(format, k),
+        .scale_pitch = bq_round_up(bq_activation_sizes_of(format, k).blocks, 4),
     };
     int64_t floats =
-        bq_ceil_div(problem->n, 128) * (format == BQ_FORMAT_FP8_BLOCK ? shape.scale_pitch : 128);
-    int64_t swizzled = (int64_t)bq_swizzled_bytes(format, problem->n, problem->k);
-    shape.scales_offset = bq_round_up(bq_round_up(problem->n, 16) * shape.pitch, ALIGNMENT);
+        bq_ceil_div(n, 128) * (format == BQ_FORMAT_FP8_BLOCK ? shape.scale_pitch : 128);
+    int64_t swizzled = (int64_t)bq_swizzled_bytes(format, n, k);
+    shape.scales_offset = bq_round_up(bq_round_up(n, 16) * shape.pitch, ALIGNMENT);
     shape.tensor_scale_offset =
         shape.scales_offset + bq_round_up(swizzled ? swizzled : 4 * floats, ALIGNMENT);
     return shape;
@@ -29,13 +28,13 @@ bq_cuda_rows_shape bq_cuda_rows_shape_of(const bq_problem *problem)
 
 static size_t packed_bytes(const bq_problem *problem)
 {
-    return bq_cuda_rows_shape_of(problem).tensor_scale_offset + 16;
+    return bq_cuda_rows_bytes(bq_cuda_rows_shape_of(problem->format, problem->n, problem->k));
 }
 
 static bq_status survey(const bq_site *site, const bq_tensor *tensor, bq_survey *survey,
                         bq_stream stream)
 {
-    bq_status status = bq_cuda_records.survey(site, tensor, survey, stream);
+    bq_status status = bq_gpu_records.survey(site, tensor, survey, stream);
     survey->too_narrow = survey->too_narrow_across = 0; /* scales are kept as they are */
     return status;
 }
@@ -44,14 +43,14 @@ static bq_status convert(const bq_site *site, int packing, const bq_tensor *tens
                          const void *packed, bq_stream stream)
 {
     void *kernel;
-    BQ_TRY(bq_cuda_kernel(site->device, tensor->format, BQ_DTYPE_BF16, "rows/convert.cu",
+    BQ_TRY(bq_gpu_kernel(site->device, tensor->format, BQ_DTYPE_BF16, "rows/convert.cu",
                           "convert_rows", &kernel));
-    bq_cuda_tensor w = bq_cuda_tensor_of(tensor);
-    bq_cuda_rows_shape shape = bq_cuda_rows_shape_of(site->problem);
+    bq_gpu_tensor w = bq_gpu_tensor_of(tensor);
+    bq_cuda_rows_shape shape = bq_cuda_rows_shape_of(site->problem->format, site->problem->n, site->problem->k);
     bq_launch launch = { .blocks = { bq_ceil_div(tensor->n, THREADS / 32) },
                          .threads = THREADS,
                          .arguments = (void *[]){ &packing, &w, &shape, &packed } };
-    return bq_cuda_launch(site->device, kernel, &launch, stream);
+    return bq_gpu_launch(site->device, kernel, &launch, stream);
 }
 
 static bq_status pack(const bq_site *site, const bq_tensor *tensor, const bq_survey *survey,
@@ -67,7 +66,7 @@ static bq_status unpack(const bq_site *site, const void *packed, bq_tensor *tens
                         bq_stream stream)
 {
     const char *scale =
-        (const char *)packed + bq_cuda_rows_shape_of(site->problem).tensor_scale_offset;
+        (const char *)packed + bq_cuda_rows_shape_of(site->problem->format, site->problem->n, site->problem->k).tensor_scale_offset;
     BQ_TRY(convert(site, false, tensor, packed, stream));
     return site->device->driver->copy(site->device, &tensor->tensor_scale, scale, sizeof(float),
                                       stream);

@@ -2,14 +2,19 @@
 #ifndef BQ_CUDA_ROWS_H
 #define BQ_CUDA_ROWS_H
 
-#include "cuda/records/records.h"
+#include "cuda/driver/driver.h"
+#include "gpu/records/records.h"
 #include "cuda/rows/arguments.h"
 
 extern const bq_layout bq_cuda_rows;
 extern const char *const bq_cuda_reads_rows[]; /* for bq_family.layouts */
 
-/* Of one tensor: a dense problem, or what bq_problem_part gives. */
-bq_cuda_rows_shape bq_cuda_rows_shape_of(const bq_problem *problem);
+bq_cuda_rows_shape bq_cuda_rows_shape_of(bq_format format, int64_t n, int64_t k);
+
+static inline int64_t bq_cuda_rows_bytes(bq_cuda_rows_shape shape)
+{
+    return shape.tensor_scale_offset + 16;
+}
 
 /* The bytes from row to row of k codes, which suit activations too. */
 int64_t bq_cuda_rows_pitch(bq_format format, int64_t k);

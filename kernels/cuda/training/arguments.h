@@ -33,12 +33,12 @@ typedef struct bq_cuda_operand {
     int rounds_before, rounds_after; /* the transposition, each along the rows of the time */
 } bq_cuda_operand;
 
-typedef struct bq_cuda_product {
+typedef struct bq_gradient_product {
     const unsigned short *left, *right; /* staged */
     const bq_cuda_group *groups;
     void *y;
     long long y_stride;
     int of_weights, experts, tokens, n, k;
-} bq_cuda_product;
+} bq_gradient_product;
 
 #endif

@@ -7,8 +7,8 @@
 #include <stdio.h>
 
 #include "code_hashes.h"
-#include "cuda/records/records.h"
 #include "cuda/training/arguments.h"
+#include "gpu/records/records.h"
 
 enum { TILE_ROWS, TILE_COLUMNS, STAGES };
 enum { LIST, STAGE, MULTIPLY, KERNELS };
@@ -46,7 +46,7 @@ static const char *why_not(const bq_site *site, const bq_params *params)
 /* The most pieces of this size that any offsets cut the tokens into. */
 static int64_t most_pieces(const bq_problem *problem, int64_t tokens, int64_t size)
 {
-    return (tokens + bq_least(problem->experts, tokens) * (size - 1)) / size;
+    return (tokens + bq_min(problem->experts, tokens) * (size - 1)) / size;
 }
 
 /* From first principles, and not fitted to timings. A block is bound by its tensor cores or by
@@ -75,7 +75,7 @@ static double estimate_us(const bq_site *site, const bq_params *params, int64_t 
 static bq_source_text source_of(const char *entry, const char *file, const char *definitions)
 {
     return (bq_source_text){ entry,
-                             bq_cuda_source(BQ_FORMAT_MXFP8, BQ_DTYPE_BF16, file, definitions) };
+                             bq_gpu_source(BQ_FORMAT_MXFP8, BQ_DTYPE_BF16, file, definitions) };
 }
 
 static size_t sources(const bq_site *site, const bq_params *params,
@@ -85,9 +85,8 @@ static size_t sources(const bq_site *site, const bq_params *params,
     snprintf(definitions, sizeof definitions,
              "#define Output %s\n"
              "constexpr int TILE_ROWS = %d, TILE_COLUMNS = %d, STAGES = %d, WARPS_ACROSS = %d;\n",
-             bq_cuda_type_name(bq_problem_geometry(site->problem).output),
-             params->values[TILE_ROWS], params->values[TILE_COLUMNS], params->values[STAGES],
-             warps_across(params));
+             bq_gpu_type_name(bq_problem_geometry(site->problem).output), params->values[TILE_ROWS],
+             params->values[TILE_COLUMNS], params->values[STAGES], warps_across(params));
     sources[LIST] = source_of("list_groups", "training/list.cu", "");
     sources[STAGE] = source_of("stage_operand", "training/stage.cu", "");
     sources[MULTIPLY] = source_of("multiply", "training/multiply.cu", definitions);
@@ -126,7 +125,7 @@ static bq_status list_groups(const bq_instance *instance, const bq_call *call, b
                           .threads = 32,
                           .arguments = (void *[]){ (void *)&call->offsets, &experts, &tokens,
                                                    &piece, (void *)&call->workspace } };
-    return bq_cuda_launch(instance->site.device, instance->kernels[LIST], &request, stream);
+    return bq_gpu_launch(instance->site.device, instance->kernels[LIST], &request, stream);
 }
 
 static bq_status stage(const bq_instance *instance, bq_cuda_operand *operand, int64_t bands,
@@ -136,10 +135,10 @@ static bq_status stage(const bq_instance *instance, bq_cuda_operand *operand, in
                           .threads = BQ_CUDA_STAGING_THREADS,
                           .shared_bytes = (size_t)SLAB * (LINE_BYTES + 4),
                           .arguments = (void *[]){ operand } };
-    return bq_cuda_launch(instance->site.device, instance->kernels[STAGE], &request, stream);
+    return bq_gpu_launch(instance->site.device, instance->kernels[STAGE], &request, stream);
 }
 
-static bq_status multiply(const bq_instance *instance, bq_cuda_product *job, bq_stream stream)
+static bq_status multiply(const bq_instance *instance, bq_gradient_product *job, bq_stream stream)
 {
     const bq_params *params = &instance->params;
     int rows = params->values[TILE_ROWS];
@@ -149,7 +148,7 @@ static bq_status multiply(const bq_instance *instance, bq_cuda_product *job, bq_
                           .threads = 64 * warps_across(params),
                           .shared_bytes = shared_bytes(params),
                           .arguments = (void *[]){ job } };
-    return bq_cuda_launch(instance->site.device, instance->kernels[MULTIPLY], &request, stream);
+    return bq_gpu_launch(instance->site.device, instance->kernels[MULTIPLY], &request, stream);
 }
 
 static bq_status launch(const bq_instance *instance, const bq_call *call, bq_stream stream)
@@ -175,8 +174,10 @@ static bq_status launch(const bq_instance *instance, const bq_call *call, bq_str
     right.kind = of_weights ? BQ_CUDA_GROUPS_TRANSPOSED : BQ_CUDA_WEIGHTS_TRANSPOSED;
     right.rows = of_weights ? left.rows : left.columns;
     right.rounds_before = problem->backward_override == BQ_BACKWARD_DEQUANTIZED;
-    bq_cuda_product job = { left.to,    right.to,     left.groups, call->y,      call->y_stride,
-                            of_weights, left.experts, left.rows,   left.columns, right.columns };
+    bq_gradient_product job = {
+        left.to,    right.to,     left.groups, call->y,      call->y_stride,
+        of_weights, left.experts, left.rows,   left.columns, right.columns
+    };
     BQ_TRY(list_groups(instance, call, stream));
     BQ_TRY(stage(instance, &left, at.left_bands, stream));
     BQ_TRY(stage(instance, &right, at.right_bands, stream));
@@ -184,10 +185,8 @@ static bq_status launch(const bq_instance *instance, const bq_call *call, bq_str
 }
 
 const bq_family bq_cuda_gradient = {
-    .name = "cuda_gradient",
-    .backend = "cuda",
+    .name = "gradient",
     .strategy = BQ_STRATEGY_DEQUANT,
-    .layouts = bq_cuda_reads_records,
     .axes = axes,
     .axis_count = BQ_COUNT(axes),
     .code = BQ_CODE,

@@ -1,6 +1,6 @@
 /* Reading the list of groups. */
 #pragma once
-#include "records/numbers.cuh"
+#include "target/numbers.cuh"
 #include "training/arguments.h"
 
 constexpr int SLAB = BQ_CUDA_SLAB;

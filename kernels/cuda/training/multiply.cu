@@ -7,7 +7,7 @@
  */
 #define PTX_TYPE "bf16"
 #include "mma/ptx.cuh"
-#include "tiles/ptx.cuh"
+#include "target/sync.cuh"
 #include "training/groups.cuh"
 
 constexpr int THREADS = 64 * WARPS_ACROSS, LINE_BYTES = 2 * SLAB;
@@ -32,7 +32,7 @@ DEVICE Panel panel_of(const u16 *staged, int lines, int slab, int line, int coun
              count };
 }
 
-DEVICE Tile tile_of(const bq_cuda_product &job)
+DEVICE Tile tile_of(const bq_gradient_product &job)
 {
     u32 across = (job.k + TILE_COLUMNS - 1) / TILE_COLUMNS;
     int band = blockIdx.x / across, column = blockIdx.x % across * TILE_COLUMNS;
@@ -119,7 +119,7 @@ DEVICE void store_octet(Output::Bits *to, const float (*sums)[4], int half)
         to[i] = octet.values[i];
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1) multiply(const bq_cuda_product job)
+extern "C" __global__ void __launch_bounds__(THREADS, 1) multiply(const bq_gradient_product job)
 {
     Tile tile = tile_of(job);
     if (!tile.left.count)

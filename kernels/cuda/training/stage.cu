@@ -4,7 +4,7 @@
  * eight values, so four neighbours share a block of 32.
  */
 #include "quantize/blocks.cuh"
-#include "tiles/ptx.cuh"
+#include "target/sync.cuh"
 #include "training/groups.cuh"
 
 constexpr int RUN = 8, PITCH = SLAB / 2 + 1; /* of the square in shared memory, in pairs */

@@ -104,7 +104,7 @@ static void close_handle(void *handle)
  * The library loads its kernels and frees its own scratch memory now, so that no call does. Each
  * call replaces the address that stands for ours.
  */
-static int make_handle(bq_cuda_state *state)
+static int make_handle(bq_gpu_state *state)
 {
     rocblas_handle handle;
     int result = blas.rocblas_create_handle(&handle);
@@ -120,19 +120,19 @@ static int make_handle(bq_cuda_state *state)
 
 static int take_turn(const bq_device *device)
 {
-    pthread_mutex_lock(&((bq_cuda_state *)device->state)->lock);
+    pthread_mutex_lock(&((bq_gpu_state *)device->state)->lock);
     return bq_hip_enter(device);
 }
 
 static void end_turn(const bq_device *device, int entered)
 {
     bq_hip_leave(entered);
-    pthread_mutex_unlock(&((bq_cuda_state *)device->state)->lock);
+    pthread_mutex_unlock(&((bq_gpu_state *)device->state)->lock);
 }
 
 bq_status bq_hip_gemm_open(const bq_device *device)
 {
-    bq_cuda_state *state = device->state;
+    bq_gpu_state *state = device->state;
     int entered = take_turn(device);
     int result = state->blas ? 0 : make_handle(state);
     end_turn(device, entered);
@@ -142,18 +142,18 @@ bq_status bq_hip_gemm_open(const bq_device *device)
 int bq_hip_gemm_solutions(const bq_device *device, const bq_hip_gemm *gemm, int32_t *solutions,
                           int most)
 {
-    const bq_cuda_state *state = device->state;
+    const bq_gpu_state *state = device->state;
     if (bq_hip_gemm_open(device) != BQ_OK)
         return 0;
     int entered = take_turn(device), count = 0;
     int result = blas.rocblas_gemm_ex_get_solutions(ARGUMENTS(state->blas, gemm),
                                                     ROCBLAS_BY_SOLUTION, 0, NULL, &count);
-    count = (int)bq_least(count, most);
+    count = (int)bq_min(count, most);
     if (!result && count)
         result = blas.rocblas_gemm_ex_get_solutions(ARGUMENTS(state->blas, gemm),
                                                     ROCBLAS_BY_SOLUTION, 0, solutions, &count);
     end_turn(device, entered);
-    return result ? 0 : (int)bq_least(count, most);
+    return result ? 0 : (int)bq_min(count, most);
 }
 
 /* A solution may not suit this size, or need more scratch memory for it. Each has its own status.
@@ -169,7 +169,7 @@ static int multiply(rocblas_handle handle, const bq_hip_gemm *gemm, int32_t solu
 bq_status bq_hip_gemm_run(const bq_device *device, const bq_hip_gemm *gemm, int32_t solution,
                           void *scratch, bq_stream stream)
 {
-    rocblas_handle handle = ((const bq_cuda_state *)device->state)->blas;
+    rocblas_handle handle = ((const bq_gpu_state *)device->state)->blas;
     int entered = take_turn(device);
     int result = blas.rocblas_set_stream(handle, stream);
     if (!result)

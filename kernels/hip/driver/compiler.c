@@ -120,7 +120,7 @@ static bq_status compile_program(hiprtcProgram program, const char *target, bq_b
         return fail_with_log(program, result, target);
     hiprtc.hiprtcGetCodeSize(program, &binary->count);
     if (!(binary->bytes = malloc(binary->count)))
-        return bq_fail(BQ_ERR_MEMORY, "out of memory");
+        return bq_no_memory();
     hiprtc.hiprtcGetCode(program, binary->bytes);
     return BQ_OK;
 }
@@ -130,7 +130,7 @@ bq_status bq_hip_compile(const bq_caps *caps, const bq_source_text *source, bq_b
     BQ_TRY(bq_hip_check_compiler(caps->target));
     char *text;
     if (asprintf(&text, "#include \"driver/builtins.cuh\"\n%s", source->text) < 0)
-        return bq_fail(BQ_ERR_MEMORY, "out of memory");
+        return bq_no_memory();
     /* Where it cannot be omitted, hipRTC's header is overwritten by a blank one of that name. */
     const char *names[BQ_COUNT(embedded_names) + 1] = { [BQ_COUNT(embedded_names)] =
                                                             "hiprtc_runtime.h" };

@@ -59,7 +59,7 @@ bq_status bq_hip_open(int index, bq_device *device)
     BQ_TRY(bq_hip_check_compiler(device->caps.target));
     bq_hip_card *card = malloc(sizeof *card);
     if (!card)
-        return bq_fail(BQ_ERR_MEMORY, "out of memory");
+        return bq_no_memory();
     *card = (bq_hip_card){ .common.lock = PTHREAD_MUTEX_INITIALIZER, .index = index };
     device->state = card;
     return BQ_OK;
@@ -67,7 +67,7 @@ bq_status bq_hip_open(int index, bq_device *device)
 
 void bq_hip_close(bq_device *device)
 {
-    bq_cuda_state *state = device->state;
+    bq_gpu_state *state = device->state;
     int entered = bq_hip_enter(device);
     if (state->blas)
         state->close_blas(state->blas);

@@ -151,6 +151,6 @@ const bq_driver bq_hip_driver = {
     .kernel_load = bq_hip_kernel_load,
     .kernel_unload = bq_hip_kernel_unload,
     .kernel_launch = bq_hip_kernel_launch,
-    .reference = bq_cuda_reference,
-    .compare = bq_cuda_compare,
+    .reference = bq_gpu_reference,
+    .compare = bq_gpu_compare,
 };

@@ -2,8 +2,8 @@
 #ifndef BQ_HIP_DRIVER_H
 #define BQ_HIP_DRIVER_H
 
-#include "cuda/driver/library.h"
-#include "cuda/driver/portable.h"
+#include "base/library.h"
+#include "gpu/kernel/kernel.h"
 #include "hip/driver/types.h"
 
 #include "hip/driver/api.h"
@@ -28,7 +28,7 @@ extern struct bq_hip_api {
 } bq_hip;
 
 typedef struct bq_hip_card {
-    bq_cuda_state common;
+    bq_gpu_state common;
     int index;
 } bq_hip_card;
 

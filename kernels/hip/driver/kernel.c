@@ -15,7 +15,7 @@ bq_status bq_hip_kernel_load(const bq_device *device, const bq_binary *binary, c
 {
     loaded *made = calloc(1, sizeof *made + binary->count);
     if (!made)
-        return bq_fail(BQ_ERR_MEMORY, "out of memory");
+        return bq_no_memory();
     memcpy(made->image, binary->bytes, binary->count);
     int entered = bq_hip_enter(device);
     hipError_t result = bq_hip.hipModuleLoadData(&made->module, made->image);

@@ -60,7 +60,7 @@ bool bq_hip_complete_caps(bq_caps *caps, double bus_bytes_per_us)
         return false;
     caps->arch = (int)strtol(target->name + strlen("gfx"), NULL, 16);
     caps->untried = true;
-    caps->cache_bytes = bq_most(caps->cache_bytes, (int64_t)target->cache_mb << 20);
+    caps->cache_bytes = bq_max(caps->cache_bytes, (int64_t)target->cache_mb << 20);
     double reported = bus_bytes_per_us * target->transfers;
     caps->bytes_per_us =
         (reported > 0 ? reported : 1e3 * target->memory_gb_per_s) * MEMORY_EFFICIENCY;

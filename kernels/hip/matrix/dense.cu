@@ -4,7 +4,7 @@
  * up.
  */
 #include "matrix/tile.cuh"
-#include "tiles/results.cuh"
+#include "tiles/epilogue.cuh"
 
 /* Two neighbours in a row of `n` values, as far as they exist. */
 template <class Type> DEVICE void store_pair(void *line, int row, int n, float2 values)
@@ -68,7 +68,7 @@ DEVICE void store_part(const Product &product, const Tile &tile, float *part, in
 
 /* With room for more than 256 registers, the compiler moves sums between two files, and spills. */
 extern "C" __global__ void __launch_bounds__(THREADS) WAVES_A_SIMD(2)
-    dense_matrix(Product product, const bq_cuda_tiling tiling, u32 split, float *parts)
+    dense_matrix(Product product, const bq_gpu_tiling tiling, u32 split, float *parts)
 {
     constexpr bool DIVISIBLE = !ROUTED && !FUNCTION && !GATE;
     Place place = place_of(tiling, blockIdx.x);
@@ -76,7 +76,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) WAVES_A_SIMD(2)
     if (ROUTED) {
         if (LISTED && place.token_tile >= product.list->count)
             return;
-        bq_cuda_token_tile routed = token_tile_at(product, place.token_tile);
+        bq_gpu_token_tile routed = token_tile_at(product, place.token_tile);
         if (DIRECT && !routed.count)
             return;
         product = narrowed(product, routed);

@@ -7,7 +7,7 @@
  * 64 covers a record in one pass, and a wave of 32 in two.
  */
 #pragma once
-#include "records/numbers.cuh"
+#include "target/numbers.cuh"
 
 template <class T, int COUNT> struct VectorOf {
     typedef T Type __attribute__((vector_size(COUNT * sizeof(T))));

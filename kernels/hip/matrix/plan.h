@@ -28,8 +28,15 @@ typedef struct bq_matrix_operands {
 /* Blocks a unit beyond which K is no longer divided. It bounds the workspace. */
 enum { BQ_MATRIX_MOST_SPLIT_BLOCKS = 4 };
 
-extern const bq_family bq_hip_matrix;
-bq_cuda_step_launch bq_matrix_launch_step;
+extern const bq_engine bq_matrix_engine;
+
+/* For experts, on tiles of so many tokens. */
+#define BQ_MATRIX_ROUTED_AXES(...)                                                                 \
+    {                                                                                              \
+        BQ_AXES(BQ_AXIS("tokens", __VA_ARGS__), BQ_AXIS("streaming", 0, 1)),                       \
+            BQ_AXES(BQ_AXIS("strips", 1, 2), BQ_AXIS("row_waves", 1, 2, 4, 8),                     \
+                    BQ_AXIS("k_groups", 1, 2, 4, 8), BQ_AXIS("records", 1, 2, 4))                  \
+    }
 
 static inline int bq_matrix_rows(const bq_matrix_plan *plan)
 {
@@ -47,15 +54,15 @@ static inline int bq_matrix_slabs(const bq_matrix_plan *plan) /* of 64 columns, 
 }
 
 /* plan.c */
-const bq_matrix_operands *bq_matrix_operands_of(const bq_site *site);
-int bq_matrix_registers(const bq_site *site, const bq_matrix_plan *plan);
-int bq_matrix_shared_bytes(const bq_site *site, const bq_matrix_plan *plan);
-int64_t bq_matrix_tiles(const bq_site *site, const bq_matrix_plan *plan, int64_t tokens);
-int bq_matrix_split(const bq_site *site, const bq_matrix_plan *plan, int64_t tokens);
-const char *bq_matrix_why_not(const bq_site *site, const bq_params *params);
+const bq_matrix_operands *bq_matrix_operands_of(const bq_matmul *matmul);
+int bq_matrix_registers(const bq_matmul *matmul, const bq_matrix_plan *plan);
+int bq_matrix_shared_bytes(const bq_matmul *matmul, const bq_matrix_plan *plan);
+int64_t bq_matrix_tiles(const bq_matmul *matmul, const bq_matrix_plan *plan, int64_t tokens);
+int bq_matrix_split(const bq_matmul *matmul, const bq_matrix_plan *plan, int64_t tokens);
+const char *bq_matrix_why_not(const bq_matmul *matmul, const bq_params *params);
 
-/* model.c */
-double bq_matrix_estimate_us(const bq_site *site, const bq_params *params, int64_t tokens);
-void bq_matrix_propose(const bq_site *site, bq_proposals *proposals);
+/* cost.c */
+double bq_matrix_estimate_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens);
+void bq_matrix_propose(const bq_matmul *matmul, bq_proposals *proposals);
 
 #endif

@@ -10,7 +10,7 @@
 #include "matrix/weights.cuh"
 #include "tiles/lifts.cuh"
 
-typedef bq_cuda_product Product;
+typedef bq_gpu_product Product;
 
 constexpr int ROWS = 32 * STRIPS * ROW_WAVES, CHUNKS = TOKENS / 16, TURNS = RECORDS * PASSES;
 static_assert(SHARED_BYTES == max(2 * STAGE_BYTES, (K_GROUPS - 1) * ROWS * TOKENS * 4));

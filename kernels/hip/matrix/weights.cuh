@@ -59,7 +59,7 @@ struct RowPair {
 
     static DEVICE RowPair load(const u8 *tail, u32 row)
     {
-        return { load_reference(tail, row), ((const bq_cuda_header *)tail)->tensor_scale };
+        return { load_reference(tail, row), ((const bq_gpu_header *)tail)->tensor_scale };
     }
 
     /* Only plain 16-bit operands leave a scale for the end. */

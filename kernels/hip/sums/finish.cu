@@ -1,11 +1,11 @@
 /* y from FP32 sums that lie as [part][token][row]: added in order, scaled, biased and rounded. */
-#include "records/numbers.cuh"
+#include "target/numbers.cuh"
 #include "tiles/arguments.h"
 
 typedef Activation::Bits Element;
 
 extern "C" __global__ void __launch_bounds__(256)
-    finish(const bq_cuda_product product, const float *sums, int parts, const float *scale)
+    finish(const bq_gpu_product product, const float *sums, int parts, const float *scale)
 {
     int row = blockIdx.x * 256 + threadIdx.x;
     if (row >= product.n)

@@ -2,12 +2,12 @@
 #ifndef BQ_HIP_SUMS_H
 #define BQ_HIP_SUMS_H
 
-#include "cuda/tiles/tiles.h"
+#include "gpu/matmul/engine.h"
 #include "hip/driver/driver.h"
 
-bq_source_text bq_hip_finish_source(const bq_problem *problem);
+bq_source_text bq_hip_finish_source(bq_dtype activation);
 /* `scale` is on the device, or NULL. */
-bq_status bq_hip_finish(const bq_site *site, void *kernel, bq_cuda_product product,
+bq_status bq_hip_finish(const bq_device *device, void *kernel, bq_gpu_product product,
                         const float *sums, int parts, const float *scale, bq_stream stream);
 
 #endif

@@ -4,7 +4,7 @@
  */
 #include "tests/support/known.h"
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
 #include "cpu/cpu.h"
 
 typedef struct bench {

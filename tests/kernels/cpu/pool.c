@@ -12,7 +12,7 @@
 
 #include "tests/support/check.h"
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
 #include "cpu/pool.h"
 
 enum { TASKS = 40, SEATS = 6, CALLERS = 4, ROUNDS = 300 };

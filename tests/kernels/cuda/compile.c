@@ -11,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
 #include "cuda/driver/driver.h"
 
 enum { MOST_JOBS = 512, THREADS = 2, FORMATS = 6 };
@@ -173,13 +173,12 @@ static void add_quantized(bq_context *context, const bq_family *family, size_t t
 static void add_helpers(const bq_caps *caps, size_t target)
 {
     static const char *const files[][2] = { { "convert", "records/convert.cu" },
-                                            { "reference", "driver/reference.cu" },
-                                            { "compare", "driver/compare.cu" },
+                                            { "reference", "reference/reference.cu" },
+                                            { "compare", "reference/compare.cu" },
                                             { "convert_rows", "rows/convert.cu" } };
     for (size_t format = 0; format < FORMATS; format++)
         for (size_t i = 0; i < BQ_COUNT(files) && (caps->arch == 90 || format == target); i++) {
-            char *text =
-                bq_cuda_source(format, i % 3 ? format % 3 : BQ_DTYPE_BF16, files[i][1], "");
+            char *text = bq_gpu_source(format, i % 3 ? format % 3 : BQ_DTYPE_BF16, files[i][1], "");
             add_job(caps, (bq_source_text){ files[i][0], text });
         }
 }

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
 #include "cuda/driver/driver.h"
 
 static const struct {

@@ -1,10 +1,10 @@
 /* The CUDA quantizer and cuda_rows.1, bit for bit: test_quantizer DEVICE [--few] */
 #include <stdio.h>
 
+#include "bq_plans.h"
 #include "bq_tensor.h"
-#include "bq_tuning.h"
-#include "cuda/quantize/quantize.h"
 #include "cuda/rows/rows.h"
+#include "gpu/quantize/quantize.h"
 #include "tests/support/check.h"
 
 #define OK(call) expect_ok(call)
@@ -54,7 +54,7 @@ static float awkward_value(bq_dtype dtype, int64_t row, int64_t column)
     return scattered(index) * (row % 7 < 5 ? 1 : size);
 }
 
-static bq_activations awkward_rows(const bq_cuda_quantizer *quantizer, int64_t rows, int64_t k,
+static bq_activations awkward_rows(const bq_gpu_quantizer *quantizer, int64_t rows, int64_t k,
                                    int64_t misalignment)
 {
     int64_t element = (int64_t)bq_dtype_bytes(quantizer->input), stride = k + misalignment;
@@ -81,10 +81,10 @@ static bq_activations awkward_rows(const bq_cuda_quantizer *quantizer, int64_t r
     return given;
 }
 
-static void run(const bq_cuda_quantizer *quantizer, bq_cuda_quantizing job)
+static void run(const bq_gpu_quantizer *quantizer, bq_gpu_quantizing job)
 {
     const bq_device *device = bq_context_device(context);
-    bq_source_text source = bq_cuda_quantizer_source(quantizer);
+    bq_source_text source = bq_gpu_quantizer_source(quantizer);
     void *kernel = NULL;
     OK(bq_device_kernel(device, source.entry, source.text, &kernel));
     free(source.text);
@@ -92,12 +92,12 @@ static void run(const bq_cuda_quantizer *quantizer, bq_cuda_quantizing job)
     job.tensor_scale = there(job.tensor_scale), job.scales = there(job.scales);
     job.sources = job.sources ? there(job.sources) : NULL;
     OK(bq_memory_copy(context, arena.device, arena.host, arena.used, NULL));
-    OK(bq_cuda_quantize(device, kernel, quantizer, &job, true, NULL));
+    OK(bq_gpu_quantize(device, kernel, quantizer, &job, true, NULL));
     OK(bq_memory_copy(context, arena.host, arena.device, arena.used, NULL));
 }
 
-static void check_values(const bq_cuda_quantizer *quantizer, const bq_activations *x,
-                         const bq_cuda_quantizing *job)
+static void check_values(const bq_gpu_quantizer *quantizer, const bq_activations *x,
+                         const bq_gpu_quantizing *job)
 {
     float *want = take(x->rows * x->k * 4), *got = take(x->k * 4);
     OK(bq_activations_decode(x, want));
@@ -114,8 +114,8 @@ static void check_values(const bq_cuda_quantizer *quantizer, const bq_activation
     }
 }
 
-static void check_codes(const bq_cuda_quantizer *quantizer, const bq_activations *x,
-                        const bq_cuda_quantizing *job, int64_t scale_bytes)
+static void check_codes(const bq_gpu_quantizer *quantizer, const bq_activations *x,
+                        const bq_gpu_quantizing *job, int64_t scale_bytes)
 {
     bq_activation_sizes sizes = bq_activation_sizes_of(x->format, x->k);
     int64_t scale_row = sizes.blocks * sizes.scale_bytes;
@@ -131,11 +131,11 @@ static void check_codes(const bq_cuda_quantizer *quantizer, const bq_activations
             memcpy(to, codes + source * sizes.code_bytes, (size_t)sizes.code_bytes);
             memcpy(plain + row * scale_row, scales + source * scale_row, (size_t)scale_row);
         }
-        for (int64_t i = 0; quantizer->output == BQ_CUDA_WRITES_CODES && i < sizes.blocks; i++)
+        for (int64_t i = 0; quantizer->output == BQ_GPU_WRITES_CODES && i < sizes.blocks; i++)
             memcpy(want_scales + (row + i * job->scale_column_stride) * sizes.scale_bytes,
                    plain + row * scale_row + i * sizes.scale_bytes, (size_t)sizes.scale_bytes);
     }
-    if (quantizer->output == BQ_CUDA_WRITES_SWIZZLED)
+    if (quantizer->output == BQ_GPU_WRITES_SWIZZLED)
         OK(bq_scales_swizzle(&BQ_INIT(bq_tensor, .format = x->format, .n = job->rows, .k = x->k,
                                       .codes = codes, .scales = plain, .tensor_scale = 1),
                              want_scales));
@@ -143,11 +143,11 @@ static void check_codes(const bq_cuda_quantizer *quantizer, const bq_activations
     assert_memory_equal(job->out, want_codes, job->rows * job->out_pitch + 1);
 }
 
-static void check_shape(const bq_cuda_quantizer *quantizer, int64_t rows, int64_t k, bool irregular)
+static void check_shape(const bq_gpu_quantizer *quantizer, int64_t rows, int64_t k, bool irregular)
 {
     arena.used = 0;
     bq_activations x = awkward_rows(quantizer, rows, k, irregular);
-    bq_cuda_quantizing job = bq_cuda_quantizing_of(&x);
+    bq_gpu_quantizing job = bq_gpu_quantizing_of(&x);
     job.rows += 3;
     int *sources = take(job.rows * 4L);
     for (int row = 0; row < job.rows; row++)
@@ -159,7 +159,7 @@ static void check_shape(const bq_cuda_quantizer *quantizer, int64_t rows, int64_
     int64_t scale_bytes = (job.rows + 128L) * (bq_activation_sizes_of(x.format, k).blocks + 4) * 4;
     job.scales = take(scale_bytes);
     run(quantizer, job);
-    if (quantizer->output == BQ_CUDA_WRITES_VALUES)
+    if (quantizer->output == BQ_GPU_WRITES_VALUES)
         check_values(quantizer, &x, &job);
     else
         check_codes(quantizer, &x, &job, scale_bytes);
@@ -169,7 +169,7 @@ static void test_the_quantizer_gives_the_hosts_bits(void **state)
 {
     enum { CODES, SWIZZLED, VALUES, DYNAMIC = 0, STATIC, GIVEN };
     static const int cases[][6] = {
-        /* As in bq_cuda_quantizer. The first five are enough for --few. */
+        /* As in bq_gpu_quantizer. The first five are enough for --few. */
         { BQ_FORMAT_FP8_BLOCK, BQ_DTYPE_BF16, DYNAMIC, CODES, 0, 2 },
         { BQ_FORMAT_FP8_CHANNEL, BQ_DTYPE_F16, DYNAMIC, CODES, 0, 1 },
         { BQ_FORMAT_NVFP4, BQ_DTYPE_BF16, DYNAMIC, SWIZZLED, 0, 4 },
@@ -188,7 +188,7 @@ static void test_the_quantizer_gives_the_hosts_bits(void **state)
     };
     for (size_t i = 0; i < (few ? 5 : BQ_COUNT(cases)); i++) {
         const int *c = cases[i];
-        bq_cuda_quantizer quantizer = { c[0], c[1], c[2], c[3], c[4], c[5] };
+        bq_gpu_quantizer quantizer = { c[0], c[1], c[2], c[3], c[4], c[5] };
         int64_t unit = bq_format_describe(quantizer.format)->k_multiple;
         print_message("%s, %s, %s\n", bq_format_name(c[0]), bq_dtype_name(c[1]),
                       bq_scaling_name(c[2]));
@@ -202,7 +202,7 @@ static void check_packing(bq_format format, int64_t n, int64_t k)
 {
     arena.used = 0;
     bq_problem problem = BQ_INIT(bq_problem, .format = format, .n = n, .k = k);
-    bq_cuda_rows_shape shape = bq_cuda_rows_shape_of(&problem);
+    bq_cuda_rows_shape shape = bq_cuda_rows_shape_of(problem.format, problem.n, problem.k);
     bq_tensor tensor = new_tensor(format, n, k), back = new_tensor(format, n, k);
     float *values = take(n * k * 4);
     for (int64_t i = 0; i < n * k; i++)

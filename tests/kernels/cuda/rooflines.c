@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
 #include "cuda/driver/driver.h"
 
 #include <cmocka.h>

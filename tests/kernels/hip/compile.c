@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
 #include "hip/driver/driver.h"
 #include "tests/support/support.h"
 
@@ -197,12 +197,12 @@ static void check_routed_floats(sweep *self)
 static void check_helpers(sweep *self)
 {
     static const char *const files[][2] = { { "convert", "records/convert.cu" },
-                                            { "reference", "driver/reference.cu" },
-                                            { "compare", "driver/compare.cu" } };
+                                            { "reference", "reference/reference.cu" },
+                                            { "compare", "reference/compare.cu" } };
     for (size_t format = 0; format < FORMATS; format++) {
         for (size_t i = 0; i < BQ_COUNT(files) && (all || format == self->turn); i++) {
             bq_dtype type = i ? format % TYPES : BQ_DTYPE_BF16;
-            char *text = bq_cuda_source(format, type, files[i][1], "");
+            char *text = bq_gpu_source(format, type, files[i][1], "");
             check_kernel(self, (bq_source_text){ files[i][0], text }, type);
         }
     }

@@ -10,7 +10,7 @@
 
 #include <cmocka.h>
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
 
 enum { MOST_KERNELS = 12, MOST_TOKENS = 20000 };
 

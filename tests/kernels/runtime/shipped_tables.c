@@ -2,7 +2,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
 #include "tests/support/support.h"
 #include "tuner/config/config.h"
 

@@ -2,7 +2,7 @@
 #ifndef BQ_TESTS_FAKE_DEVICE_H
 #define BQ_TESTS_FAKE_DEVICE_H
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
 
 extern bq_driver fake_driver;
 

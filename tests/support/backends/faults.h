@@ -5,7 +5,7 @@
 #ifndef BQ_TESTS_FAULTS_H
 #define BQ_TESTS_FAULTS_H
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
 
 typedef enum fault {
     FAULT_WRONG,    /* the last output is off by one */

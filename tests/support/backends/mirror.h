@@ -11,7 +11,7 @@
 #ifndef BQ_TESTS_RUN_MIRROR_H
 #define BQ_TESTS_RUN_MIRROR_H
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
 
 enum { MIRROR_SCALE = 64 };
 

@@ -16,7 +16,7 @@
 
 #include <stdatomic.h>
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
 
 enum { MOCK_WIDE_SCALE = 0x7e }; /* as a tensor's first scale byte, makes f16 too narrow */
 

@@ -74,7 +74,8 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *con
         "-fno-exceptions", "-fvisibility=hidden", "-Wno-psabi", "-nostdlib", arch,
         // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): a folder and a name are joined
         "-I", EMULATOR_DIR "/device", "-I", EMULATOR_DIR,
-        "-I", KERNELS_DIR "/cuda", "-I", KERNELS_DIR "/include",
+        "-I", KERNELS_DIR "/gpu", "-I", KERNELS_DIR "/cuda", "-I", KERNELS_DIR "/cuda/sm80",
+        "-I", KERNELS_DIR "/cuda/sm90", "-I", KERNELS_DIR "/include",
         "-x", "c++", program->source, "-o", program->library, "-x", "none", DRIVER_FILE, "-lm", NULL,
     };
     // clang-format on

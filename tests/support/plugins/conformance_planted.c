@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
 
 typedef void fault(const bq_problem *problem, bq_call *call, bool finished);
 

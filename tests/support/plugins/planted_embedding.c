@@ -1,5 +1,5 @@
 /* cpu_embedding with a fault in each plan but the first, for the worker's check to find. */
-#include "bq_tuning.h"
+#include "bq_plans.h"
 
 enum { SOUND, REPEATS_A_ROW, SKIPS_THE_LAST_TOKEN };
 

@@ -1,5 +1,5 @@
 /* cpu_layer_portable with a fault in each plan but the first, for the worker's check to find. */
-#include "bq_tuning.h"
+#include "bq_plans.h"
 
 enum { SOUND, NO_DOWN_BIAS, WRONG_ROUTING_WEIGHTS, WRONG_EXPERTS, OTHER_X, OTHER_INTERMEDIATES };
 

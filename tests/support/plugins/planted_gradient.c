@@ -2,7 +2,7 @@
  * empty. */
 #include <string.h>
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
 
 enum { SOUND, OTHER_MODE, ONE_TOKEN_MISPLACED, NEARLY_ZERO };
 

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bq_tuning.h"
+#include "bq_plans.h"
 #include "tests/tuner/export/compile.h"
 
 enum { N = 200, K = 416, ROUTES = 3 };

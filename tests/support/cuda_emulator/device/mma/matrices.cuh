@@ -1,6 +1,6 @@
 /* Stands in for the kernels' file of this name. */
 #pragma once
-#include "records/numbers.cuh"
+#include "target/numbers.cuh"
 
 DEVICE void load_matrices(u32 (&b)[4], u32 row)
 {

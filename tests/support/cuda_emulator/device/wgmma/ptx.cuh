@@ -1,6 +1,6 @@
 /* Stands in for the kernels' file of this name. A wgmma reads as late as its wait allows. */
 #pragma once
-#include "records/numbers.cuh"
+#include "target/numbers.cuh"
 
 struct alignas(64) TensorMap {
     emulator_map map;

@@ -1,0 +1,87 @@
+/*
+ * One product through cuBLASLt. A plan holds an algorithm's attributes and the library's version,
+ * and with that version it always means the same kernel.
+ *
+ * NVIDIA promises no more: an algorithm's number and custom option may mean anything in another
+ * version, such as the one that PyTorch brings. So those are never passed to it. It is asked what
+ * it would run for the problem, and the plan only chooses among its answers.
+ */
+#ifndef BQ_CUDA_CUBLASLT_H
+#define BQ_CUDA_CUBLASLT_H
+
+#include "cuda/driver/driver.h"
+#include "gpu/records/records.h"
+
+enum { BQ_GEMM_AXES = 10, BQ_GEMM_PROPOSALS = 8, BQ_GEMM_WORKSPACE_BYTES = 32 << 20 };
+
+/* A family's first axes: cublasLtMatmulAlgoConfigAttributes_t's in its order, then the version. */
+// clang-format off
+#define BQ_GEMM_AXIS_LIST \
+    { .name = "algorithm" }, { .name = "tile" }, { .name = "split_k" }, { .name = "reduction" }, \
+    { .name = "swizzle" }, { .name = "custom" }, { .name = "stages" }, { .name = "inner_shape" }, \
+    { .name = "cluster_shape" }, { .name = "version" }
+// clang-format on
+
+typedef enum bq_lt_scale_mode {
+    BQ_LT_SCALAR = CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F,
+    BQ_LT_E4M3_PER_16 = CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3,
+    BQ_LT_E8M0_PER_32 = CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0,
+    BQ_LT_PER_ROW = CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F,
+    BQ_LT_PER_128 = CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F,
+    BQ_LT_PER_128X128 = CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F,
+} bq_lt_scale_mode;
+
+/* Row-major, with k contiguous. The stride counts elements. */
+typedef struct bq_lt_operand {
+    const void *data;
+    int64_t stride;
+    const void *scales; /* or NULL */
+    bq_lt_scale_mode mode;
+} bq_lt_operand;
+
+/* y = alpha x W^T + bias */
+typedef struct bq_lt_product {
+    cudaDataType type; /* of w and x */
+    bq_dtype output;   /* and the bias */
+    int64_t tokens, n, k;
+    bq_lt_operand w, x;
+    const void *bias;
+    void *y;
+    int64_t y_stride;
+    const float *alpha_beta; /* alpha and 0 on the device; NULL for 1 */
+} bq_lt_product;
+
+/* Stands for an address where the library is only asked a question. */
+#define BQ_LT_SOME_ADDRESS ((void *)256)
+
+cudaDataType bq_lt_type(bq_dtype dtype);
+
+const char *bq_lt_library(void);
+const char *bq_lt_why_not(const bq_device *device, const bq_params *params);
+bool bq_lt_carried_over(const bq_params *params);
+
+/* Whether the library is there, and has some algorithm for it. */
+bool bq_lt_offers(const bq_device *device, const bq_lt_product *product);
+/* Returns how many algorithms it has filled in, the library's favourite first. */
+int bq_lt_algorithms(const bq_device *device, const bq_proposals *proposals,
+                     const bq_lt_product *product, bq_params algorithms[BQ_GEMM_PROPOSALS]);
+
+typedef struct bq_lt_plan bq_lt_plan;
+
+/* Makes a bq_lt_plan, for free(). `typical` is its product at any token count. */
+bq_status bq_lt_load(const bq_device *device, const bq_params *params, bq_lt_product typical,
+                     void **made);
+const char *bq_lt_declines(const bq_lt_plan *plan, const bq_lt_product *product);
+/* `scratch` has BQ_GEMM_WORKSPACE_BYTES. */
+bq_status bq_lt_run(const bq_lt_plan *plan, const bq_lt_product *product, void *scratch,
+                    bq_stream stream);
+
+/* resident.c. Decoded weights are row-major, and padded to whole records. */
+extern const bq_layout bq_cuda_resident_layout;
+
+static inline int64_t bq_lt_decoded_bytes(bq_dtype type, int64_t n, int64_t k)
+{
+    return bq_round_up(n, 64) * bq_round_up(k, 64) * (int64_t)bq_dtype_bytes(type);
+}
+
+#endif

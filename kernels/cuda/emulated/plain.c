@@ -1,4 +1,0 @@
-#define FAMILY bq_cuda_emulated_plain
-#define NAME "cuda_emulated_plain"
-#define MATMUL bq_cuda_plain
-#include "cuda/emulated/family.h"

@@ -1,0 +1,104 @@
+/* The mma engine, dense.cu: weight-only on mma.sync, for every GPU from sm_80. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cuda/sm80/mma/plan.h"
+
+enum { BAND = 8, EARLY_BYTES = 32768, MOST_SUMS = 96 /* a thread; 128 spill */ };
+
+const char *bq_mma_why_not(const bq_matmul *matmul, const bq_params *params)
+{
+    bq_mma_plan plan = { *params };
+    int threads = bq_mma_threads(&plan);
+    if (matmul->activation == BQ_DTYPE_F32)
+        return "needs 16-bit activations";
+    if (plan.rows < 64 * plan.row_teams || threads > 512)
+        return "has too many warps";
+    if (plan.depth < 64 * plan.k_groups || bq_ceil_div(matmul->k, plan.depth) < plan.split)
+        return "K is divided too finely";
+    if (plan.rows / plan.row_teams * plan.tokens / 128 > MOST_SUMS ||
+        bq_mma_registers(&plan) > 65536 / threads)
+        return "the tile exceeds the registers";
+    if (bq_mma_shared_bytes(&plan, matmul) > matmul->device->caps.shared_bytes)
+        return "the ring exceeds shared memory";
+    return bq_matmul_why_not_tile(matmul, plan.rows);
+}
+
+static size_t sources(const bq_matmul *matmul, const bq_params *params,
+                      bq_source_text sources[BQ_STEP_KERNELS])
+{
+    bq_mma_plan plan = { *params };
+    char definitions[256];
+    snprintf(definitions, sizeof definitions,
+             "constexpr int ROWS = %d, TOKENS = %d, DEPTH = %d, ROW_TEAMS = %d, K_GROUPS = %d,\n"
+             "STAGES = %d, RAGGED_K = %d;\n#define PTX_TYPE \"%s\"\n",
+             plan.rows, plan.tokens, plan.depth, plan.row_teams, plan.k_groups, plan.stages,
+             matmul->k % plan.depth != 0, bq_dtype_name(matmul->activation));
+    sources[0].entry = "dense_mma";
+    sources[0].text = bq_matmul_source(matmul, "mma/dense.cu", definitions);
+    return 1;
+}
+
+/* The state is the exchange's password. */
+static bq_status load(bq_matmul_plan *loaded)
+{
+    loaded->state = malloc(sizeof(unsigned long long));
+    return loaded->state ? bq_gpu_password(loaded->state) : bq_no_memory();
+}
+
+static size_t workspace_bytes(const bq_matmul_plan *loaded, int64_t tokens)
+{
+    const bq_matmul *matmul = &loaded->matmul;
+    bq_mma_plan plan = { loaded->params };
+    int64_t blocks = bq_min(bq_mma_tiles(&plan, matmul, tokens) * plan.split,
+                              BQ_MMA_MOST_SPLIT_WAVES * matmul->device->caps.units);
+    return bq_gpu_exchange_bytes(plan.split > 1 ? blocks : 0, 4 * plan.row_teams, plan.rows,
+                                  plan.tokens);
+}
+
+static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call,
+                             bq_stream stream)
+{
+    const bq_matmul *matmul = &loaded->matmul;
+    bq_mma_plan plan = { loaded->params };
+    bq_gpu_product product = bq_matmul_product(&loaded->matmul, call);
+    bq_gpu_tiling tiling = { bq_ceil_div(bq_matmul_padded_rows(matmul), plan.rows),
+                              bq_ceil_div(call->tokens, plan.tokens), BAND };
+    bq_gpu_exchange exchange = { call->workspace, *(unsigned long long *)loaded->state };
+    unsigned split = bq_mma_split(&plan, matmul, call->tokens);
+    int early_bytes = call->early && matmul->rows == BQ_ROWS_DENSE ? EARLY_BYTES * 64 / plan.rows : 0;
+    bq_launch request = {
+        .blocks = { tiling.row_tiles * tiling.token_tiles * split },
+        .threads = bq_mma_threads(&plan),
+        .shared_bytes = bq_mma_shared_bytes(&plan, matmul),
+        .dependent = call->dependent,
+        .arguments = (void *[]){ &product, &tiling, &exchange, &split, &early_bytes },
+    };
+    return bq_gpu_launch(matmul->device, loaded->kernels[0], &request, stream);
+}
+
+const bq_engine bq_mma_engine = {
+    .name = "mma",
+    .code = BQ_CODE,
+    .formats = BQ_BLOCK_FORMATS,
+    .takes = 1U << BQ_X_VALUES | 1U << BQ_X_SCALED,
+    .epilogues = true,
+    .reads_decoded = true,
+    .needs_aligned_x = true,
+    .axes = BQ_AXES(BQ_AXIS("rows", 64, 128, 256),         BQ_AXIS("tokens", 8, 16, 24, 32, 48, 64, 96, 128),
+    BQ_AXIS("depth", 64, 128, 256, 512),   BQ_AXIS("row_teams", 1, 2),
+    BQ_AXIS("k_groups", 1, 2, 4),          BQ_AXIS("stages", 3, 4, 6),
+    BQ_AXIS("split", 1, 2, 3, 4, 5, 6, 8)),
+    .experts = { BQ_AXES(BQ_AXIS("tokens", 8, 16, 24, 32, 48, 64, 96, 128)),
+                 BQ_AXES(BQ_AXIS("rows", 64, 128, 256), BQ_AXIS("depth", 64, 128, 256), BQ_AXIS("row_teams", 1, 2), BQ_AXIS("stages", 3, 4), BQ_AXIS("split", 1, 2, 4)) },
+    .direct = { BQ_AXES(BQ_AXIS("tokens", 8)),
+                BQ_AXES(BQ_AXIS("rows", 64, 128), BQ_AXIS("depth", 128, 256, 512), BQ_AXIS("row_teams", 1, 2), BQ_AXIS("k_groups", 1, 2, 4), BQ_AXIS("stages", 3, 4, 6), BQ_AXIS("split", 1, 2, 4)) },
+    .why_not = bq_mma_why_not,
+    .estimate_us = bq_mma_estimate_us,
+    .launch = launch,
+    .sources = sources,
+    .propose = bq_mma_propose,
+    .load = load,
+    .workspace_bytes = workspace_bytes,
+    .declines = bq_gpu_tiles_decline,
+};

@@ -1,0 +1,62 @@
+/* A plan of the cuda_mma family, and what follows from it. */
+#ifndef BQ_CUDA_MMA_PLAN_H
+#define BQ_CUDA_MMA_PLAN_H
+
+#include "cuda/driver/driver.h"
+#include "gpu/matmul/engine.h"
+
+typedef union bq_mma_plan {
+    bq_params params;
+    struct {
+        int32_t rows, tokens; /* of a block's tile */
+        int32_t depth;        /* columns of K in one stage of the ring */
+        int32_t row_teams;    /* of four warps, that divide the rows */
+        int32_t k_groups;     /* of such teams, that divide each stage */
+        int32_t stages;
+        int32_t split; /* blocks that divide K; chosen at launch */
+    };
+} bq_mma_plan;
+
+/* Blocks a multiprocessor beyond which K is no longer divided. It bounds the workspace. */
+enum { BQ_MMA_MOST_SPLIT_WAVES = 4 };
+
+static inline int bq_mma_threads(const bq_mma_plan *plan)
+{
+    return 128 * plan->row_teams * plan->k_groups;
+}
+
+/* A thread's registers, roughly: its sums, then codes and operands for each strip of 16 rows. */
+static inline int bq_mma_registers(const bq_mma_plan *plan)
+{
+    int strips = plan->rows / 64 / plan->row_teams;
+    return strips * (plan->tokens / 2 + 20) + 44;
+}
+
+/* The ring, or else the sums that the groups add up in its place. */
+static inline int bq_mma_shared_bytes(const bq_mma_plan *plan, const bq_matmul *matmul)
+{
+    int records = plan->rows / 64 * (plan->depth / 64);
+    int stage_bytes = plan->tokens * plan->depth * 2 + records * bq_matmul_record_bytes(matmul);
+    return (int)bq_max(plan->stages * bq_ceil_div(stage_bytes, 128) * 128,
+                       (plan->k_groups - 1) * plan->rows * plan->tokens * 4);
+}
+
+static inline int64_t bq_mma_tiles(const bq_mma_plan *plan, const bq_matmul *matmul, int64_t tokens)
+{
+    return bq_ceil_div(bq_matmul_padded_rows(matmul), plan->rows) *
+           bq_ceil_div(tokens, plan->tokens);
+}
+
+static inline int bq_mma_split(const bq_mma_plan *plan, const bq_matmul *matmul, int64_t tokens)
+{
+    int64_t room = BQ_MMA_MOST_SPLIT_WAVES * matmul->device->caps.units;
+    return (int)bq_max(1, bq_min(plan->split, room / bq_mma_tiles(plan, matmul, tokens)));
+}
+
+extern const bq_engine bq_mma_engine;
+
+const char *bq_mma_why_not(const bq_matmul *matmul, const bq_params *params);
+double bq_mma_estimate_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens);
+void bq_mma_propose(const bq_matmul *matmul, bq_proposals *proposals);
+
+#endif

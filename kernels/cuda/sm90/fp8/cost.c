@@ -1,0 +1,198 @@
+/*
+ * How long a cuda_fp8 plan takes, and which are worth timing. A stage takes as long as the tensor
+ * cores, or as one warpgroup's steps of multiplying and scaling. A busy card also lowers its clock,
+ * which adds a time that follows the energy of all the stages. Times are in its fastest clocks.
+ */
+#include <math.h>
+
+#include "cuda/sm90/fp8/plan.h"
+
+static const struct {
+    double launch, tensor, tensor_per_step, held_x, steps_per_row, sharpness;
+    double energy, energy_per_line, cut_energy;
+    double memory_scale, memory_latency, memory_sharpness;
+    double finish, store, multicast;
+    double exchange, exchange_latency, gather, gather_latency;
+} bq_fp8_model = {
+    .launch = 3510,
+    .tensor = 1.16,
+    .tensor_per_step = 77.1,
+    .held_x = 1.06,
+    .steps_per_row = 2.9,
+    .sharpness = 4.83,
+    .energy = 0.99,
+    .energy_per_line = 0.0799,
+    .cut_energy = 0.328,
+    .memory_scale = 1.02,
+    .memory_latency = 2010,
+    .memory_sharpness = 3.71,
+    .finish = 1990,
+    .store = 0.0302,
+    .multicast = 1320,
+    .exchange = 0.0755,
+    .exchange_latency = 3180,
+    .gather = 0.283,
+    .gather_latency = 1110,
+};
+
+#define FIT bq_fp8_model
+
+static const double FUNCTION_CLOCKS = 0.1; /* for each sum */
+
+/* The multiprocessors that a plan's clusters reach, times the blocks that each holds. */
+static int64_t resident_blocks(const bq_caps *caps, const bq_fp8_plan *plan)
+{
+    bool doubles = plan->rows == 64 && plan->tokens == 64 &&
+                   2 * bq_fp8_ring_bytes(plan) + 1024 <= caps->shared_bytes;
+    return (int64_t)(plan->split > 2 ? caps->units * 10 / 11 : caps->units) * (1 + doubles);
+}
+
+static double stage_clocks(const bq_fp8_plan *plan, double strips, double together)
+{
+    int step_rows = bq_fp8_step_rows(plan);
+    double tensor = strips * plan->rows / step_rows *
+                    (FIT.tensor_per_step + FIT.tensor * step_rows) *
+                    (step_rows < plan->rows ? FIT.held_x : 1);
+    double steps = fmax(1, strips / bq_fp8_groups(plan)) * plan->rows * FIT.steps_per_row;
+    return bq_gpu_soft_maximum(tensor, steps / together, FIT.sharpness);
+}
+
+/* From a tile's last stage to the next tile's first. */
+static double finish_clocks(const bq_matmul *matmul, const bq_fp8_plan *plan, double sums, bool last)
+{
+    bool staged = !last && bq_fp8_staged_bytes(matmul, plan);
+    return FIT.finish +
+           sums * ((staged ? 0 : FIT.store) + (matmul->function ? FUNCTION_CLOCKS : 0));
+}
+
+/* Of adding up a tile whose K is divided. */
+static double reduction_clocks(const bq_fp8_plan *plan, const bq_wgmma_deal *deal, double sums)
+{
+    if (plan->split > 1)
+        return FIT.gather_latency + FIT.gather * sums * (plan->split - 1) / plan->split;
+    return deal->quota ? FIT.exchange_latency +
+                             FIT.exchange * sums * ceil((double)deal->pieces / deal->quota)
+                       : 0;
+}
+
+static double matmul_clocks(const bq_matmul *matmul, const bq_fp8_plan *plan, int64_t tokens)
+{
+    const bq_caps *caps = &matmul->device->caps;
+    bq_wgmma_plan dealing = bq_fp8_as_wgmma(plan);
+    int cluster = plan->multicast * plan->split;
+    int64_t resident = bq_max(1, resident_blocks(caps, plan) / cluster);
+    bq_wgmma_grid grid = bq_wgmma_lay_out(&dealing, matmul, tokens, resident);
+    double blocks = (double)bq_min(grid.clusters, resident) * cluster;
+    double together = ceil(blocks / caps->units);
+    double width = (double)bq_min(tokens, plan->tokens), sums = width * plan->rows;
+    double strips = width / BQ_FP8_STRIP_TOKENS; /* of a list's tiles, the mean */
+    if (!bq_matmul_is_listed(matmul))
+        strips = ceil(strips);
+
+    /* The busiest multiprocessor's tiles, and their pieces. */
+    double tiles = plan->split > 1 ? together * bq_ceil_div(grid.clusters, resident)
+                                   : ceil((double)grid.deal.whole_tiles * cluster / caps->units);
+    double pieces = tiles * bq_ceil_div(grid.deal.pieces, plan->split) + together * grid.deal.quota;
+
+    /* Blocks that cut tiles are at different columns, so they share less in L2. */
+    double stages = (double)grid.deal.whole_tiles * grid.deal.pieces +
+                    grid.deal.shared_pieces * (1 + FIT.cut_energy * (tokens > plan->tokens));
+    double energy = stages * plan->multicast / caps->units *
+                    (FIT.energy * plan->rows * strips +
+                     FIT.energy_per_line * (plan->rows + width / plan->multicast));
+    double busy =
+        pieces * stage_clocks(plan, strips, together) + energy +
+        fmax(0, tiles / together - !grid.deal.quota) * finish_clocks(matmul, plan, sums, false);
+    double after = finish_clocks(matmul, plan, sums, true) +
+                   reduction_clocks(plan, &grid.deal, sums) +
+                   FIT.multicast * (plan->multicast > 1);
+
+    double bytes = (double)matmul->n * (double)matmul->k;
+    double readers = blocks / (double)bq_min(grid.tiling.token_tiles, plan->band);
+    double asked = FIT.memory_latency / (readers * plan->stages * plan->rows * BQ_FP8_DEPTH);
+    double rate = FIT.memory_scale * caps->clock_mhz / caps->bytes_per_us;
+    double memory = bytes * bq_gpu_soft_maximum(rate, asked, 6);
+    return FIT.launch + after + bq_gpu_soft_maximum(busy, memory, FIT.memory_sharpness);
+}
+
+double bq_fp8_estimate_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens)
+{
+    const bq_caps *caps = &matmul->device->caps;
+    bq_fp8_plan plan = { *params }, usual = plan;
+    bq_fp8_settle(matmul, tokens, &usual.params);
+    double unusual = 0.005 * (fabs((double)plan.stages - usual.stages) + (plan.band != usual.band) +
+                              (plan.evict_first != usual.evict_first));
+    return matmul_clocks(matmul, &plan, tokens) / caps->clock_mhz * (1 + unusual);
+}
+
+/* The ring is as long as fits, but leaves room for y where a block has tiles to come. */
+void bq_fp8_settle(const bq_matmul *matmul, int64_t tokens, bq_params *params)
+{
+    const bq_caps *caps = &matmul->device->caps;
+    bq_fp8_plan plan = { *params };
+    int64_t tiles = bq_ceil_div(matmul->n, plan.rows) * bq_ceil_div(tokens, plan.tokens);
+    int64_t room = caps->shared_bytes;
+    plan.stages = 3;
+    if (plan.tokens == BQ_FP8_STRIP_TOKENS && plan.rows == 64)
+        room = room / 2 - 512;
+    else if (tiles > caps->units)
+        room -= bq_fp8_staged_bytes(matmul, &plan);
+    for (plan.stages = 8; plan.stages > 3 && bq_fp8_ring_bytes(&plan) > room;)
+        plan.stages--;
+    plan.band = matmul->rows != BQ_ROWS_DENSE ? 16 : 8;
+    plan.evict_first = tokens <= 8 * (int64_t)plan.tokens;
+    *params = plan.params;
+}
+
+/* Each of the settled axes, alone. */
+static void vary(bq_fp8_plan usual, bq_proposals *proposals)
+{
+    bq_fp8_plan plans[] = { usual, usual, usual, usual, usual };
+    plans[0].stages -= usual.stages > 5 ? 2 : 1;
+    plans[1].stages += usual.stages > 5 ? 3 : 1;
+    plans[2].band = 4;
+    plans[3].band = 16;
+    plans[4].evict_first = !usual.evict_first;
+    for (size_t i = 0; i < BQ_COUNT(plans); i++)
+        if (plans[i].band == usual.band || proposals->tokens > 4 * (int64_t)usual.tokens)
+            proposals->add(proposals, &plans[i].params);
+}
+
+/* The ways to deal out tiles. */
+static const struct {
+    int32_t multicast, tail, split;
+} deals[] = { { 1, 0, 1 }, { 1, 1, 1 }, { 1, 2, 1 }, { 2, 0, 1 },
+              { 2, 1, 1 }, { 2, 2, 1 }, { 1, 0, 2 }, { 1, 0, 4 } };
+
+enum { TILES = 4 * 4 * BQ_COUNT(deals) };
+
+static bq_fp8_plan tile_at(const bq_matmul *matmul, int64_t tokens, int index)
+{
+    bq_fp8_plan plan = { .rows = 64 * (1 + index % 4),
+                         .tokens = 64 * (1 + index / 4 % 4),
+                         .multicast = deals[index / 16].multicast,
+                         .tail = deals[index / 16].tail,
+                         .split = deals[index / 16].split };
+    bq_fp8_settle(matmul, tokens, &plan.params);
+    return plan;
+}
+
+void bq_fp8_propose(const bq_matmul *matmul, bq_proposals *proposals)
+{
+    double estimates_us[TILES], best_us = INFINITY;
+    for (int i = 0; i < TILES; i++) {
+        bq_fp8_plan plan = tile_at(matmul, proposals->tokens, i);
+        bool wanted = (plan.tokens == 64 || plan.tokens < 2 * proposals->tokens) &&
+                      !bq_fp8_why_not(matmul, &plan.params);
+        estimates_us[i] =
+            wanted ? bq_fp8_estimate_us(matmul, &plan.params, proposals->tokens) : INFINITY;
+        best_us = fmin(best_us, estimates_us[i]);
+    }
+    for (int i = 0; i < TILES && isfinite(best_us); i++) {
+        bq_fp8_plan plan = tile_at(matmul, proposals->tokens, i);
+        if (estimates_us[i] <= 1.15 * best_us)
+            proposals->add(proposals, &plan.params);
+        if (estimates_us[i] <= 1.03 * best_us)
+            vary(plan, proposals);
+    }
+}

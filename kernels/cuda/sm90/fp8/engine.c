@@ -1,0 +1,148 @@
+/* The fp8 engine, dense.cu: W8A8 on Hopper. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cuda/sm90/fp8/plan.h"
+
+enum { OTHER_REGISTERS = 32, MOST_GRID_HEIGHT = 65535 };
+
+static int consumer_registers(const bq_fp8_plan *plan)
+{
+    return bq_fp8_groups(plan) == 3 ? 160 : 232;
+}
+
+static int threads_of(const bq_fp8_plan *plan)
+{
+    return 128 * bq_fp8_groups(plan) + (bq_fp8_borrows(plan) ? 128 : 96);
+}
+
+int bq_fp8_staged_bytes(const bq_matmul *matmul, const bq_fp8_plan *plan)
+{
+    int bytes = plan->tokens * plan->rows * (matmul->gating ? 1 : 2);
+    bool suits = !matmul->f32_output && matmul->gating != BQ_GATING_INTERLEAVED &&
+                 matmul->rows != BQ_ROWS_SCATTERED && !bq_fp8_requantizes(matmul, &plan->params);
+    bool fits = bq_fp8_ring_bytes(plan) + bytes <= matmul->device->caps.shared_bytes;
+    return suits && fits && bq_fp8_borrows(plan) && plan->split == 1 ? bytes : 0;
+}
+
+const char *bq_fp8_why_not(const bq_matmul *matmul, const bq_params *params)
+{
+    bq_fp8_plan plan = { *params };
+    if (matmul->activation == BQ_DTYPE_F32)
+        return "FP8 tensor cores add too coarsely for f32";
+    if (bq_fp8_floats(&plan) > consumer_registers(&plan) - OTHER_REGISTERS)
+        return "the tile exceeds the registers";
+    if (plan.rows == 256 && bq_fp8_groups(&plan) == 1)
+        return "two halves need a second warpgroup to multiply while one scales";
+    if (plan.split > 1 && (plan.multicast > 1 || plan.tail))
+        return "a cluster that divides K takes one tile, and shares nothing";
+    if (bq_ceil_div(matmul->k, BQ_FP8_DEPTH) < plan.split)
+        return "K is divided too finely";
+    if (plan.split > 1 && bq_ceil_div(bq_matmul_padded_rows(matmul), plan.rows) > MOST_GRID_HEIGHT)
+        return "has too many rows to divide K";
+    if (bq_fp8_ring_bytes(&plan) > matmul->device->caps.shared_bytes)
+        return "the ring exceeds shared memory";
+    return bq_matmul_why_not_tile(matmul, plan.rows);
+}
+
+static void write_instruction(FILE *text, const bq_fp8_plan *plan)
+{
+    int sums = bq_fp8_step_rows(plan) / 2;
+    bool holds_x = bq_fp8_step_rows(plan) < plan->rows;
+    fprintf(text, "#define FP8_HOLDS_X %d\n#define FP8_SUMS \"+f\"(sums[0])", holds_x);
+    for (int i = 1; i < sums; i++)
+        fprintf(text, ",\"+f\"(sums[%d])", i);
+    fprintf(text,
+            "\n#define FP8_TEXT(adds) \"wgmma.mma_async.sync.aligned.m64n%dk32.f32.e4m3.e4m3 {%%0",
+            2 * sums);
+    for (int i = 1; i < sums; i++)
+        fprintf(text, ",%%%d", i);
+    if (holds_x)
+        fprintf(text, "}, {%%%d,%%%d,%%%d,%%%d}", sums + 1, sums + 2, sums + 3, sums + 4);
+    else
+        fprintf(text, "}, %%%d", sums + 1);
+    fprintf(text, ", %%%d, \" #adds \", 1, 1;\"\n", sums);
+}
+
+static char *matmul_source(const bq_matmul *matmul, const bq_fp8_plan *plan)
+{
+    char *definitions = NULL;
+    size_t length;
+    FILE *text = open_memstream(&definitions, &length);
+    if (!text)
+        return NULL;
+    int boxes = bq_fp8_staged_bytes(matmul, plan) / BQ_FP8_BOX_BYTES / (4 * bq_fp8_groups(plan));
+    fprintf(text,
+            "constexpr int ROWS = %d, TOKENS = %d, STRIPS = %d, STEP_ROWS = %d, BOXES = %d,\n"
+            "MULTICAST = %d, SPLIT = %d, THREADS = %d, CONSUMER_REGISTERS = %d,\n"
+            "PRODUCER_REGISTERS = %d, DEPTH = %d, K_GROUPS = 1, SHARES_TILES = 1;\n",
+            plan->rows, plan->tokens, bq_fp8_strips(plan), bq_fp8_step_rows(plan), boxes,
+            plan->multicast, plan->split, threads_of(plan),
+            bq_fp8_borrows(plan) ? consumer_registers(plan) : 0, bq_fp8_groups(plan) == 3 ? 32 : 40,
+            BQ_FP8_DEPTH);
+    write_instruction(text, plan);
+    char *source =
+        fclose(text) == 0 ? bq_matmul_source(matmul, "fp8/dense.cu", definitions) : NULL;
+    free(definitions);
+    return source;
+}
+
+static size_t sources(const bq_matmul *matmul, const bq_params *params,
+                      bq_source_text sources[BQ_STEP_KERNELS])
+{
+    sources[0] = (bq_source_text){ "dense_fp8", matmul_source(matmul, &(bq_fp8_plan){ *params }) };
+    return 1;
+}
+
+static bq_status load(bq_matmul_plan *loaded)
+{
+    bq_fp8_plan plan = { loaded->params };
+    bq_wgmma_plan dealing = bq_fp8_as_wgmma(&plan);
+    int shared_bytes = bq_fp8_ring_bytes(&plan) + bq_fp8_staged_bytes(&loaded->matmul, &plan);
+    return bq_wgmma_load(loaded, &dealing, threads_of(&plan), shared_bytes);
+}
+
+static size_t workspace_bytes(const bq_matmul_plan *loaded, int64_t tokens)
+{
+    (void)tokens;
+    bq_fp8_plan plan = { loaded->params };
+    bq_wgmma_plan dealing = bq_fp8_as_wgmma(&plan);
+    return bq_wgmma_exchange_bytes(loaded, &dealing, bq_fp8_groups(&plan));
+}
+
+/* A strip for each warpgroup: fewer take nearly as long. */
+static int width_step(int tokens)
+{
+    return BQ_FP8_STRIP_TOKENS * bq_fp8_groups(&(bq_fp8_plan){ .tokens = tokens });
+}
+
+const bq_engine bq_fp8_engine = {
+    .name = "fp8",
+    .code = BQ_CODE,
+    .arch = 90,
+    .formats = BQ_FORMAT_BIT(BQ_FORMAT_FP8_TENSOR) | BQ_FORMAT_BIT(BQ_FORMAT_FP8_CHANNEL) | BQ_FORMAT_BIT(BQ_FORMAT_FP8_BLOCK),
+    .layout = &bq_cuda_rows,
+    .takes = 1U << BQ_X_CODES,
+    .epilogues = true,
+    .axes = BQ_AXES(BQ_AXIS("rows", 64, 128, 192, 256),
+    BQ_AXIS("tokens", 64, 128, 192, 256),
+    BQ_AXIS("multicast", 1, 2),
+    BQ_AXIS("stages", 3, 4, 5, 6, 7, 8, 9, 10, 11, BQ_FP8_MOST_STAGES),
+    BQ_AXIS("band", 4, 8, 16),
+    BQ_AXIS("evict_first", 0, 1),
+    BQ_AXIS("tail", 0, 1, 2),
+    BQ_AXIS("split", 1, 2, 4)),
+    .experts = { BQ_AXES(BQ_AXIS("tokens", 64, 128, 192, 256), BQ_AXIS("band", 4, 8, 16), BQ_AXIS("evict_first", 0, 1)),
+                 BQ_AXES(BQ_AXIS("rows", 64, 128, 192, 256), BQ_AXIS("multicast", 1, 2), BQ_AXIS("stages", 3, 4, 5, 6, 7, 8, 9, 10, 11), BQ_AXIS("tail", 0, 1, 2)) },
+    .defaults = "{\"split\":1}",
+    .why_not = bq_fp8_why_not,
+    .estimate_us = bq_fp8_estimate_us,
+    .launch = bq_fp8_launch,
+    .sources = sources,
+    .propose = bq_fp8_propose,
+    .settle = bq_fp8_settle,
+    .load = load,
+    .workspace_bytes = workspace_bytes,
+    .width_step = width_step,
+    .requantizes = bq_fp8_requantizes,
+};

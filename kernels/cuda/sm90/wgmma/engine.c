@@ -1,0 +1,142 @@
+/* The wgmma engine, dense.cu: weight-only on Hopper. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cuda/sm90/wgmma/plan.h"
+
+static void write_instruction(FILE *text, int tokens, const char *type)
+{
+    int sums = tokens / 2;
+    fprintf(text, " WGMMA_FORM(%d, \"wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s {%%0", tokens,
+            tokens, type, type);
+    for (int i = 1; i < sums; i++)
+        fprintf(text, ",%%%d", i);
+    fprintf(text, "}, {%%%d,%%%d,%%%d,%%%d}, %%%d, 1, 1, 1, 0;\"", sums, sums + 1, sums + 2,
+            sums + 3, sums + 4);
+    for (int i = 0; i < sums; i++)
+        fprintf(text, ",\"+f\"(sums[%d])", i);
+    fputc(')', text);
+}
+
+static size_t sources(const bq_matmul *matmul, const bq_params *params,
+                      bq_source_text sources[BQ_STEP_KERNELS])
+{
+    bq_wgmma_plan plan = { *params };
+    int step = bq_matmul_is_listed(matmul) ? bq_gpu_width_step(plan.tokens) : plan.tokens;
+    char *definitions = NULL;
+    size_t length;
+    sources[0] = (bq_source_text){ .entry = "dense_wgmma" };
+    FILE *text = open_memstream(&definitions, &length);
+    if (!text)
+        return 1;
+    fprintf(text,
+            "constexpr int ROWS = %d, TOKENS = %d, DEPTH = %d, K_GROUPS = %d, SPLIT = %d,\n"
+            "MULTICAST = %d, THREADS = %d, CONSUMER_REGISTERS = %d, PRODUCER_REGISTERS = %d,\n"
+            "INBOX_BYTES = %d, SHARES_TILES = %d, RAGGED_K = %d, FLAT_X = %d, WIDTH_STEP = %d;\n"
+            "#define WGMMA_FORMS",
+            plan.rows, plan.tokens, plan.depth, plan.k_groups, plan.split, plan.multicast,
+            bq_wgmma_threads(&plan), bq_wgmma_consumer_registers(&plan),
+            bq_wgmma_producer_registers(&plan), bq_wgmma_inbox_bytes(&plan),
+            bq_wgmma_shares_tiles(&plan, matmul),
+            bq_ceil_div(matmul->k, 64) % (plan.depth / 64) != 0, matmul->k % 64 != 0, step);
+    for (int width = step; width <= plan.tokens; width += step)
+        write_instruction(text, width, bq_dtype_name(matmul->activation));
+    fputc('\n', text);
+    if (fclose(text) == 0)
+        sources[0].text = bq_matmul_source(matmul, "wgmma/dense.cu", definitions);
+    free(definitions);
+    return 1;
+}
+
+static void settle(const bq_matmul *matmul, int64_t tokens, bq_params *params)
+{
+    bq_wgmma_plan plan = { *params };
+    bq_wgmma_usual_settings(matmul, tokens, &plan);
+    *params = plan.params;
+}
+
+static bq_status load(bq_matmul_plan *loaded)
+{
+    bq_wgmma_plan plan = { loaded->params };
+    return bq_wgmma_load(loaded, &plan, bq_wgmma_threads(&plan),
+                         bq_wgmma_shared_bytes(&plan, &loaded->matmul));
+}
+
+static size_t workspace_bytes(const bq_matmul_plan *loaded, int64_t tokens)
+{
+    (void)tokens;
+    bq_wgmma_plan plan = { loaded->params };
+    return bq_wgmma_exchange_bytes(loaded, &plan, bq_wgmma_groups(&plan));
+}
+
+/* The two views of x that load_x describes. */
+static bq_status map_x(const bq_matmul_plan *loaded, const bq_wgmma_call *call, int depth,
+                       CUtensorMap *map)
+{
+    const bq_gpu_product *product = &call->product;
+    bool flat = product->k % 64 != 0;
+    cuuint64_t sizes[] = { flat ? product->k : 64, product->m, flat ? 1 : product->slabs };
+    cuuint64_t pitches[] = { product->x_pitch, 128 };
+    cuuint32_t box[] = { 64, call->box_tokens, flat ? 1 : depth / 64 }, steps[] = { 1, 1, 1 };
+    CUtensorMapDataType type = loaded->matmul.activation == BQ_DTYPE_F16
+                                   ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
+                                   : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+    CUresult result = bq_cuda.cuTensorMapEncodeTiled(
+        map, type, 3, (void *)product->x, sizes, pitches, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+        CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    return bq_cuda_status(result, "describing x to the copy engine");
+}
+
+static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call,
+                               bq_stream stream)
+{
+    const bq_matmul *matmul = &loaded->matmul;
+    bq_wgmma_plan plan = { loaded->params };
+    bq_wgmma_call arguments;
+    CUtensorMap map;
+    bq_launch request = bq_wgmma_prepare(loaded, &plan, call, &arguments);
+    request.arguments = (void *[]){ &arguments, &map };
+    bool entered = bq_cuda_enter(matmul->device);
+    bq_status status = map_x(loaded, &arguments, plan.depth, &map);
+    if (status == BQ_OK)
+        status = bq_gpu_launch(matmul->device, loaded->kernels[0], &request, stream);
+    bq_cuda_leave(entered);
+    return status;
+}
+
+const bq_engine bq_wgmma_engine = {
+    .name = "wgmma",
+    .code = BQ_CODE,
+    .arch = 90,
+    .formats = BQ_BLOCK_FORMATS,
+    .takes = 1U << BQ_X_VALUES | 1U << BQ_X_SCALED,
+    .epilogues = true,
+    .reads_decoded = true,
+    .needs_aligned_x = true,
+    .axes = BQ_AXES(BQ_AXIS("rows", 64, 128, 192, 256),
+    BQ_AXIS("tokens", 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 88, 96, 104, 112, 120, 128, 136, 144,
+            152, 160, 168, 176, 184, 192, 200, 208, 216, 224, 232, 240, 248, 256),
+    BQ_AXIS("depth", 64, 128, 256, 512),
+    BQ_AXIS("k_groups", 1, 2),
+    BQ_AXIS("split", 1, 2, 3, 4, 8),
+    BQ_AXIS("multicast", 1, 2),
+    BQ_AXIS("stages", 2, 3, 4, 5, 6, 7, 8, 9, BQ_WGMMA_MOST_STAGES),
+    BQ_AXIS("prefetch_kb", 0, 6, 12, 18, 24, 36, 56),
+    BQ_AXIS("band", 4, 8, 16),
+    BQ_AXIS("evict_first", 0, 1),
+    BQ_AXIS("tail", 0, 1, 2)),
+    .experts = { BQ_AXES(BQ_AXIS("tokens", 8, 16, 24, 32, 48, 64, 80, 96, 128, 160, 192, 224, 256), BQ_AXIS("band", 4, 8, 16), BQ_AXIS("evict_first", 0, 1)),
+                 BQ_AXES(BQ_AXIS("rows", 64, 128, 192, 256), BQ_AXIS("depth", 64, 128, 256), BQ_AXIS("multicast", 1, 2), BQ_AXIS("stages", 2, 3, 4, 5, 6, 7, 8, 9, 10), BQ_AXIS("tail", 0, 1, 2)) },
+    .direct = { BQ_AXES(BQ_AXIS("tokens", 8), BQ_AXIS("evict_first", 0, 1)),
+                BQ_AXES(BQ_AXIS("rows", 64, 128, 192, 256), BQ_AXIS("depth", 128, 256, 512), BQ_AXIS("k_groups", 1, 2), BQ_AXIS("split", 1, 2, 4), BQ_AXIS("stages", 2, 3, 4, 5, 6, 7, 8, 9, 10)) },
+    .why_not = bq_wgmma_why_not,
+    .estimate_us = bq_wgmma_estimate_us,
+    .launch = launch,
+    .sources = sources,
+    .propose = bq_wgmma_propose,
+    .settle = settle,
+    .load = load,
+    .workspace_bytes = workspace_bytes,
+    .declines = bq_gpu_tiles_decline,
+};

@@ -1,0 +1,214 @@
+/*
+ * The main loop: one thread fills a ring in shared memory, and warpgroups of 64 rows drain it.
+ *
+ * The product is computed transposed. Decoded weights are wgmma's register operand, and tokens are
+ * its n dimension. A tile's sums for tokens past m are garbage, and are never stored.
+ *
+ * Shared memory holds 1 KB of barriers, each warpgroup's inbox of sums, the ring's x tiles, then
+ * its records. The host defines the plan's axes in capitals, and the sizes that follow from them.
+ */
+#pragma once
+#include "tiles/lifts.cuh"
+#include "fragments/output.cuh"
+#include "wgmma/stages.cuh"
+
+constexpr int GROUPS = ROW_GROUPS * K_GROUPS;
+constexpr int RECORDS = SLABS / K_GROUPS; /* and how many of them one warpgroup takes */
+constexpr int RUN_BYTES = SLABS * STORED_BYTES;
+constexpr int X_BYTES = TOKENS * DEPTH * 2, W_BYTES = ROW_GROUPS * RUN_BYTES;
+
+DEVICE u32 x_stage(int slot)
+{
+    return address(1024 + GROUPS * INBOX_BYTES + slot * X_BYTES);
+}
+
+DEVICE u32 w_stage(const Call &call, int slot)
+{
+    return x_stage(call.stages) + slot * W_BYTES;
+}
+
+/* A short last piece is filled up with the last record again. Those columns of x are zero. */
+DEVICE void load_weights(const Call &call, const Work &work, int piece, int slot)
+{
+    barrier_expect(full(slot), W_BYTES + SLABS * 128 * call.box_tokens);
+    bool whole = !RAGGED_K || (piece + 1) * SLABS <= work.product.slabs;
+#pragma unroll
+    for (int group = 0; group < ROW_GROUPS; group++) {
+        u32 to = w_stage(call, slot) + group * RUN_BYTES;
+#pragma unroll 1
+        for (int i = 0; i < (whole ? 1 : SLABS); i++) {
+            int slab = whole ? piece * SLABS : min(piece * SLABS + i, work.product.slabs - 1);
+            load_bytes(to + i * STORED_BYTES, record_at(work.product, work.row_group + group, slab),
+                       whole ? RUN_BYTES : STORED_BYTES, full(slot), call.weight_policy);
+        }
+    }
+}
+
+/*
+ * The map sees x as [column / 64][token][column % 64], swizzled by 128 bytes, and a stage is one
+ * box. Where K is no multiple of 64 it sees [1][token][column], and each slab is a box. Blocks that
+ * share their activations take turns.
+ */
+DEVICE void load_x(const Call &call, const TensorMap &x, const Work &work, int piece, int slot)
+{
+    if (MULTICAST > 1 && piece % 2 != rank())
+        return;
+#pragma unroll 1
+    for (int i = 0; i < (FLAT_X ? SLABS : 1); i++)
+        load_box<(MULTICAST > 1)>(
+            x_stage(slot) + i * 128 * call.box_tokens, x, FLAT_X ? piece * DEPTH + i * 64 : 0,
+            DIRECT ? work.x_token : work.token, FLAT_X ? 0 : piece * SLABS, full(slot));
+}
+
+/* The first `loaded` pieces already have their weights on the way. */
+DEVICE void feed(const Call &call, const TensorMap &x, const Work &work, int loaded, bool last_tile,
+                 Cursor &at)
+{
+#pragma unroll 1
+    for (int piece = work.first; piece < work.last; piece++, at.advance(call.stages)) {
+        if (piece >= work.first + loaded) {
+            barrier_wait(empty(at.slot), at.parity ^ 1);
+            load_weights(call, work, piece, at.slot);
+        }
+        load_x(call, x, work, piece, at.slot);
+        if (last_tile && work.last - piece <= LEAD)
+            start_next_kernel();
+    }
+}
+
+/* Steps that are issued together, so that they share the branches of fitting_wgmma. */
+constexpr int STEPS = TOKENS > WIDTH_STEP ? 2 : 1;
+
+/*
+ * The narrowest instruction that covers the tokens; unless LISTED there is only one. With a loop
+ * for each width, ptxas would set aside registers for each loop's operands, and run out.
+ */
+template <int LEAST = 1, int MOST = TOKENS / WIDTH_STEP>
+DEVICE void fitting_wgmma(int tokens, float *sums, const u32 (&a)[STEPS][4], u32 x)
+{
+    constexpr int MIDDLE = (LEAST + MOST) / 2;
+    if constexpr (LEAST == MOST)
+#pragma unroll
+        for (int step = 0; step < STEPS; step++)
+            wgmma<LEAST * WIDTH_STEP>(sums, a[step], wgmma_descriptor(x + 2 * step));
+    else if (tokens <= MIDDLE * WIDTH_STEP)
+        fitting_wgmma<LEAST, MIDDLE>(tokens, sums, a, x);
+    else
+        fitting_wgmma<MIDDLE + 1, MOST>(tokens, sums, a, x);
+}
+
+DEVICE void pin_all(float (&sums)[TOKENS / 2])
+{
+    for (float &sum : sums)
+        pin(sum);
+}
+
+DEVICE void drain(float (&sums)[TOKENS / 2])
+{
+    wgmma_wait<0>();
+    pin_all(sums);
+}
+
+/* One stage, from where a thread's share of its first record lies. No wgmma may be running. */
+DEVICE void multiply_far(Reference reference, u32 codes, u32 scales, u32 x, u32 slab, int tokens,
+                         float (&sums)[TOKENS / 2])
+{
+    Lifts lifts;
+#pragma unroll 1
+    for (int record = 0; record < RECORDS; record++) {
+        u32 offset = record * STORED_BYTES;
+        Slice slice = Slice::load(pointer(codes + offset), pointer(scales + offset));
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            if (IS_MX || half == 0)
+                lifts.change_chunks<TOKENS / 2>(slice.scales.lift(half, reference), sums);
+            pin_all(sums);
+#pragma unroll
+            for (int i = 2 * half; i < 2 * half + 2; i += STEPS) {
+                u32 a[STEPS][4];
+#pragma unroll
+                for (int step = 0; step < STEPS; step++)
+                    slice.operand<Activation>(i + step, a[step]);
+                fitting_wgmma(tokens, sums, a, x + record * slab + 2 * i);
+            }
+            drain(sums);
+        }
+    }
+    lifts.change_chunks<TOKENS / 2>({ 1, 1 }, sums);
+    __syncwarp();
+}
+
+DEVICE void multiply(const Call &call, const Work &work, int group, Reference reference, Cursor &at,
+                     float (&sums)[TOKENS / 2])
+{
+    Seat seat = Seat::of(group / K_GROUPS);
+    auto records_of = [&](Seat some) {
+        int run = PAIRED ? some.row_group * K_GROUPS + group % K_GROUPS : group;
+        return w_stage(call, 0) + run * RECORDS * STORED_BYTES;
+    };
+    u32 records = records_of(seat);
+    u32 codes = once(records + codes_offset(seat.thread)),
+        scales = once(records + scales_offset(seat.thread));
+    /* The four warps must take one path, so each looks at the scales of all. */
+    Seat watched = Seat::of(group / K_GROUPS, threadIdx.x % 32 * 4);
+    u32 all_scales =
+        LIFTS && IS_MX ? once(records_of(watched) + scales_offset(watched.thread)) : scales;
+    u32 slab = SLABS > 1 ? once(call.box_tokens * 8) : 0; /* descriptors count in 16 bytes */
+    u32 x = once((x_stage(0) & 0x3FFFF) / 16 + group % K_GROUPS * RECORDS * slab);
+    int previous = -1, pieces = work.last - work.first;
+    int tokens = TOKENS > WIDTH_STEP ? __shfl_sync(~0u, work.product.m - work.token, 0) : TOKENS;
+    auto advance = [&] {
+        previous = at.slot;
+        at.advance(call.stages);
+        return --pieces;
+    };
+    /* Stops at a far stage. */
+    auto multiply_near = [&] {
+#pragma unroll 1
+        do {
+            barrier_wait(full(at.slot), at.parity);
+            Weights slices[RECORDS];
+            u32 far = 0;
+#pragma unroll
+            for (int i = 0; i < RECORDS; i++) {
+                u32 offset = at.slot * W_BYTES + i * STORED_BYTES;
+                if (LIFTS)
+                    far |= Scales::load(pointer(all_scales + offset)).far();
+                slices[i] = Weights::load(pointer(codes + offset), pointer(scales + offset));
+            }
+            /* One lane releases the stage for all. Beside the release, this serialises wgmma. */
+            __syncwarp();
+            if (looks_far(far) && has_far(seat.tail(work.product)))
+                break;
+#pragma unroll
+            for (int i = 0; i < 4 * RECORDS; i += STEPS) { /* decoded while the two before run */
+                u32 a[STEPS][4];
+#pragma unroll
+                for (int step = 0; step < STEPS; step++)
+                    slices[i / 4].operand<Activation>(i % 4 + step, a[step]);
+                fitting_wgmma(tokens, sums, a,
+                              x + at.slot * (X_BYTES / 16) + i / 4 * slab + 2 * (i % 4));
+                wgmma_wait<2>();
+                if (i + STEPS == 2 && previous >= 0)
+                    release(previous); /* its last step has just finished */
+            }
+        } while (advance());
+    };
+    /* ptxas would make a known zero again inside the outer loop, and then serialise wgmma. */
+    for (float &sum : sums)
+        sum = LIFTS ? __uint_as_float((u32)call.stages >> 31) : 0;
+#pragma unroll 1
+    do {
+        pin_all(sums);
+        multiply_near();
+        drain(sums);
+        if (!LIFTS || !pieces)
+            break;
+        if (previous >= 0)
+            release(previous);
+        multiply_far(once(reference), codes + at.slot * W_BYTES, scales + at.slot * W_BYTES,
+                     x + at.slot * (X_BYTES / 16), slab, tokens, sums);
+    } while (advance());
+    if (PARTS == 1 || MULTICAST > 1)
+        release(previous);
+}

@@ -1,0 +1,65 @@
+/* What Hopper's kernels share: the barriers of a ring in shared memory, and a block's work. */
+#pragma once
+#include "tiles/tiles.cuh"
+#include "wgmma/arguments.h"
+#include "wgmma/ptx.cuh"
+
+typedef bq_wgmma_call Call;
+
+constexpr int ROW_GROUPS = ROWS / 64, CLUSTER = SPLIT * MULTICAST;
+constexpr int PARTS = SPLIT * K_GROUPS;            /* an output is the sum of this many */
+constexpr bool PERSISTENT = PARTS == 1 && !DIRECT; /* or else a block takes one tile */
+constexpr int SLABS = DEPTH / 64;                  /* records a stage, along K */
+
+/*
+ * A dependent kernel may start when this many pieces are left to ask for. Its first loads then fill
+ * the pause between the two kernels. On an H100, 1 and "at once" both cost 3% at one token.
+ */
+constexpr int LEAD = 4;
+
+DEVICE u32 full(int slot) /* barrier: a stage's copies have arrived */
+{
+    return address(8 * slot);
+}
+
+DEVICE u32 empty(int slot) /* barrier: every warp that reads the stage has done so */
+{
+    return address(256 + 8 * slot);
+}
+
+DEVICE int rank()
+{
+    return blockIdx.x % CLUSTER;
+}
+
+struct Cursor {
+    int slot = 0;
+    u32 parity = 0;
+
+    DEVICE void advance(int stages)
+    {
+        if (++slot == stages)
+            slot = 0, parity ^= 1;
+    }
+};
+
+/* A block's work on one tile: pieces first to last - 1. `skip` is the Target's. */
+struct Work {
+    u32 tile;
+    int expert, row_group, token, x_token, skip, first, last;
+    bq_gpu_product product;
+};
+
+DEVICE void release(int slot)
+{
+    int lane = threadIdx.x % 32;
+    if (lane < MULTICAST)
+        MULTICAST > 1 ? barrier_arrive_in(empty(slot), lane) : barrier_arrive(empty(slot));
+}
+
+/* The other block arrives on our barriers, so a producer must outlive its last arrival. */
+DEVICE void outlive_peer(const Call &call, Cursor at)
+{
+    for (int i = 0; MULTICAST > 1 && i < call.stages; i++, at.advance(call.stages))
+        barrier_wait(empty(at.slot), at.parity ^ 1);
+}

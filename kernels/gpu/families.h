@@ -1,0 +1,21 @@
+/* A GPU's back end is a driver and a list of engines. All else is the same for CUDA and HIP. */
+#ifndef BQ_GPU_FAMILIES_H
+#define BQ_GPU_FAMILIES_H
+
+#include "gpu/matmul/engine.h"
+
+/* Each list ends with NULL. Faster ones come first, so that the cost model can skip the rest. */
+typedef struct bq_gpu_backend {
+    const bq_driver *driver;
+    const char *code; /* of what all its kernels are compiled with */
+    const char *records; /* its name for that layout */
+    const bq_engine *const *engines;
+    bq_routed_axes decoded; /* of the family that decodes experts first */
+    const bq_family *const *families; /* that have no engine */
+    const bq_layout *const *layouts;  /* beyond records */
+} bq_gpu_backend;
+
+/* Called once for each back end. */
+void bq_gpu_register(const bq_gpu_backend *backend, bq_status (*add)(const bq_plugin *plugin));
+
+#endif

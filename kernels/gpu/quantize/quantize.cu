@@ -1,0 +1,257 @@
+/*
+ * The quantizer. A thread takes RUNS runs of 16 columns, and loads them all before it uses any.
+ * Neighbouring lanes hold a block of columns between them. Where a row has one dynamic scale, a
+ * block of threads takes the row, and reads it a second time from the cache.
+ *
+ * The host defines SCALING, OUTPUT, Decoded, THREADS and RUNS.
+ */
+#include "quantize/arguments.h"
+#include "quantize/blocks.cuh"
+#include "target/sync.cuh"
+
+enum { DYNAMIC, STATIC, PREQUANTIZED }; /* as bq_scaling */
+
+constexpr int RUN = 16, LANES = BLOCK_COLUMNS / RUN;
+constexpr int PLACES = 4; /* that are loaded together */
+constexpr bool SWIZZLES = OUTPUT == BQ_GPU_WRITES_SWIZZLED;
+
+typedef bq_gpu_quantizing Job;
+
+template <class T, int COUNT> struct alignas(sizeof(T) * COUNT < 16 ? 8 : 16) Array {
+    T at[COUNT];
+};
+typedef Array<u32, RUN * CODE_BITS / 32> Codes;
+typedef Array<u32, RUN * sizeof(Activation::Bits) / 4> Values;
+
+/* Elements from `count` on are zero. */
+template <class Words, class Element> DEVICE Words load(const Element *from, int count)
+{
+    constexpr int ALL = sizeof(Words) / sizeof(Element), A_WORD = 4 / sizeof(Element);
+    if (count >= ALL && (u64)from % alignof(Words) == 0)
+        return *(const Words *)from;
+    Words words = {};
+#pragma unroll
+    for (int i = 0; i < ALL; i++)
+        if (i < count)
+            words.at[i / A_WORD] |= (u32)from[i] << i % A_WORD * 8 * sizeof(Element);
+    return words;
+}
+
+DEVICE float value_at(const Values &values, int i)
+{
+    if constexpr (sizeof(Activation::Bits) == 4)
+        return __uint_as_float(values.at[i]);
+    else
+        return Activation::decode((u16)(values.at[i / 2] >> i % 2 * 16));
+}
+
+/* The row of x behind a row of the output, or -1. */
+DEVICE int source_of(const Job &job, int row)
+{
+    int source = row >= job.rows ? -1 : job.sources ? job.sources[row] : row;
+    return (u32)source < (u32)job.x_rows ? source : -1;
+}
+
+struct Run {
+    int row, column;
+    Values values;
+    Codes codes;
+    StoredScale scale;
+};
+
+DEVICE Run load_run(const Job &job, int row, int source, int column)
+{
+    Run run = { row, column };
+    int count = source < 0 ? 0 : job.k - column;
+    const u8 *from = job.x + source * job.x_pitch;
+    if (SCALING == PREQUANTIZED)
+        run.codes = load<Codes>(from + column / (8 / CODE_BITS), count / (8 / CODE_BITS));
+    else if (sizeof(Activation::Bits) == 4)
+        run.values = load<Values>((const u32 *)from + column, count);
+    else
+        run.values = load<Values>((const u16 *)from + column, count);
+    if (SCALING != DYNAMIC && count > 0) {
+        int block = HAS_ROW_SCALES ? 0 : column / BLOCK_COLUMNS;
+        long long place = source * job.x_scale_row_stride + block * job.x_scale_column_stride;
+        run.scale = ((const StoredScale *)job.x_scales)[SCALING == STATIC ? 0 : place];
+    }
+    return run;
+}
+
+DEVICE u32 largest_of(const Run &run)
+{
+    u32 largest = 0;
+#pragma unroll
+    for (int i = 0; i < RUN; i++)
+        largest = max(largest, magnitude_bits(value_at(run.values, i)));
+    return largest;
+}
+
+template <int COUNT> DEVICE u32 largest_among_lanes(u32 largest)
+{
+#pragma unroll
+    for (int distance = COUNT / 2; distance; distance /= 2)
+        largest = max(largest, __shfl_xor_sync(~0u, largest, distance));
+    return largest;
+}
+
+template <class Divide> DEVICE Codes encode_with(const Run &run, Divide divide)
+{
+    constexpr int PAIRS_A_WORD = 16 / CODE_BITS;
+    Codes codes = {};
+#pragma unroll
+    for (int i = 0; i < RUN / 2; i++)
+        codes.at[i / PAIRS_A_WORD] |= encode_pair(divide(value_at(run.values, 2 * i)),
+                                                  divide(value_at(run.values, 2 * i + 1)))
+                                      << i % PAIRS_A_WORD * 2 * CODE_BITS;
+    return codes;
+}
+
+DEVICE Codes encode(const Run &run, float tensor_scale)
+{
+    Divisor divisor(run.scale, tensor_scale);
+    if (divisor.is_quick(largest_of(run)))
+        return encode_with(run, [&](float value) { return divisor.quickly(value); });
+    return encode_with(run, divisor);
+}
+
+typedef Array<Decoded::Bits, RUN> DecodedRun;
+
+DEVICE DecodedRun decode(const Run &run, const Codes &codes, float tensor_scale)
+{
+    constexpr int A_WORD = 32 / CODE_BITS;
+    float scale = scale_value(run.scale);
+    DecodedRun decoded;
+#pragma unroll
+    for (int i = 0; i < RUN; i++) {
+        u32 code = codes.at[i / A_WORD] >> i % A_WORD * CODE_BITS & (2 * CODE_SIGN - 1);
+        decoded.at[i] = Decoded::encode(code_value(code) * scale * tensor_scale);
+    }
+    return decoded;
+}
+
+DEVICE void store_scale(const Job &job, const Run &run, int row)
+{
+    int block = run.column / BLOCK_COLUMNS, blocks = blocks_in(job.k);
+    StoredScale *scales = (StoredScale *)job.scales;
+    if (run.column % BLOCK_COLUMNS)
+        return;
+    if (SWIZZLES)
+        scales[swizzled_place(row, block, (blocks + 3) / 4 * 4)] = run.scale;
+    else if (block < blocks)
+        scales[row * job.scale_row_stride + block * job.scale_column_stride] = run.scale;
+}
+
+template <class Stored> DEVICE void store_as(const Job &job, const Run &run, const Stored &stored)
+{
+    constexpr int PADDING = IS_FP4 && OUTPUT != BQ_GPU_WRITES_VALUES ? 2 * RUN : RUN;
+    auto store_in = [&](int row) {
+        if (OUTPUT != BQ_GPU_WRITES_VALUES)
+            store_scale(job, run, row);
+        if (run.row < job.rows && run.column / PADDING * PADDING < job.k)
+            ((Stored *)(job.out + row * job.out_pitch))[run.column / RUN] = stored;
+    };
+    if (!job.places)
+        return store_in(run.row);
+    for (int first = 0; first < job.copies; first += PLACES) {
+        int rows[PLACES];
+#pragma unroll
+        for (int i = 0; i < PLACES; i++)
+            rows[i] = first + i < job.copies ? job.places[run.row * job.copies + first + i] : -1;
+        for (int row : rows)
+            if (row >= 0)
+                store_in(row);
+    }
+}
+
+DEVICE void store(const Job &job, const Run &run, float tensor_scale)
+{
+    Codes codes = SCALING == PREQUANTIZED ? run.codes : encode(run, tensor_scale);
+    if constexpr (OUTPUT == BQ_GPU_WRITES_VALUES)
+        store_as(job, run, decode(run, codes, tensor_scale));
+    else
+        store_as(job, run, codes);
+}
+
+/* The runs of all the rows are numbered in one sequence. */
+DEVICE void quantize_runs(const Job &job, u32 row_runs, u32 rows, float tensor_scale)
+{
+    u64 first = (u64)blockIdx.x * (RUNS * THREADS);
+    u32 first_row = first >> 32 ? first / row_runs : (u32)first / row_runs;
+    u32 before = (u32)first - first_row * row_runs + threadIdx.x;
+    Run runs[RUNS];
+#pragma unroll
+    for (int i = 0; i < RUNS; i++) {
+        u32 place = before + i * THREADS, row = first_row + place / row_runs;
+        runs[i] = load_run(job, row, source_of(job, row), place % row_runs * RUN);
+    }
+#pragma unroll
+    for (int i = 0; i < RUNS; i++) {
+        if (SCALING == DYNAMIC)
+            runs[i].scale =
+                scale_for(largest_among_lanes<LANES>(largest_of(runs[i])), tensor_scale);
+        if (runs[i].row < rows)
+            store(job, runs[i], tensor_scale);
+    }
+}
+
+DEVICE u32 largest_in_block(u32 largest)
+{
+    u32 *of_warps = (u32 *)shared;
+    largest = largest_among_lanes<32>(largest);
+    if (threadIdx.x % 32 == 0)
+        of_warps[threadIdx.x / 32] = largest;
+    __syncthreads();
+    return largest_among_lanes<THREADS / 32>(of_warps[threadIdx.x % (THREADS / 32)]);
+}
+
+/* The first RUNS runs of each thread stay in its registers. */
+DEVICE void quantize_row(const Job &job)
+{
+    constexpr int STEP = THREADS * RUN;
+    int row = blockIdx.x, source = source_of(job, row), first = threadIdx.x * RUN;
+    Run runs[RUNS];
+    u32 largest = 0;
+#pragma unroll
+    for (int i = 0; i < RUNS; i++)
+        runs[i] = load_run(job, row, source, first + i * STEP);
+    for (int column = first + RUNS * STEP; column < job.k; column += STEP)
+        largest = max(largest, largest_of(load_run(job, row, source, column)));
+#pragma unroll
+    for (int i = 0; i < RUNS; i++)
+        largest = max(largest, largest_of(runs[i]));
+    StoredScale scale = scale_for(largest_in_block(largest), 1);
+#pragma unroll
+    for (int i = 0; i < RUNS; i++) {
+        runs[i].scale = scale;
+        store(job, runs[i], 1);
+    }
+    for (int column = first + RUNS * STEP; column < job.k; column += STEP) {
+        Run run = load_run(job, row, source, column);
+        run.scale = scale;
+        store(job, run, 1);
+    }
+}
+
+/* Left to choose for Blackwell, ptxas spills in order to fit more blocks. */
+#if __CUDA_ARCH__ >= 1000
+#define BOUNDS THREADS, 2
+#else
+#define BOUNDS THREADS
+#endif
+
+/* `row_runs` and `rows` count the padding too. */
+extern "C" __global__ void __launch_bounds__(BOUNDS)
+    quantize(const __grid_constant__ Job job, u32 row_runs, u32 rows)
+{
+    wait_for_previous_kernel();
+    if (!SWIZZLES) /* a library's kernel is not trusted to wait before it reads scales or alpha */
+        start_next_kernel();
+    float tensor_scale = FORMAT == NVFP4 && job.tensor_scale ? *job.tensor_scale : 1;
+    if (job.alpha_beta && blockIdx.x == 0 && threadIdx.x < 2)
+        job.alpha_beta[threadIdx.x] = threadIdx.x ? 0 : *job.weight_scale * tensor_scale;
+    if constexpr (HAS_ROW_SCALES && SCALING == DYNAMIC)
+        quantize_row(job);
+    else
+        quantize_runs(job, row_runs, rows, tensor_scale);
+}

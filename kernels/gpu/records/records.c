@@ -1,0 +1,195 @@
+#include "gpu/records/records.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "format/blocks.h"
+#include "gpu/affine/affine.h"
+
+/* As in scales.cuh. */
+static const struct {
+    int record_bytes;
+    int reference_bytes, reference_rows; /* 0 rows: one for the tensor */
+} formats[] = {
+    [BQ_FORMAT_FP8_TENSOR] = { 4096, 4, 0 }, [BQ_FORMAT_FP8_CHANNEL] = { 4096, 4, 1 },
+    [BQ_FORMAT_FP8_BLOCK] = { 4160, 4, 64 }, [BQ_FORMAT_MXFP8] = { 4224, 1, 1 },
+    [BQ_FORMAT_MXFP4] = { 2176, 1, 1 },      [BQ_FORMAT_NVFP4] = { 2304, 4, 0 },
+};
+
+enum { THREADS = 128, WARPS = 4 };
+
+/* Further below the largest scale, F16 weights that share one factor with it lose bits. */
+static const float DECODED_F16_SPREAD = 0x1p-21F;
+
+int bq_gpu_record_bytes(bq_format format)
+{
+    return formats[format].record_bytes;
+}
+
+static int64_t record_count(const bq_problem *problem)
+{
+    return bq_ceil_div(problem->n, 64) * bq_ceil_div(problem->k, 64);
+}
+
+int64_t bq_gpu_tail_offset(bq_format format, int64_t n, int64_t k)
+{
+    return bq_ceil_div(n, 64) * bq_ceil_div(k, 64) * formats[format].record_bytes;
+}
+
+int64_t bq_gpu_records_bytes(bq_format format, int64_t n, int64_t k)
+{
+    int rows = formats[format].reference_rows;
+    int64_t references = rows ? bq_round_up(n, 64) / rows : 1;
+    return bq_gpu_tail_offset(format, n, k) + (int64_t)sizeof(bq_gpu_header) +
+           references * formats[format].reference_bytes;
+}
+
+static size_t packed_bytes(const bq_problem *problem)
+{
+    if (bq_format_is_affine(problem->format))
+        return bq_gpu_affine_storage.bytes(problem);
+    return bq_gpu_records_bytes(problem->format, problem->n, problem->k);
+}
+
+bq_gpu_tensor bq_gpu_tensor_of(const bq_tensor *tensor)
+{
+    return (bq_gpu_tensor){ tensor->codes, tensor->scales, outer_scale(tensor), (int)tensor->n,
+                            (int)tensor->k };
+}
+
+typedef struct conversion {
+    bq_gpu_tensor tensor;
+    bq_gpu_header header;
+    const void *packed;
+    void *findings;
+} conversion;
+
+static bq_status convert(const bq_site *site, int job, conversion *work, bq_stream stream)
+{
+    const bq_problem *problem = site->problem;
+    void *kernel;
+    bq_status status = bq_gpu_kernel(site->device, problem->format, BQ_DTYPE_BF16,
+                                     "records/convert.cu", "convert", &kernel);
+    if (status != BQ_OK)
+        return status;
+    bool by_row = job == BQ_GPU_SURVEY || job == BQ_GPU_PACK_TAIL;
+    const char *tail = work->packed
+                           ? (const char *)work->packed +
+                                 bq_gpu_tail_offset(problem->format, problem->n, problem->k)
+                           : 0;
+    bq_launch launch = {
+        .blocks = { by_row ? bq_ceil_div(problem->n, 64) * 64 / WARPS : record_count(problem) },
+        .threads = THREADS,
+        .arguments =
+            (void *[]){ &job, &work->tensor, &work->header, &work->packed, &tail, &work->findings },
+    };
+    return bq_gpu_launch(site->device, kernel, &launch, stream);
+}
+
+static bq_status find(const bq_site *site, const bq_tensor *tensor, bq_gpu_findings *findings,
+                      bq_stream stream)
+{
+    const bq_device *device = site->device;
+    const bq_driver *driver = device->driver;
+    conversion work = { .tensor = bq_gpu_tensor_of(tensor) };
+    bq_status status = driver->allocate(device, sizeof *findings, &work.findings);
+    if (status != BQ_OK)
+        return status;
+    status = driver->fill(device, work.findings, 0, sizeof *findings, stream);
+    if (status == BQ_OK)
+        status = convert(site, BQ_GPU_SURVEY, &work, stream);
+    if (status == BQ_OK)
+        status = driver->copy(device, findings, work.findings, sizeof *findings, stream);
+    if (status == BQ_OK)
+        status = driver->synchronize(device, stream);
+    driver->release(device, work.findings);
+    return status;
+}
+
+static bq_status survey(const bq_site *site, const bq_tensor *tensor, bq_survey *survey,
+                        bq_stream stream)
+{
+    if (bq_format_is_affine(tensor->format))
+        return bq_gpu_affine_storage.survey(site, tensor, survey, stream);
+    bq_gpu_findings findings;
+    bq_status status = find(site, tensor, &findings, stream);
+    if (status != BQ_OK)
+        return status;
+    if (findings.bad_code)
+        return bq_fail(BQ_ERR_INPUT, "the code at row %llu, column %llu is NaN",
+                       ~findings.bad_code / tensor->k, ~findings.bad_code % tensor->k);
+    if (findings.bad_scale)
+        return bq_fail(BQ_ERR_INPUT, "scale %llu is negative, infinite or NaN",
+                       ~findings.bad_scale);
+    survey->too_narrow = findings.narrow_bf16 << BQ_DTYPE_BF16 | findings.narrow_f16
+                                                                     << BQ_DTYPE_F16;
+    memcpy(&survey->largest_scale, &findings.largest_scale, sizeof survey->largest_scale);
+    float least_scale; /* NaN if no scale counts */
+    memcpy(&least_scale, &(unsigned){ ~findings.least_scale }, sizeof least_scale);
+    if (least_scale < survey->largest_scale * DECODED_F16_SPREAD)
+        survey->too_narrow_across = 1U << BQ_DTYPE_F16;
+    return BQ_OK;
+}
+
+/* The power of two that brings the largest possible weight just under 2^15. */
+static float f16_alpha(const bq_tensor *tensor, const bq_survey *survey)
+{
+    int exponent;
+    frexp((double)largest_value(bq_format_row_of(tensor->format)->element) * survey->largest_scale *
+              bq_gpu_tensor_of(tensor).tensor_scale,
+          &exponent);
+    return ldexpf(1, (int)bq_max(-126, bq_min(exponent - 15, 127)));
+}
+
+static bq_status pack(const bq_site *site, const bq_tensor *tensor, const bq_survey *survey,
+                      void *packed, bq_stream stream)
+{
+    if (bq_format_is_affine(tensor->format))
+        return bq_gpu_affine_storage.pack(site, tensor, survey, packed, stream);
+    conversion work = { .tensor = bq_gpu_tensor_of(tensor), .packed = packed };
+    work.header.f16_alpha = f16_alpha(tensor, survey);
+    work.header.tensor_scale = work.tensor.tensor_scale;
+    work.header.spread = survey->too_narrow_across ? BQ_GPU_FAR : BQ_GPU_CLOSE;
+    bq_status status = convert(site, BQ_GPU_PACK_TAIL, &work, stream);
+    return status == BQ_OK ? convert(site, BQ_GPU_PACK, &work, stream) : status;
+}
+
+static bq_status unpack(const bq_site *site, const void *packed, bq_tensor *tensor,
+                        bq_stream stream)
+{
+    if (bq_format_is_affine(tensor->format))
+        return bq_gpu_affine_storage.unpack(site, packed, tensor, stream);
+    conversion work = { .tensor = bq_gpu_tensor_of(tensor), .packed = packed };
+    const bq_gpu_header *header =
+        (const void *)((const char *)packed + bq_gpu_tail_offset(site->problem->format,
+                                                                 site->problem->n,
+                                                                 site->problem->k));
+    BQ_TRY(convert(site, BQ_GPU_UNPACK, &work, stream));
+    return site->device->driver->copy(site->device, &tensor->tensor_scale, &header->tensor_scale,
+                                      sizeof(float), stream);
+}
+
+const bq_layout bq_gpu_records = {
+    .bytes = packed_bytes,
+    .survey = survey,
+    .pack = pack,
+    .unpack = unpack,
+};
+
+bq_source_text bq_gpu_decoder_source(bq_format format, bq_dtype activation)
+{
+    return (bq_source_text){ "decode", bq_gpu_source(format, activation, "records/decode.cu", "") };
+}
+
+bq_status bq_gpu_decode(const bq_device *device, void *kernel, const bq_gpu_product *product,
+                        void *decoded, bq_stream stream)
+{
+    enum { RECORDS_A_BLOCK = 2 }; /* as in decode.cu */
+    bq_gpu_product own = *product;
+    bq_launch request = {
+        .blocks = { bq_ceil_div(own.n, 64) * bq_ceil_div(own.slabs, RECORDS_A_BLOCK) },
+        .threads = THREADS,
+        .arguments = (void *[]){ &own.weights, &own.tail, &own.slabs, &decoded },
+    };
+    return bq_gpu_launch(device, kernel, &request, stream);
+}

@@ -1,0 +1,92 @@
+/*
+ * The layout cuda_records.1: one packed copy for every token count and activation type.
+ *
+ * W[n, k] is cut into records of 64 rows x 64 columns, stored [n / 64][k / 64] and padded with zero
+ * codes. A record carries its own scales, so any run of records along K is one bulk copy. The tail
+ * follows the last record: a bq_gpu_header, then the rows' references. All of it is in device
+ * memory, so a captured graph sees weights that were repacked in place.
+ */
+#pragma once
+#include "records/scales.cuh"
+
+constexpr int RECORD_BYTES = Codes::bytes + Scales::bytes;
+
+/* HIP orders the threads' cells for its own loads. */
+#ifndef CELL_OF_THREAD
+#define CELL_OF_THREAD(thread) thread
+#endif
+
+DEVICE int codes_offset(u32 thread)
+{
+    return CELL_OF_THREAD(thread) * 16;
+}
+
+DEVICE int scales_offset(u32 thread)
+{
+    return Codes::bytes + Scales::offset(thread);
+}
+
+/* For an even row and the next, which may be padding. */
+DEVICE Reference load_reference(const u8 *tail, u32 row)
+{
+    return Scales::load_reference(tail + sizeof(bq_gpu_header), row);
+}
+
+DEVICE u32 spread_of(const u8 *tail)
+{
+    return ((const bq_gpu_header *)tail)->spread;
+}
+
+/*
+ * The host declines to decode such weights. It cannot know of bytes that were copied over the ones
+ * that it packed, so decoding them gives NaN.
+ */
+DEVICE bool is_beyond_operands(const u8 *tail)
+{
+    return Activation::is_f16 && spread_of(tail) == BQ_GPU_FAR;
+}
+
+/* One thread's share of a record. */
+struct Slice {
+    Codes codes;
+    Scales scales;
+
+    static DEVICE Slice load(const u8 *my_codes, const u8 *my_scales)
+    {
+        return { { Codes::load(my_codes) }, Scales::load(my_scales) };
+    }
+
+    static DEVICE Slice of_record(const u8 *record, u32 thread)
+    {
+        return load(record + codes_offset(thread), record + scales_offset(thread));
+    }
+
+    /* A step's operand for the tensor cores. Its sums still want Scales::output_scale. */
+    template <class Type> DEVICE void operand(int step, u32 (&a)[4]) const
+    {
+        constexpr bool F16_FP8 = Type::is_f16 && !IS_FP4;
+        codes.template spread<Type>(step, a);
+        if (F16_FP8 && Fp8Codes::converts && Scales::bytes == 0)
+            return;
+        u32 by = scales.template multipliers<Type>(step);
+        if (F16_FP8 && !Fp8Codes::converts)
+            by = Type::multiply(by, 0x5C005C00); /* 2^8 */
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            a[i] = Type::multiply(a[i], IS_MX || IS_FP4 ? both_halves(by, i % 2) : by);
+    }
+
+    /* A step's weights times `factor`, in FP32 and for any scales, as [register][column]. */
+    DEVICE void values(int step, Reference reference, float factor, float (&w)[4][2]) const
+    {
+        u32 a[4];
+        codes.template spread<Bf16>(step, a);
+        float2 scale = scales.exact(step, reference);
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            float by = (i % 2 ? scale.y : scale.x) * factor;
+            w[i][0] = __uint_as_float(a[i] << 16) * Codes::bf16_unit * by;
+            w[i][1] = __uint_as_float(a[i] & 0xFFFF0000) * Codes::bf16_unit * by;
+        }
+    }
+};
