@@ -9,11 +9,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+import saved
 from interface import interface
 from names import names
 from release import RELEASES, ROOT, bqtune, compile_c, daemon, request, rows, run, unpack, views
 
 RECORDED = "*.db", "*.json", "every_key.txt", "interface.c", "misses.log", "table.inc"
+RECORDED += "program.pt2", "layers.pickle", "answers.safetensors"
 JOB = "workloads: {format: mxfp8, shapes: {n: 8, k: 32}, tokens: 1, families: cpu_portable}"
 
 
@@ -52,6 +54,8 @@ def record(release):
         save("names.json", names())
         style = f"--style=file:{ROOT}/.clang-format"
         Path("interface.c").write_text(run("clang-format", style, input=interface()))
+        saved.save()
+        shutil.copytree("saved_model", release / "saved_model")
         for pattern in RECORDED:
             for path in Path().glob(pattern):
                 shutil.copy(path, release)

@@ -1,13 +1,28 @@
 """What was written against each release, and what it stored, works with today's build."""
 
 import json
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+import torch
 from names import names
 from release import RELEASES, bqtune, compile_c, daemon, request, rows, run, unpack
+from safetensors.torch import load_file
+from saved import Layers
+
+from bqtune.models import load_model
+
+# What a release's headers declared, but its manual never showed. CHANGELOG.md has the upgrade step.
+WITHDRAWN = """
+    bq_backend_runs bq_cache_check bq_candidate bq_caps_of_target bq_context_create_offline
+    bq_context_exclude_family bq_driver_at bq_family_at bq_family_find bq_family_runs
+    bq_layout_at bq_layout_find bq_layout_for bq_plan_candidates bq_plan_compile bq_plan_default
+    bq_plan_kernel_key bq_plan_why_not bq_problem_equal bq_problem_first_stage
+    bq_problem_judging bq_reference_expert bq_usual_layout bq_weight_clone bq_call.+sorted
+"""
 
 
 @pytest.fixture(autouse=True, params=sorted(RELEASES.iterdir()), ids=lambda path: path.name)
@@ -38,6 +53,9 @@ def test_no_name_is_lost():
 
 
 def test_the_c_interface_holds():
+    claims = Path("interface.c")
+    withdrawn = "|".join(WITHDRAWN.split())
+    claims.write_text(re.sub(rf".*\b({withdrawn})\b.*", "", claims.read_text()))
     compile_c("-shared", "-fPIC", "-Wl,--no-undefined", "interface.c", "-o", "interface.so")
 
 
@@ -48,6 +66,26 @@ def test_the_program_runs_the_stored_header_and_plugin():
     assert output.count("from the table") == sum(len(entry["ranges"]) for entry in entries)
     assert "release_floats" in output
     assert Path("new.log").read_text() == Path("misses.log").read_text()
+
+
+def test_the_saved_model_gives_the_same_logits():
+    answers = load_file("answers.safetensors")
+    logits = load_model("saved_model", dtype=torch.float32)(answers["words"][None]).logits
+    torch.testing.assert_close(logits, answers["logits"], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "load",
+    [
+        lambda: torch.export.load("program.pt2").module(),
+        lambda: Layers(torch.load("layers.pickle", weights_only=False)),
+    ],
+    ids=["exported", "pickled"],
+)
+def test_saved_layers_give_the_same_answers(load):
+    answers = load_file("answers.safetensors")
+    y = load()(answers["words"], answers["ids"], answers["routing_weights"])
+    torch.testing.assert_close(y, answers["y"], rtol=1e-4, atol=1e-4)
 
 
 def test_the_json_table_dispatches():
