@@ -94,7 +94,7 @@ static entry *derive(roster *all, const bq_engine *const *engines, bq_derivation
     family.last_resort = !engine->declines && derivation < BQ_DERIVE_DIRECT;
     family.declines = family.last_resort ? NULL : family.declines;
     family.propose = !dense ? bq_propose_pairs : engine->propose ? bq_propose_dense : NULL;
-    family.defaults = engine->defaults;
+    family.defaults = dense ? engine->defaults : axes.defaults;
     family.library = engine->library;
     family.carried_over = engine->carried_over;
 

@@ -46,7 +46,7 @@ def _is_quantized(module: native.bq_module) -> bool:
 
 
 def _describe(module: native.bq_module) -> StoredWeight:
-    name = runtime.bq_format_name(module.scheme.contents.format).decode()
+    name = runtime.bq_format_row_of(module.scheme.contents.format).contents.name.decode()
     format = name if _is_quantized(module) else "plain"
     return StoredWeight(
         format, module.matrices, module.n, module.k, module.stacked, module.transposed

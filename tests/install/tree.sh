@@ -7,7 +7,7 @@ check_libraries() {
     local library
     for library in libbq libbq_checkpoint; do
         expect "$(readelf -d "$1/$library.so")" "*soname: ?$library.so.${version%%.*}?*"
-        expect "$(nm -D --defined-only "$1/$library.so" | awk '$3 !~ /^bq_/')" ""
+        expect "$(nm -D --defined-only "$1/$library.so" | awk '$2 != "A" && $3 !~ /^bq_/')" ""
     done
     expect "$(nm -g --defined-only "$1/libbq.a" | awk 'NF == 3 && $3 !~ /^bq_/')" ""
     expect "$(readelf -d "$1/libbq.so" |

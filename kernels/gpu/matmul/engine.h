@@ -89,6 +89,7 @@ typedef struct bq_axes {
  */
 typedef struct bq_routed_axes {
     bq_axes shared, each;
+    const char *defaults; /* as in bq_family */
 } bq_routed_axes;
 
 /* The members that bq_family also has mean the same. */

@@ -112,7 +112,8 @@ static bool add_plan(bq_context *context, const bq_family *family, bq_problem pr
     problem.size = sizeof problem;
     bq_site site = { .device = bq_context_device(context),
                      .problem = &problem,
-                     .layout = bq_layout_find(family->layouts[0]) };
+                     .layout = bq_layout_find(family->layouts[0]),
+                     .family = family };
     bq_candidate *candidates;
     bq_source_text sources[BQ_MAX_KERNELS];
     size_t count;

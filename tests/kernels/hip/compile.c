@@ -115,7 +115,9 @@ static void check_kernel(sweep *self, bq_source_text source, bq_dtype activation
 static void check_plan(sweep *self, const bq_site *site, const bq_plan *plan)
 {
     bq_source_text sources[BQ_MAX_KERNELS];
-    size_t count = plan->family->sources(site, &plan->params, sources);
+    bq_site own = *site;
+    own.family = plan->family;
+    size_t count = plan->family->sources(&own, &plan->params, sources);
     for (size_t i = 0; i < count; i++)
         check_kernel(self, sources[i], site->problem->activation);
 }

@@ -29,13 +29,16 @@ static double estimate_us(const bq_site *site, const bq_params *params, int64_t 
 static size_t sources(const bq_site *site, const bq_params *params,
                       bq_source_text texts[BQ_MAX_KERNELS])
 {
-    return inner.family->sources ? inner.family->sources(site, &inner.params, texts) : 0;
+    bq_site own = *site;
+    own.family = inner.family;
+    return inner.family->sources ? inner.family->sources(&own, &inner.params, texts) : 0;
 }
 
 static bq_instance inner_of(const bq_instance *instance)
 {
     bq_instance own = *instance;
     own.params = inner.params;
+    own.site.family = inner.family;
     return own;
 }
 

@@ -58,7 +58,7 @@ static double slowdown_at(const bq_site *site, int64_t tokens)
         free(candidates);
     }
     bq_plan plan = default_at(site, tokens);
-    return plan.family->estimate_us(site, &plan.params, tokens) / best_us;
+    return bq_plan_estimate_us(site, &plan, tokens) / best_us;
 }
 
 static void test_few_kernels_stay_near_the_best(void **state)

@@ -1,7 +1,4 @@
-/*
- * The CUDA families as the simulated H100 has them, and their true times. Hooks are not told their
- * family, so each has a first axis that names it, ahead of the original's axes.
- */
+/* The CUDA families as the simulated H100 has them, and their true times. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,76 +15,47 @@ static const bq_family *originals[FAMILY_COUNT];
 static bq_family families[FAMILY_COUNT];
 static bq_device card = { .offline = true, .caps.size = sizeof(bq_caps) };
 
-/* A plan as its original sees it, on the full-sized problem. */
+/* A site as the original family sees it, on the full-sized problem. */
 typedef struct original {
-    const bq_family *family;
-    bq_params params;
     bq_problem problem;
     bq_site site;
 } original;
 
-static void reflect(const bq_problem *problem, const bq_params *params, original *real)
+static const bq_family *reflect(const bq_site *site, original *real)
 {
-    *real = (original){ .family = originals[params->values[0]],
-                        .problem = *problem,
-                        .site = { .device = &card, .problem = &real->problem } };
-    memcpy(real->params.values, params->values + 1, sizeof *params - sizeof *params->values);
+    *real = (original){
+        *site->problem,
+        { .device = &card, .problem = &real->problem, .family = originals[site->family - families] }
+    };
     real->problem.n *= MIRROR_SCALE;
     real->problem.k *= MIRROR_SCALE;
+    return real->site.family;
 }
 
 static double estimate_us(const bq_site *site, const bq_params *params, int64_t tokens)
 {
     original real;
-    reflect(site->problem, params, &real);
-    return real.family->estimate_us(&real.site, &real.params, tokens);
+    return reflect(site, &real)->estimate_us(&real.site, params, tokens);
 }
 
 static const char *why_not(const bq_site *site, const bq_params *params)
 {
     original real;
-    reflect(site->problem, params, &real);
-    return params->values[0] == DEQUANT ? NULL : real.family->why_not(&real.site, &real.params);
+    return site->family == &families[DEQUANT] ? NULL
+                                              : reflect(site, &real)->why_not(&real.site, params);
 }
 
 static size_t sources(const bq_site *site, const bq_params *params,
                       bq_source_text texts[BQ_MAX_KERNELS])
 {
     original real;
-    reflect(site->problem, params, &real);
-    return real.family->sources(&real.site, &real.params, texts);
+    return reflect(site, &real)->sources(&real.site, params, texts);
 }
 
-typedef struct relay {
-    bq_proposals inner, *outer;
-    int32_t which;
-} relay;
-
-static void pass_on(bq_proposals *proposals, const bq_params *params)
-{
-    relay *link = (relay *)proposals;
-    bq_params named = { { link->which } };
-    memcpy(named.values + 1, params->values, sizeof named - sizeof *named.values);
-    link->outer->add(link->outer, &named);
-    link->inner.to_beat_us = link->outer->to_beat_us;
-}
-
-static void propose_as(int32_t which, const bq_site *site, bq_proposals *proposals)
+static void propose(const bq_site *site, bq_proposals *proposals)
 {
     original real;
-    reflect(site->problem, &(bq_params){ { which } }, &real);
-    relay link = { { proposals->tokens, proposals->to_beat_us, pass_on }, proposals, which };
-    real.family->propose(&real.site, &link.inner);
-}
-
-static void propose_wgmma(const bq_site *site, bq_proposals *proposals)
-{
-    propose_as(WGMMA, site, proposals);
-}
-
-static void propose_mma(const bq_site *site, bq_proposals *proposals)
-{
-    propose_as(MMA, site, proposals);
+    reflect(site, &real)->propose(&real.site, proposals);
 }
 
 static uint64_t mix(uint64_t hash, uint64_t value)
@@ -125,13 +93,13 @@ static uint64_t kernel_of(const bq_site *site, const bq_params *params)
 
 double mirror_true_us(const bq_problem *problem, const bq_plan *plan, int64_t tokens)
 {
-    bq_site site = { .problem = problem };
-    uint64_t which = (uint64_t)plan->params.values[0];
+    bq_site site = { .problem = problem, .family = plan->family };
+    uint64_t which = (uint64_t)(plan->family - families);
     double error = FAMILY_ERROR * error_of(which, problem, tokens) +
                    KERNEL_ERROR * error_of(kernel_of(&site, &plan->params), problem, tokens);
     uint64_t whole = which;
-    for (size_t axis = 0; axis + 1 < plan->family->axis_count; axis++) {
-        uint64_t value = mix(mix(which, axis), (uint64_t)plan->params.values[axis + 1]);
+    for (size_t axis = 0; axis < plan->family->axis_count; axis++) {
+        uint64_t value = mix(mix(which, axis), (uint64_t)plan->params.values[axis]);
         error += AXIS_ERROR * error_of(value, problem, tokens);
         whole = mix(whole, value);
     }
@@ -146,9 +114,10 @@ static bq_status launch(const bq_instance *instance, const bq_call *call, bq_str
     static double last_us;
     const bq_problem *problem = instance->site.problem;
     uint64_t key = mix(mix(mix(problem->format, problem->n), problem->k), call->tokens);
+    key = mix(key, (uintptr_t)instance->site.family);
     for (size_t axis = 0; axis < BQ_MAX_AXES; axis++)
         key = mix(key, (uint64_t)instance->params.values[axis]);
-    bq_plan plan = { &families[instance->params.values[0]], instance->params };
+    bq_plan plan = { instance->site.family, instance->params };
     if (key != last_key)
         last_us = mirror_true_us(problem, &plan, call->tokens);
     last_key = key;
@@ -188,27 +157,23 @@ __attribute__((constructor)) static void copy_families(void)
         const char *name, *original;
         void (*propose)(const bq_site *site, bq_proposals *proposals);
     } copies[FAMILY_COUNT] = {
-        [WGMMA] = { "mirror_wgmma", "cuda_wgmma", propose_wgmma },
-        [MMA] = { "mirror_mma", "cuda_mma", propose_mma },
+        [WGMMA] = { "mirror_wgmma", "cuda_wgmma", propose },
+        [MMA] = { "mirror_mma", "cuda_mma", propose },
         [PLAIN] = { "mirror_plain", "cuda_plain", NULL },
         [DEQUANT] = { "mirror_dequant", "cuda_dequant", NULL },
     };
     static const char *const layouts[] = { "mirror_codes.1", NULL };
     static const int32_t numbers[] = { 0, 1, 2, 3, 4, 5, 6, 7 };
     static const bq_axis algorithm = { "algorithm", numbers, BQ_COUNT(numbers) };
-    static bq_axis axes[FAMILY_COUNT][BQ_MAX_AXES];
     bq_caps_of_target("sm_90", &card.caps);
     for (size_t i = 0; i < FAMILY_COUNT; i++) {
         const bq_family *real = originals[i] = bq_family_find(copies[i].original);
-        size_t count = i == DEQUANT ? 1 : real->axis_count;
-        axes[i][0] = (bq_axis){ "family", &numbers[i], 1 };
-        memcpy(&axes[i][1], i == DEQUANT ? &algorithm : real->axes, count * sizeof(bq_axis));
         families[i] = (bq_family){ .name = copies[i].name,
                                    .backend = "mirror",
                                    .strategy = real->strategy,
                                    .layouts = layouts,
-                                   .axes = axes[i],
-                                   .axis_count = 1 + count,
+                                   .axes = i == DEQUANT ? &algorithm : real->axes,
+                                   .axis_count = i == DEQUANT ? 1 : real->axis_count,
                                    .code = "1",
                                    .last_resort = real->last_resort,
                                    .why_not = why_not,

@@ -14,21 +14,31 @@ static const bq_family *sound(void)
     return bq_family_find("cpu_layer_portable");
 }
 
+static bq_site sound_site(const bq_site *site)
+{
+    bq_site own = *site;
+    own.family = sound();
+    return own;
+}
+
 static const char *why_not(const bq_site *site, const bq_params *params)
 {
     if (params->values[1] >= OTHER_X && !site->problem->quantize_activations)
         return "the fault is in quantizing";
-    return sound()->why_not(site, params);
+    bq_site own = sound_site(site);
+    return sound()->why_not(&own, params);
 }
 
 static double estimate_us(const bq_site *site, const bq_params *params, int64_t tokens)
 {
-    return 2 * sound()->estimate_us(site, params, tokens) + params->values[1];
+    bq_site own = sound_site(site);
+    return 2 * sound()->estimate_us(&own, params, tokens) + params->values[1];
 }
 
 static bq_status load(bq_instance *instance)
 {
-    return sound()->load(instance);
+    instance->site.family = sound();
+    return BQ_OK;
 }
 
 static size_t workspace_bytes(const bq_instance *instance, int64_t tokens)

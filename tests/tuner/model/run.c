@@ -126,7 +126,7 @@ static void test_bench_takes_a_model_as_run_does(void **state)
     expect_exit(BQTUNE("run", CHOICE, "-o", "tuned"), 0);
     const char *rows =
         expect_exit(BQTUNE("bench", CHOICE, "--db=tuned/tiny.db", "--format=csv"), 0);
-    expect_text(rows, ",mxfp8,bf16,0,64,32,");
+    expect_text(rows, ",mxfp8,bf16,0,0,0,0,64,32,");
     expect_text(rows, ",table,");
 }
 

@@ -152,7 +152,7 @@ static void a_threshold_between_two_winners_is_probed(void **state)
 
 static double estimate_us(const bq_run_candidate *candidate, int64_t tokens)
 {
-    return candidate->plan.family->estimate_us(&study->site, &candidate->plan.params, tokens);
+    return bq_plan_estimate_us(&study->site, &candidate->plan, tokens);
 }
 
 /* The predicted ratio of two times over the cost model's, by each way of asking. */
