@@ -1,4 +1,4 @@
-"""The pages leave out no option or config key that the program has."""
+"""The pages leave out no option, config key or exported function."""
 
 import json
 import re
@@ -33,3 +33,10 @@ def test_every_config_key_is_on_its_page():
     keys = keys_of(json.loads((ROOT / "configs/schema.json").read_text()))
     assert {"budget", "tokens"} <= keys
     assert keys - set(re.findall(r"[\w$]+", (ROOT / "docs/config.md").read_text())) == set()
+
+
+def test_every_exported_function_is_in_the_manual():
+    headers = "".join(header.read_text() for header in (ROOT / "kernels/include").glob("*.h"))
+    functions = set(re.findall(r"^BQ_API\s[^;(]*?(\w+)\(", headers, re.MULTILINE))
+    assert {"bq_op_run", "bq_last_error", "bq_checkpoint_open"} <= functions
+    assert functions - set(re.findall(r"\w+", MANUAL)) == set()
