@@ -7,6 +7,14 @@
  * the start of the next sets the kernel's speed, so all else is done while a wgmma runs.
  *
  * 256 rows are two steps, with x held in registers, which spares shared memory a reading.
+ *
+ * ptxas takes a load from shared memory to be quick, though it waits 100 clocks beside a running
+ * wgmma. A multiply of scales that it puts between two wgmma costs up to 9%.
+ *
+ * Large products are bound by power, so a third of any cycles saved is lost to a lower clock. These
+ * gained under 1% there on an H200: unrolling K, scales by TMA, two sets of sums for a warpgroup,
+ * multicasting the weights in place of x, asking L2 for weights ahead of the ring, and keeping sums
+ * and totals in different register banks.
  */
 #pragma once
 #include "fp8/ring.cuh"
@@ -17,7 +25,7 @@ constexpr int STRIP_STEPS = ROWS / STEP_ROWS, STEP_SUMS = STEP_ROWS / 2;
 
 /*
  * With one step a stage, warpgroups fall into phase, and then all scale while none multiplies. So
- * they take turns to scale.
+ * they take turns to scale, which gains up to 12%. With two steps, turns would cost 1%.
  */
 constexpr bool TAKES_TURNS = GROUPS > 1 && STRIPS *STRIP_STEPS == 1;
 

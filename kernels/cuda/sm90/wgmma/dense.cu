@@ -8,6 +8,13 @@
  *
  * A routed kernel with early stages reads its routing before it waits. That is then the work of a
  * kernel further back, which the previous one waited for before it let this one start.
+ *
+ * A value that is loaded before the main loop must not be used before it, as that load queues
+ * behind the prefetched weights.
+ *
+ * These gained nothing on an H100: smaller or reordered kernel parameters, the tensor map in global
+ * memory or fetched earlier, a compile-time cluster size, a late wait on the cluster barrier,
+ * touching y beforehand, and asking L2 for experts' weights during the sort.
  */
 #include "wgmma/reduce.cuh"
 #include "wgmma/schedule.cuh"

@@ -6,6 +6,10 @@
  *
  * Shared memory holds 1 KB of barriers, each warpgroup's inbox of sums, the ring's x tiles, then
  * its records. The host defines the plan's axes in capitals, and the sizes that follow from them.
+ *
+ * ptxas serialises wgmma, with only an info message, when registers run short or a __syncwarp()
+ * stands between two of them. Nothing protects the operand of a running wgmma from the loop's next
+ * turn: make an operand after the wait that frees it, by a volatile instruction or a load.
  */
 #pragma once
 #include "tiles/lifts.cuh"

@@ -50,6 +50,10 @@ struct Work {
     bq_gpu_product product;
 };
 
+/*
+ * One lane releases a stage for its warp, after a __syncwarp(). racecheck does not follow that
+ * order, and reports the ring's reuse. With every lane arriving instead, it reports nothing.
+ */
 DEVICE void release(int slot)
 {
     int lane = threadIdx.x % 32;
