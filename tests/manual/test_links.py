@@ -15,7 +15,7 @@ def broken_links(page):
     return [link for link in links(page) if not holds(link)]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", sorted({*PAGES, *ROOT.glob("*.md")}), ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     assert broken_links(page) == []
 
