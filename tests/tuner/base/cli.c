@@ -36,6 +36,12 @@ static void usage_has_its_exit_status(void **state)
         { { "devices", "--format", "xml" }, 2, "\"xml\"; expected table, csv or json" },
         { { "devices", "all" }, 2, "unexpected argument \"all\"" },
         { { "devices", "--format", "CSV" }, 0, "\ncpu,yes," },
+        { { "families", "--format=csv" },
+          0,
+          "\ncpu_embedding,inline,cpu_rows.1,embedding +affine,threads\n" },
+        { { "families", "--format=csv", "cpu_inline" }, 0, "\ncpu_inline,bf16,0 1\n" },
+        { { "families", "--plugin", BQ_FAKE_PLUGIN }, 0, "tile split stages" },
+        { { "families", "cpu_inline", "best" }, 2, "there is no family \"best\"" },
         { { "worker" }, 2, "only be started by bqtune" },
     };
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
