@@ -4,8 +4,8 @@
 #include <signal.h>
 #include <stdatomic.h>
 
-#include "base/processors.h"
 #include "base/base.h"
+#include "base/processors.h"
 
 enum { MOST_THREADS = 16 };
 

@@ -8,9 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "bq_checkpoint.h"
 #include "bq_driver.h"
-#include "base/json.h"
 
 /* The limits that docs/checkpoints.md states. */
 enum {

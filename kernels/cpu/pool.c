@@ -16,8 +16,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bq_driver.h"
 #include "base/processors.h"
+#include "bq_driver.h"
 
 enum {
     MAX_HELPERS = 255,

@@ -49,8 +49,8 @@ void bq_cpu_stage_x(const bq_instance *instance, const bq_call *call, bq_cpu_spa
 {
     const bq_problem *problem = instance->site.problem;
     staging job = { problem, call, tokens, bq_ceil_div(FLOATS_PER_TASK, problem->k), x };
-    bq_pool_run(instance->site.device->state, threads, bq_ceil_div(tokens.count, job.tokens_per_task),
-                stage_tokens, &job);
+    bq_pool_run(instance->site.device->state, threads,
+                bq_ceil_div(tokens.count, job.tokens_per_task), stage_tokens, &job);
 }
 
 void bq_cpu_sums_begin(bq_dtype dtype, const bq_call *call, const bq_cpu_sums *sums)

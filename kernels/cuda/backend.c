@@ -13,16 +13,14 @@
     X(resident)
 // clang-format on
 
-#define DECLARE(name) extern const bq_engine bq_##name##_engine;
-#define ADDRESS(name) &bq_##name##_engine,
-ENGINES(DECLARE)
+ENGINES(BQ_DECLARE_ENGINE)
 extern const bq_family bq_cuda_gradient, bq_cuda_native, bq_cuda_rows_plain;
 
 static const bq_gpu_backend backend = {
     .driver = &bq_cuda_driver,
     .code = BQ_CODE_cuda_driver BQ_CODE_cuda_target,
     .records = "cuda_records.1",
-    .engines = (const bq_engine *const[]){ ENGINES(ADDRESS) NULL },
+    .engines = (const bq_engine *const[]){ ENGINES(BQ_LIST_ENGINE) NULL },
     /* cuBLASLt has no GEMM whose groups are on the device, so dequant runs an engine of ours. */
     .decoded = { BQ_AXES(BQ_AXIS("tokens", 16, 32, 64, 96, 128, 192, 256)),
                  BQ_AXES(BQ_AXIS("rows", 64, 128, 256), BQ_AXIS("depth", 64, 128),

@@ -19,7 +19,8 @@ size_t bq_swizzled_bytes(bq_format format, int64_t n, int64_t k)
 
 static int64_t place_of(const bq_grid *grid, int64_t row, int64_t column)
 {
-    int64_t tile = row / TILE_ROWS * bq_ceil_div(grid->columns, TILE_COLUMNS) + column / TILE_COLUMNS;
+    int64_t tile =
+        row / TILE_ROWS * bq_ceil_div(grid->columns, TILE_COLUMNS) + column / TILE_COLUMNS;
     return tile * TILE_BYTES + row % 32 * 16 + row % TILE_ROWS / 32 * 4 + column % TILE_COLUMNS;
 }
 

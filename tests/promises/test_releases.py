@@ -55,7 +55,7 @@ def test_no_name_is_lost():
 def test_the_c_interface_holds():
     claims = Path("interface.c")
     withdrawn = "|".join(WITHDRAWN.split())
-    claims.write_text(re.sub(rf".*\b({withdrawn})\b.*", "", claims.read_text()))
+    claims.write_text(re.sub(rf"(?m)^\w+\([^;]*\b({withdrawn})\b[^;]*;", "", claims.read_text()))
     compile_c("-shared", "-fPIC", "-Wl,--no-undefined", "interface.c", "-o", "interface.so")
 
 

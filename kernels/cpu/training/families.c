@@ -178,7 +178,8 @@ static void run_expert(const bq_instance *instance, const bq_call *call, int64_t
     for (size_t i = 0; i < BQ_COUNT(operands); i++)
         bq_cpu_operand_stage(site->device, threads, &operands[i]);
     bq_pool_run(site->device->state, multiply == multiply_tile ? threads : 1,
-                bq_ceil_div(job.rows, job.tile) * bq_ceil_div(job.columns, job.tile), multiply, &job);
+                bq_ceil_div(job.rows, job.tile) * bq_ceil_div(job.columns, job.tile), multiply,
+                &job);
 }
 
 static bq_status run_experts(const bq_instance *instance, const bq_call *call, bq_task *multiply)

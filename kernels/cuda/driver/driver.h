@@ -3,8 +3,8 @@
 #define BQ_CUDA_DRIVER_H
 
 #include "base/library.h"
-#include "gpu/kernel/kernel.h"
 #include "cuda/driver/types.h"
+#include "gpu/kernel/kernel.h"
 
 #include "cuda/driver/api.h"
 

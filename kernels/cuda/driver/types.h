@@ -1,7 +1,7 @@
 /*
  * The types and constants of NVIDIA's libraries, as CUDA 12 and 13 lay them out. With api.h they
- * let libbq build with no toolkit, and run with either. tests/kernels/cuda/abi.sh holds both files to
- * NVIDIA's own headers.
+ * let libbq build with no toolkit, and run with either. tests/kernels/cuda/abi.sh holds both files
+ * to NVIDIA's own headers.
  */
 #ifndef BQ_CUDA_TYPES_H
 #define BQ_CUDA_TYPES_H

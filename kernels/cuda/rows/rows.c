@@ -44,9 +44,10 @@ static bq_status convert(const bq_site *site, int packing, const bq_tensor *tens
 {
     void *kernel;
     BQ_TRY(bq_gpu_kernel(site->device, tensor->format, BQ_DTYPE_BF16, "rows/convert.cu",
-                          "convert_rows", &kernel));
+                         "convert_rows", &kernel));
     bq_gpu_tensor w = bq_gpu_tensor_of(tensor);
-    bq_cuda_rows_shape shape = bq_cuda_rows_shape_of(site->problem->format, site->problem->n, site->problem->k);
+    bq_cuda_rows_shape shape =
+        bq_cuda_rows_shape_of(site->problem->format, site->problem->n, site->problem->k);
     bq_launch launch = { .blocks = { bq_ceil_div(tensor->n, THREADS / 32) },
                          .threads = THREADS,
                          .arguments = (void *[]){ &packing, &w, &shape, &packed } };
@@ -66,7 +67,9 @@ static bq_status unpack(const bq_site *site, const void *packed, bq_tensor *tens
                         bq_stream stream)
 {
     const char *scale =
-        (const char *)packed + bq_cuda_rows_shape_of(site->problem->format, site->problem->n, site->problem->k).tensor_scale_offset;
+        (const char *)packed +
+        bq_cuda_rows_shape_of(site->problem->format, site->problem->n, site->problem->k)
+            .tensor_scale_offset;
     BQ_TRY(convert(site, false, tensor, packed, stream));
     return site->device->driver->copy(site->device, &tensor->tensor_scale, scale, sizeof(float),
                                       stream);

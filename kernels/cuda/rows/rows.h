@@ -3,8 +3,8 @@
 #define BQ_CUDA_ROWS_H
 
 #include "cuda/driver/driver.h"
-#include "gpu/records/records.h"
 #include "cuda/rows/arguments.h"
+#include "gpu/records/records.h"
 
 extern const bq_layout bq_cuda_rows;
 extern const char *const bq_cuda_reads_rows[]; /* for bq_family.layouts */

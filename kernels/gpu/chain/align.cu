@@ -1,7 +1,7 @@
 /* Copies 16-bit rows of x to where the matmul kernels can read them. Blocks along x take rows. */
+#include "target/sync.cuh"
 #include "tiles/arguments.h"
 #include "tiles/cells.cuh"
-#include "target/sync.cuh"
 
 constexpr u32 THREADS = BQ_GPU_ALIGNING_THREADS;
 

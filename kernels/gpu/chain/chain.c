@@ -33,7 +33,8 @@ int32_t *bq_recipe_value(const bq_recipe *recipe, size_t axis, const bq_engine *
                          bq_params *params)
 {
     bool down = axis >= recipe->shared_axes + recipe->each_axes;
-    return bq_engine_value(engine, params, recipe->family.axes[axis - down * recipe->each_axes].name);
+    return bq_engine_value(engine, params,
+                           recipe->family.axes[axis - down * recipe->each_axes].name);
 }
 
 /* Returns the quantizer's value. The axes of down come last, and so replace the first matmul's. */
@@ -58,8 +59,8 @@ static int32_t divide_params(const bq_recipe *recipe, const bq_params *params, b
     const int32_t *band = bq_engine_value(chain->engine, first, "band");
     chain->band = band ? *band : 1;
     chain->tile_tokens = params->values[0];
-    chain->width_step =
-        (chain->engine->width_step ? chain->engine->width_step : bq_gpu_width_step)(params->values[0]);
+    chain->width_step = (chain->engine->width_step ? chain->engine->width_step
+                                                   : bq_gpu_width_step)(params->values[0]);
     return runs;
 }
 
@@ -140,8 +141,8 @@ static void choose_quantizer(bq_chain *chain, int index, int32_t runs)
     bool codes = matmul->x == BQ_X_CODES, down = index == BQ_DOWN;
     stage->quantizer =
         bq_gpu_quantizer_of(problem, codes ? BQ_GPU_WRITES_CODES : BQ_GPU_WRITES_VALUES, runs);
-    stage->quantized = buffer_of(down ? BQ_SLOT_QUANTIZED_MIDDLE : BQ_SLOT_X, matmul->k,
-                                 passing_type(problem));
+    stage->quantized =
+        buffer_of(down ? BQ_SLOT_QUANTIZED_MIDDLE : BQ_SLOT_X, matmul->k, passing_type(problem));
     if (codes) {
         stage->quantized.pitch = bq_round_up(matmul->k, 128);
         stage->quantized.scales = down ? BQ_SLOT_MIDDLE_SCALES : BQ_SLOT_X_SCALES;

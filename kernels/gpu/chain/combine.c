@@ -66,7 +66,8 @@ static size_t combiner(const bq_chain *chain, int64_t picks, bool f32_output, bq
     char definitions[32];
     snprintf(definitions, sizeof definitions, "constexpr int BATCH = %d;\n",
              (int)bq_min(picks, MOST_PICKS_IN_FLIGHT));
-    *text = (bq_source_text){ "combine", bq_matmul_source(&epilogue, "experts/combine.cu", definitions) };
+    *text = (bq_source_text){ "combine",
+                              bq_matmul_source(&epilogue, "experts/combine.cu", definitions) };
     return 1;
 }
 
@@ -100,7 +101,8 @@ static size_t combine_sources(const bq_chain *chain, const bq_stage *stage,
 
 static double combine_us(const bq_chain *chain, const bq_stage *stage, const bq_demand *demand)
 {
-    double row_bytes = (double)stage->plan.matmul.n * (double)bq_dtype_bytes(chain->first.activation);
+    double row_bytes =
+        (double)stage->plan.matmul.n * (double)bq_dtype_bytes(chain->first.activation);
     return COMBINE_US + bq_copy_us(chain, (demand->rows + (double)demand->tokens) * row_bytes);
 }
 
@@ -125,7 +127,8 @@ static size_t reveal_sources(const bq_chain *chain, const bq_stage *stage,
 static bq_status reveal(bq_flow *flow, const bq_stage *stage, void *const *kernels)
 {
     const bq_matmul *down = &stage->plan.matmul;
-    bq_gpu_rows to = { flow->call->intermediates, down->k * (int64_t)bq_dtype_bytes(down->activation),
+    bq_gpu_rows to = { flow->call->intermediates,
+                       down->k * (int64_t)bq_dtype_bytes(down->activation),
                        .count = flow->extent.rows };
     return to.start ? add_up(flow, kernels[0], bq_flow_rows(flow, flow->chain->activated), to,
                              (bq_gpu_combining){ .picks = 1, .columns = down->k })

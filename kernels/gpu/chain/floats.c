@@ -38,15 +38,17 @@ static size_t narrow_sources(const bq_chain *chain, const bq_stage *stage,
     (void)chain;
     bq_matmul matmul = on_floats(stage);
     char definitions[40];
-    snprintf(definitions, sizeof definitions, "constexpr int THREADS = %d;\n", narrow_threads(stage));
-    texts[0] = (bq_source_text){ "narrow", bq_matmul_source(&matmul, "plain/narrow.cu", definitions) };
+    snprintf(definitions, sizeof definitions, "constexpr int THREADS = %d;\n",
+             narrow_threads(stage));
+    texts[0] =
+        (bq_source_text){ "narrow", bq_matmul_source(&matmul, "plain/narrow.cu", definitions) };
     return 1;
 }
 
 static double estimate_us(const bq_chain *chain, const bq_stage *stage, const bq_demand *demand)
 {
-    return 3 + 7 * demand->rows * (double)stage->plan.matmul.k /
-                   chain->first.device->caps.bytes_per_us;
+    return 3 +
+           7 * demand->rows * (double)stage->plan.matmul.k / chain->first.device->caps.bytes_per_us;
 }
 
 /* The narrowed rows, a factor for each, and a doubt for each place. */
@@ -68,8 +70,13 @@ static bq_status narrow(bq_flow *flow, const bq_stage *stage, void *const *kerne
     x->pitch = pitch_of(stage);
     x->scales = (float *)(x->start + x->count * x->pitch);
     flow->floats = (bq_gpu_floats){
-        bq_matmul_product(&matmul, &call), x->start, x->pitch, x->scales, x->scales + x->count,
-        flow->extent.places, flow->extent.places / flow->extent.token_tiles,
+        bq_matmul_product(&matmul, &call),
+        x->start,
+        x->pitch,
+        x->scales,
+        x->scales + x->count,
+        flow->extent.places,
+        flow->extent.places / flow->extent.token_tiles,
     };
     bq_launch request = { .blocks = { flow->floats.places },
                           .threads = narrow_threads(stage),
@@ -86,7 +93,8 @@ static size_t redo_sources(const bq_chain *chain, const bq_stage *stage,
     (void)chain;
     bq_matmul matmul = on_floats(stage);
     char definitions[64];
-    snprintf(definitions, sizeof definitions, "constexpr int TOKENS = 1, K_GROUPS = %d;\n", REDO_GROUPS);
+    snprintf(definitions, sizeof definitions, "constexpr int TOKENS = 1, K_GROUPS = %d;\n",
+             REDO_GROUPS);
     texts[0] = (bq_source_text){ "redo", bq_matmul_source(&matmul, "plain/redo.cu", definitions) };
     return 1;
 }

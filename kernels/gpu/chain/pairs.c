@@ -1,7 +1,7 @@
 /*
- * The plans of experts worth timing. For each tile width that suits the rows of an expert, the cost model keeps a
- * few plans of each matmul, and those come with other launch settings too. The proposals are their
- * pairs, which cost few kernels.
+ * The plans of experts worth timing. For each tile width that suits the rows of an expert, the cost
+ * model keeps a few plans of each matmul, and those come with other launch settings too. The
+ * proposals are their pairs, which cost few kernels.
  */
 #include <math.h>
 #include <stdlib.h>
@@ -106,7 +106,8 @@ static shortlist list_matmul(const search *at, bq_chain *chain, int matmul, cons
     return list;
 }
 
-static void adopt(const search *at, int matmul, const shortlist *list, size_t rank, bq_params *params)
+static void adopt(const search *at, int matmul, const shortlist *list, size_t rank,
+                  bq_params *params)
 {
     bq_params child = list->best[rank].params;
     for (size_t i = 0; i < at->recipe->family.axis_count; i++) {

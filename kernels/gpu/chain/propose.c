@@ -23,8 +23,9 @@ static void pass_on(bq_proposals *inner, const bq_params *params)
     whole.values[engine->axes.count] = bq_gpu_usual_runs(inner->tokens);
     self->outer->add(self->outer, &whole);
     inner->to_beat_us = self->outer->to_beat_us;
-    double time_us =
-        engine->why_not(matmul, params) ? INFINITY : engine->estimate_us(matmul, params, inner->tokens);
+    double time_us = engine->why_not(matmul, params)
+                         ? INFINITY
+                         : engine->estimate_us(matmul, params, inner->tokens);
     if (time_us < self->least_us) {
         self->least_us = time_us;
         self->likeliest = whole;
@@ -43,14 +44,17 @@ void bq_propose_dense(const bq_site *site, bq_proposals *proposals)
         engine->propose(&chain.first, proposals);
         return;
     }
-    relay through = { { proposals->tokens, proposals->to_beat_us, pass_on }, proposals, &chain,
+    relay through = { { proposals->tokens, proposals->to_beat_us, pass_on },
+                      proposals,
+                      &chain,
                       .least_us = INFINITY };
     engine->propose(&chain.first, &through.inner);
     const bq_axis *axis = &site->family->axes[engine->axes.count];
     bq_gpu_quantizer quantizer = chain.stages->quantizer;
     for (size_t i = 0; isfinite(through.least_us) && i < axis->count; i++) {
         through.likeliest.values[engine->axes.count] = quantizer.runs = axis->values[i];
-        if (bq_gpu_quantizer_suits(&site->device->caps, &quantizer, proposals->tokens, chain.first.k))
+        if (bq_gpu_quantizer_suits(&site->device->caps, &quantizer, proposals->tokens,
+                                   chain.first.k))
             proposals->add(proposals, &through.likeliest);
     }
 }

@@ -85,8 +85,8 @@ static bq_status launch(bq_flow *flow, const bq_stage *stage, void *const *kerne
     job.scale_column_stride = flow->x.scale_column_stride;
     bool dependent = flow->dependent;
     flow->dependent = flow->early = true;
-    return bq_gpu_quantize(stage->plan.matmul.device, kernels[0], &stage->quantizer, &job, dependent,
-                           flow->stream);
+    return bq_gpu_quantize(stage->plan.matmul.device, kernels[0], &stage->quantizer, &job,
+                           dependent, flow->stream);
 }
 
 const bq_step_kind bq_quantize_step = { sources, estimate_us, reserve, launch };

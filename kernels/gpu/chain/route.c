@@ -38,12 +38,10 @@ bq_demand bq_demand_of(const bq_chain *chain, int64_t tokens)
 bq_gpu_slots bq_flow_slots(const bq_flow *flow)
 {
     const bq_call *call = flow->call;
-    return (bq_gpu_slots){ call->ids,
-                           call->x_ids,
-                           flow->chain->problem->experts,
-                           call->slot_rows,
-                           call->x_slots,
-                           flow->extent.rows / call->slot_rows / call->x_slots };
+    return (bq_gpu_slots){
+        call->ids,       call->x_ids,   flow->chain->problem->experts,
+        call->slot_rows, call->x_slots, flow->extent.rows / call->slot_rows / call->x_slots
+    };
 }
 
 /* These kernels never see the weights, so one format's source serves all. */
@@ -69,8 +67,9 @@ static void reserve(const bq_chain *chain, const bq_stage *stage, const bq_exten
 {
     (void)stage;
     int64_t indices = chain->sorts ? extent->rows * (int64_t)sizeof(int) : 0;
-    bq_reserve(bytes, BQ_SLOT_LIST,
-               (int64_t)(sizeof(bq_gpu_tile_list) + extent->token_tiles * sizeof(bq_gpu_token_tile)));
+    bq_reserve(
+        bytes, BQ_SLOT_LIST,
+        (int64_t)(sizeof(bq_gpu_tile_list) + extent->token_tiles * sizeof(bq_gpu_token_tile)));
     bq_reserve(bytes, BQ_SLOT_ACTIVES, extent->actives * (int64_t)sizeof(int));
     bq_reserve(bytes, BQ_SLOT_PLACES, indices);
     bq_reserve(bytes, BQ_SLOT_SOURCES, chain->sorted.slot ? 0 : indices);

@@ -39,8 +39,9 @@ static const char *why_not(const bq_site *site, const bq_params *params)
     const char *reason = why_not_derived((const bq_recipe *)site->family, &chain, params);
     for (int i = 0; !reason && i < chain.stage_count; i++) {
         const bq_matmul_plan *plan = &chain.stages[i].plan;
-        reason = engine->takes & 1U << plan->matmul.x ? engine->why_not(&plan->matmul, &plan->params)
-                                                      : "f16 lacks the range for quantized values";
+        reason = engine->takes & 1U << plan->matmul.x
+                     ? engine->why_not(&plan->matmul, &plan->params)
+                     : "f16 lacks the range for quantized values";
     }
     return reason;
 }
@@ -56,9 +57,9 @@ static double estimate_us(const bq_site *site, const bq_params *params, int64_t 
     bq_chain_make(site, params, &chain);
     bq_demand demand = bq_demand_of(&chain, tokens);
     double time_us = 0;
-    FOR_EACH_STEP (step, &chain)
-        if (step->kind->estimate_us)
-            time_us += step->kind->estimate_us(&chain, &chain.stages[step->stage], &demand);
+    FOR_EACH_STEP(step, &chain)
+    if (step->kind->estimate_us)
+        time_us += step->kind->estimate_us(&chain, &chain.stages[step->stage], &demand);
     return time_us;
 }
 
@@ -68,7 +69,8 @@ static size_t sources(const bq_site *site, const bq_params *params,
     bq_chain chain;
     bq_chain_make(site, params, &chain);
     size_t count = 0;
-    FOR_EACH_STEP (step, &chain) {
+    FOR_EACH_STEP(step, &chain)
+    {
         assert(count + BQ_STEP_KERNELS <= BQ_MAX_SOURCES);
         count += step->kind->sources(&chain, &chain.stages[step->stage], texts + count);
     }
@@ -110,8 +112,8 @@ static bq_status load(bq_instance *instance)
     chain->stages[BQ_DOWN].weights_offset =
         bq_part_offset(site->layout, site->problem, 0, chain->sizes.parts - 1);
     bq_status status = BQ_OK;
-    FOR_EACH_STEP (step, chain)
-        status = status == BQ_OK ? find_kernels(chain, step) : status;
+    FOR_EACH_STEP(step, chain)
+    status = status == BQ_OK ? find_kernels(chain, step) : status;
     if (status != BQ_OK)
         unload(instance);
     return status;
@@ -138,9 +140,9 @@ void bq_reserve(int64_t bytes[BQ_SLOTS], bq_slot slot, int64_t least)
 static size_t lay_out(const bq_chain *chain, const bq_extent *extent, unsigned char **slots)
 {
     int64_t bytes[BQ_SLOTS] = { 0 }, total = 0;
-    FOR_EACH_STEP (step, chain)
-        if (step->kind->reserve)
-            step->kind->reserve(chain, &chain->stages[step->stage], extent, bytes);
+    FOR_EACH_STEP(step, chain)
+    if (step->kind->reserve)
+        step->kind->reserve(chain, &chain->stages[step->stage], extent, bytes);
     for (int i = 0; i < BQ_SLOTS; i++) {
         total += bytes[i];
         if (slots && *slots)
@@ -162,8 +164,10 @@ bq_gpu_rows bq_callers_x(const bq_chain *chain, const bq_call *call)
     int64_t rows = call->x_slots ? call->x_slots * call->slot_rows : call->tokens;
     int64_t stride = rows > 1 || codes ? call->x_stride : bq_round_up(chain->sizes.inputs, 64);
     int64_t element = codes ? 1 : (int64_t)bq_dtype_bytes(chain->problem->activation);
-    return (bq_gpu_rows){ (void *)call->x,        stride * element,         rows,
-                          (void *)call->x_scales, call->x_scale_row_stride, call->x_scale_column_stride };
+    return (bq_gpu_rows){
+        (void *)call->x,        stride * element,         rows,
+        (void *)call->x_scales, call->x_scale_row_stride, call->x_scale_column_stride
+    };
 }
 
 bq_gpu_rows bq_callers_y(const bq_chain *chain, const bq_call *call)
@@ -177,7 +181,8 @@ bq_gpu_rows bq_flow_rows(const bq_flow *flow, bq_buffer buffer)
 {
     if (!buffer.slot)
         return bq_callers_y(flow->chain, flow->call);
-    bq_gpu_rows rows = { flow->slots[buffer.slot], buffer.pitch, .count = flow->extent.stored_rows };
+    bq_gpu_rows rows = { flow->slots[buffer.slot], buffer.pitch,
+                         .count = flow->extent.stored_rows };
     if (buffer.scales) {
         rows.scales = (float *)flow->slots[buffer.scales];
         rows.scale_row_stride = 1;
@@ -193,7 +198,8 @@ static const char *declines(const bq_instance *instance, const bq_call *call)
         return "there are too many rows to take one at a time";
     if (chain->first.decoded && call->too_narrow_across)
         return "the scales spread too widely for weights in F16";
-    return chain->engine->declines ? bq_stage_declines(chain, &chain->stages[BQ_FIRST], call) : NULL;
+    return chain->engine->declines ? bq_stage_declines(chain, &chain->stages[BQ_FIRST], call)
+                                   : NULL;
 }
 
 bq_status bq_flow_launch(bq_flow *flow, void *kernel, bq_launch launch, bool waits)
@@ -215,8 +221,8 @@ static bq_status launch(const bq_instance *instance, const bq_call *call, bq_str
                      .dependent = instance->site.dependent_launch,
                      .early = chain->first.dependent_launch };
     lay_out(chain, &flow.extent, flow.slots);
-    FOR_EACH_STEP (step, chain)
-        BQ_TRY(step->kind->launch(&flow, &chain->stages[step->stage], step->kernels));
+    FOR_EACH_STEP(step, chain)
+    BQ_TRY(step->kind->launch(&flow, &chain->stages[step->stage], step->kernels));
     return BQ_OK;
 }
 

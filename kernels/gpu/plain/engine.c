@@ -30,8 +30,7 @@ static double estimate_us(const bq_matmul *matmul, const bq_params *params, int6
 {
     const bq_caps *caps = &matmul->device->caps;
     plain_plan plan = { *params };
-    double blocks =
-        (double)bq_matmul_padded_rows(matmul) / 64 * bq_ceil_div(tokens, plan.tokens);
+    double blocks = (double)bq_matmul_padded_rows(matmul) / 64 * bq_ceil_div(tokens, plan.tokens);
     double busiest = ceil(blocks / caps->units);
     double together = fmin(busiest * plan.k_groups, plan.tokens > 4 ? 4 : 8);
     double record_clocks = 200 + 55.0 * plan.tokens + 900 / together;
@@ -51,8 +50,7 @@ static size_t sources(const bq_matmul *matmul, const bq_params *params,
     return 1;
 }
 
-static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call,
-                               bq_stream stream)
+static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call, bq_stream stream)
 {
     plain_plan plan = { loaded->params };
     bq_gpu_product product = bq_matmul_product(&loaded->matmul, call);

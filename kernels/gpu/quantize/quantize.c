@@ -4,11 +4,11 @@
 
 enum { THREADS = 256, RUN = 16 };
 
-bq_gpu_quantizer bq_gpu_quantizer_of(const bq_problem *problem,
-                                       enum bq_gpu_quantizer_output output, int32_t runs)
+bq_gpu_quantizer bq_gpu_quantizer_of(const bq_problem *problem, enum bq_gpu_quantizer_output output,
+                                     int32_t runs)
 {
     return (bq_gpu_quantizer){ problem->format, problem->activation, problem->scaling,
-                                output,          problem->activation, runs };
+                               output,          problem->activation, runs };
 }
 
 bq_source_text bq_gpu_quantizer_source(const bq_gpu_quantizer *quantizer)
@@ -20,7 +20,7 @@ bq_source_text bq_gpu_quantizer_source(const bq_gpu_quantizer *quantizer)
         bq_gpu_type_name(quantizer->decoded), quantizer->scaling, quantizer->output, THREADS,
         quantizer->runs);
     return (bq_source_text){ "quantize", bq_gpu_source(quantizer->format, quantizer->input,
-                                                        "quantize/quantize.cu", definitions) };
+                                                       "quantize/quantize.cu", definitions) };
 }
 
 static bool takes_whole_rows(const bq_gpu_quantizer *quantizer)
@@ -30,7 +30,7 @@ static bool takes_whole_rows(const bq_gpu_quantizer *quantizer)
 }
 
 bool bq_gpu_quantizer_suits(const bq_caps *caps, const bq_gpu_quantizer *quantizer, int64_t rows,
-                             int64_t k)
+                            int64_t k)
 {
     int64_t columns = (int64_t)THREADS * RUN * quantizer->runs; /* of a block */
     return quantizer->runs == 1 ||
@@ -39,7 +39,7 @@ bool bq_gpu_quantizer_suits(const bq_caps *caps, const bq_gpu_quantizer *quantiz
 
 /* Memory is kept busy by enough threads, each with two runs or more in flight. */
 double bq_gpu_quantizer_us(const bq_caps *caps, const bq_gpu_quantizer *quantizer, int64_t rows,
-                            int64_t k)
+                           int64_t k)
 {
     double code_bytes = bq_format_describe(quantizer->format)->code_bits / 8.0;
     bool reads_codes = quantizer->scaling == BQ_SCALING_PREQUANTIZED;
@@ -66,9 +66,8 @@ bq_gpu_quantizing bq_gpu_quantizing_of(const bq_activations *x)
     };
 }
 
-bq_status bq_gpu_quantize(const bq_device *device, void *kernel,
-                           const bq_gpu_quantizer *quantizer, const bq_gpu_quantizing *job,
-                           bool dependent, bq_stream stream)
+bq_status bq_gpu_quantize(const bq_device *device, void *kernel, const bq_gpu_quantizer *quantizer,
+                          const bq_gpu_quantizing *job, bool dependent, bq_stream stream)
 {
     int64_t block_columns = bq_format_describe(quantizer->format)->block_columns;
     bool swizzles = quantizer->output == BQ_GPU_WRITES_SWIZZLED;
@@ -88,10 +87,10 @@ bq_status bq_gpu_quantize(const bq_device *device, void *kernel,
 }
 
 bq_status bq_gpu_quantize_rows(const bq_device *device, const bq_activations *rows, void *codes,
-                                void *scales, bq_stream stream)
+                               void *scales, bq_stream stream)
 {
-    bq_gpu_quantizer quantizer = { rows->format,         rows->dtype, rows->scaling,
-                                    BQ_GPU_WRITES_CODES, rows->dtype, 2 };
+    bq_gpu_quantizer quantizer = { rows->format,        rows->dtype, rows->scaling,
+                                   BQ_GPU_WRITES_CODES, rows->dtype, 2 };
     void *kernel = NULL;
     BQ_TRY(bq_gpu_load(device, bq_gpu_quantizer_source(&quantizer), &kernel));
     bq_activation_sizes sizes = bq_activation_sizes_of(rows->format, rows->k);

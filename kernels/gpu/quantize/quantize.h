@@ -28,21 +28,20 @@ static inline int32_t bq_gpu_usual_runs(int64_t tokens)
 }
 
 /* For a problem's x. Values are decoded to its activation type. */
-bq_gpu_quantizer bq_gpu_quantizer_of(const bq_problem *problem,
-                                       enum bq_gpu_quantizer_output output, int32_t runs);
+bq_gpu_quantizer bq_gpu_quantizer_of(const bq_problem *problem, enum bq_gpu_quantizer_output output,
+                                     int32_t runs);
 bq_source_text bq_gpu_quantizer_source(const bq_gpu_quantizer *quantizer);
 /* False where its `runs` would only leave threads or multiprocessors idle. */
 bool bq_gpu_quantizer_suits(const bq_caps *caps, const bq_gpu_quantizer *quantizer, int64_t rows,
-                             int64_t k);
-double bq_gpu_quantizer_us(const bq_caps *caps, const bq_gpu_quantizer *quantizer, int64_t rows,
                             int64_t k);
+double bq_gpu_quantizer_us(const bq_caps *caps, const bq_gpu_quantizer *quantizer, int64_t rows,
+                           int64_t k);
 
 /* A job for all the rows, in their order, that still lacks its outputs. Takes no zero strides. */
 bq_gpu_quantizing bq_gpu_quantizing_of(const bq_activations *x);
 
-bq_status bq_gpu_quantize(const bq_device *device, void *kernel,
-                           const bq_gpu_quantizer *quantizer, const bq_gpu_quantizing *job,
-                           bool dependent, bq_stream stream);
+bq_status bq_gpu_quantize(const bq_device *device, void *kernel, const bq_gpu_quantizer *quantizer,
+                          const bq_gpu_quantizing *job, bool dependent, bq_stream stream);
 
 /* bq_driver.quantize, by which master weights become canonical tensors on the device. */
 bq_status bq_gpu_quantize_rows(const bq_device *device, const bq_activations *rows, void *codes,

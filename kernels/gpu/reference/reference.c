@@ -3,12 +3,12 @@
 
 enum { REFERENCE_TILE = 64, THREADS = 256, MOST_BLOCKS_ALONG_Y = 65535, COMPARING_BLOCKS = 1024 };
 
-bq_status bq_gpu_reference(const bq_device *device, const bq_operands *operands,
-                            bq_answer *answers, bq_stream stream)
+bq_status bq_gpu_reference(const bq_device *device, const bq_operands *operands, bq_answer *answers,
+                           bq_stream stream)
 {
     void *kernel;
     bq_status status = bq_gpu_kernel(device, operands->weights->format, operands->activation,
-                                      "reference/reference.cu", "reference", &kernel);
+                                     "reference/reference.cu", "reference", &kernel);
     if (status != BQ_OK || device->offline || operands->tokens == 0)
         return status;
     bq_gpu_tensor w = bq_gpu_tensor_of(operands->weights);
@@ -42,11 +42,12 @@ static bq_status count(const bq_device *device, void *kernel, const bq_launch *l
 }
 
 bq_status bq_gpu_compare(const bq_device *device, const bq_judging *judging, bq_tally *tally,
-                          bq_stream stream)
+                         bq_stream stream)
 {
     void *kernel;
     bq_judging in = *judging;
-    bq_status status = bq_gpu_kernel(device, 0, in.dtype, "reference/compare.cu", "compare", &kernel);
+    bq_status status =
+        bq_gpu_kernel(device, 0, in.dtype, "reference/compare.cu", "compare", &kernel);
     if (status != BQ_OK || device->offline || in.tokens == 0)
         return status;
     bq_gpu_state *state = device->state;

@@ -1,7 +1,7 @@
 /*
- * The epilogue of every engine: the function that follows a matmul, in FP32, and the type of its results. The host defines
- * FUNCTION as a bq_function, and F32_OUTPUT. With ROUNDS_FLOATS, results are rounded to
- * the activation type unless they lie beyond its range.
+ * The epilogue of every engine: the function that follows a matmul, in FP32, and the type of its
+ * results. The host defines FUNCTION as a bq_function, and F32_OUTPUT. With ROUNDS_FLOATS, results
+ * are rounded to the activation type unless they lie beyond its range.
  */
 #pragma once
 #include "target/numbers.cuh"

@@ -28,7 +28,7 @@ static size_t workspace_bytes(const bq_matmul_plan *loaded, int64_t tokens)
     const bq_matmul *matmul = &loaded->matmul;
     bq_matrix_plan plan = { loaded->params };
     int64_t blocks = bq_min(bq_matrix_tiles(matmul, &plan, tokens) * plan.split,
-                              BQ_MATRIX_MOST_SPLIT_BLOCKS * matmul->device->caps.units);
+                            BQ_MATRIX_MOST_SPLIT_BLOCKS * matmul->device->caps.units);
     return plan.split > 1 ? blocks * bq_matrix_rows(&plan) * plan.tokens * sizeof(float) : 0;
 }
 
@@ -39,14 +39,13 @@ static const char *declines(const bq_matmul_plan *loaded, const bq_matmul_call *
                : NULL;
 }
 
-static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call,
-                                bq_stream stream)
+static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call, bq_stream stream)
 {
     const bq_matmul *matmul = &loaded->matmul;
     bq_matrix_plan plan = { loaded->params };
     bq_gpu_product product = bq_matmul_product(&loaded->matmul, call);
     bq_gpu_tiling tiling = { bq_matrix_tiles(matmul, &plan, 1),
-                              bq_ceil_div(call->tokens, plan.tokens), plan.band };
+                             bq_ceil_div(call->tokens, plan.tokens), plan.band };
     unsigned split = bq_matrix_split(matmul, &plan, call->tokens);
     float *parts = call->workspace;
     bq_launch request = {
@@ -56,9 +55,9 @@ static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call
         .arguments = (void *[]){ &product, &tiling, &split, &parts },
     };
     BQ_TRY(bq_gpu_launch(matmul->device, loaded->kernels[0], &request, stream));
-    return split > 1
-               ? bq_hip_finish(matmul->device, loaded->kernels[1], product, parts, split, NULL, stream)
-               : BQ_OK;
+    return split > 1 ? bq_hip_finish(matmul->device, loaded->kernels[1], product, parts, split,
+                                     NULL, stream)
+                     : BQ_OK;
 }
 
 const bq_engine bq_matrix_engine = {
@@ -69,9 +68,9 @@ const bq_engine bq_matrix_engine = {
     .epilogues = true,
     .reads_decoded = true,
     .axes = BQ_AXES(BQ_AXIS("tokens", 16, 32, 64, 128), BQ_AXIS("strips", 1, 2),
-    BQ_AXIS("row_waves", 1, 2, 4, 8),   BQ_AXIS("k_groups", 1, 2, 4, 8),
-    BQ_AXIS("records", 1, 2, 4),        BQ_AXIS("streaming", 0, 1),
-    BQ_AXIS("split", 1, 2, 3, 4, 8),    BQ_AXIS("band", 8, 1)),
+                    BQ_AXIS("row_waves", 1, 2, 4, 8), BQ_AXIS("k_groups", 1, 2, 4, 8),
+                    BQ_AXIS("records", 1, 2, 4), BQ_AXIS("streaming", 0, 1),
+                    BQ_AXIS("split", 1, 2, 3, 4, 8), BQ_AXIS("band", 8, 1)),
     .experts = BQ_MATRIX_ROUTED_AXES(16, 32, 64, 128),
     .direct = BQ_MATRIX_ROUTED_AXES(16),
     .why_not = bq_matrix_why_not,

@@ -43,7 +43,7 @@ int bq_matrix_shared_bytes(const bq_matmul *matmul, const bq_matrix_plan *plan)
     const bq_matrix_operands *kind = bq_matrix_operands_of(matmul);
     int slab_bytes = plan->tokens * (64 * kind->pieces * kind->bytes + 16) + 32;
     return (int)bq_max(2 * bq_matrix_slabs(plan) * slab_bytes,
-                        (plan->k_groups - 1) * bq_matrix_rows(plan) * plan->tokens * 4);
+                       (plan->k_groups - 1) * bq_matrix_rows(plan) * plan->tokens * 4);
 }
 
 int64_t bq_matrix_tiles(const bq_matmul *matmul, const bq_matrix_plan *plan, int64_t tokens)

@@ -4,8 +4,7 @@ enum { THREADS = 256, BLOCKS_A_UNIT = 16 };
 
 bq_source_text bq_hip_finish_source(bq_dtype activation)
 {
-    return (bq_source_text){ "finish",
-                             bq_gpu_source(0, activation, "sums/finish.cu", "") };
+    return (bq_source_text){ "finish", bq_gpu_source(0, activation, "sums/finish.cu", "") };
 }
 
 bq_status bq_hip_finish(const bq_device *device, void *kernel, bq_gpu_product product,

@@ -6,10 +6,10 @@
  * rows each; ROW_TEAMS divide a tile's rows, and K_GROUPS divide each stage along K. A warp keeps
  * sums for several records' rows, so that activations read from shared memory are used again.
  */
-#include "mma/ptx.cuh"
 #include "fragments/exchange.cuh"
-#include "tiles/lifts.cuh"
 #include "fragments/output.cuh"
+#include "mma/ptx.cuh"
+#include "tiles/lifts.cuh"
 
 constexpr int THREADS = 128 * ROW_TEAMS * K_GROUPS, ROW_GROUPS = ROWS / 64;
 constexpr int STRIPS = ROW_GROUPS / ROW_TEAMS; /* of 16 rows, in one warp */

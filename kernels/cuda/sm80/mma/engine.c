@@ -51,22 +51,22 @@ static size_t workspace_bytes(const bq_matmul_plan *loaded, int64_t tokens)
     const bq_matmul *matmul = &loaded->matmul;
     bq_mma_plan plan = { loaded->params };
     int64_t blocks = bq_min(bq_mma_tiles(&plan, matmul, tokens) * plan.split,
-                              BQ_MMA_MOST_SPLIT_WAVES * matmul->device->caps.units);
+                            BQ_MMA_MOST_SPLIT_WAVES * matmul->device->caps.units);
     return bq_gpu_exchange_bytes(plan.split > 1 ? blocks : 0, 4 * plan.row_teams, plan.rows,
-                                  plan.tokens);
+                                 plan.tokens);
 }
 
-static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call,
-                             bq_stream stream)
+static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call, bq_stream stream)
 {
     const bq_matmul *matmul = &loaded->matmul;
     bq_mma_plan plan = { loaded->params };
     bq_gpu_product product = bq_matmul_product(&loaded->matmul, call);
     bq_gpu_tiling tiling = { bq_ceil_div(bq_matmul_padded_rows(matmul), plan.rows),
-                              bq_ceil_div(call->tokens, plan.tokens), BAND };
+                             bq_ceil_div(call->tokens, plan.tokens), BAND };
     bq_gpu_exchange exchange = { call->workspace, *(unsigned long long *)loaded->state };
     unsigned split = bq_mma_split(&plan, matmul, call->tokens);
-    int early_bytes = call->early && matmul->rows == BQ_ROWS_DENSE ? EARLY_BYTES * 64 / plan.rows : 0;
+    int early_bytes =
+        call->early && matmul->rows == BQ_ROWS_DENSE ? EARLY_BYTES * 64 / plan.rows : 0;
     bq_launch request = {
         .blocks = { tiling.row_tiles * tiling.token_tiles * split },
         .threads = bq_mma_threads(&plan),
@@ -85,14 +85,19 @@ const bq_engine bq_mma_engine = {
     .epilogues = true,
     .reads_decoded = true,
     .needs_aligned_x = true,
-    .axes = BQ_AXES(BQ_AXIS("rows", 64, 128, 256),         BQ_AXIS("tokens", 8, 16, 24, 32, 48, 64, 96, 128),
-    BQ_AXIS("depth", 64, 128, 256, 512),   BQ_AXIS("row_teams", 1, 2),
-    BQ_AXIS("k_groups", 1, 2, 4),          BQ_AXIS("stages", 3, 4, 6),
-    BQ_AXIS("split", 1, 2, 3, 4, 5, 6, 8)),
+    .axes =
+        BQ_AXES(BQ_AXIS("rows", 64, 128, 256), BQ_AXIS("tokens", 8, 16, 24, 32, 48, 64, 96, 128),
+                BQ_AXIS("depth", 64, 128, 256, 512), BQ_AXIS("row_teams", 1, 2),
+                BQ_AXIS("k_groups", 1, 2, 4), BQ_AXIS("stages", 3, 4, 6),
+                BQ_AXIS("split", 1, 2, 3, 4, 5, 6, 8)),
     .experts = { BQ_AXES(BQ_AXIS("tokens", 8, 16, 24, 32, 48, 64, 96, 128)),
-                 BQ_AXES(BQ_AXIS("rows", 64, 128, 256), BQ_AXIS("depth", 64, 128, 256), BQ_AXIS("row_teams", 1, 2), BQ_AXIS("stages", 3, 4), BQ_AXIS("split", 1, 2, 4)) },
+                 BQ_AXES(BQ_AXIS("rows", 64, 128, 256), BQ_AXIS("depth", 64, 128, 256),
+                         BQ_AXIS("row_teams", 1, 2), BQ_AXIS("stages", 3, 4),
+                         BQ_AXIS("split", 1, 2, 4)) },
     .direct = { BQ_AXES(BQ_AXIS("tokens", 8)),
-                BQ_AXES(BQ_AXIS("rows", 64, 128), BQ_AXIS("depth", 128, 256, 512), BQ_AXIS("row_teams", 1, 2), BQ_AXIS("k_groups", 1, 2, 4), BQ_AXIS("stages", 3, 4, 6), BQ_AXIS("split", 1, 2, 4)) },
+                BQ_AXES(BQ_AXIS("rows", 64, 128), BQ_AXIS("depth", 128, 256, 512),
+                        BQ_AXIS("row_teams", 1, 2), BQ_AXIS("k_groups", 1, 2, 4),
+                        BQ_AXIS("stages", 3, 4, 6), BQ_AXIS("split", 1, 2, 4)) },
     .why_not = bq_mma_why_not,
     .estimate_us = bq_mma_estimate_us,
     .launch = launch,

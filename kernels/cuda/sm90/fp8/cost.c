@@ -58,7 +58,8 @@ static double stage_clocks(const bq_fp8_plan *plan, double strips, double togeth
 }
 
 /* From a tile's last stage to the next tile's first. */
-static double finish_clocks(const bq_matmul *matmul, const bq_fp8_plan *plan, double sums, bool last)
+static double finish_clocks(const bq_matmul *matmul, const bq_fp8_plan *plan, double sums,
+                            bool last)
 {
     bool staged = !last && bq_fp8_staged_bytes(matmul, plan);
     return FIT.finish +
@@ -104,8 +105,7 @@ static double matmul_clocks(const bq_matmul *matmul, const bq_fp8_plan *plan, in
         pieces * stage_clocks(plan, strips, together) + energy +
         fmax(0, tiles / together - !grid.deal.quota) * finish_clocks(matmul, plan, sums, false);
     double after = finish_clocks(matmul, plan, sums, true) +
-                   reduction_clocks(plan, &grid.deal, sums) +
-                   FIT.multicast * (plan->multicast > 1);
+                   reduction_clocks(plan, &grid.deal, sums) + FIT.multicast * (plan->multicast > 1);
 
     double bytes = (double)matmul->n * (double)matmul->k;
     double readers = blocks / (double)bq_min(grid.tiling.token_tiles, plan->band);

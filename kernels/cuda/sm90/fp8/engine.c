@@ -81,8 +81,7 @@ static char *matmul_source(const bq_matmul *matmul, const bq_fp8_plan *plan)
             bq_fp8_borrows(plan) ? consumer_registers(plan) : 0, bq_fp8_groups(plan) == 3 ? 32 : 40,
             BQ_FP8_DEPTH);
     write_instruction(text, plan);
-    char *source =
-        fclose(text) == 0 ? bq_matmul_source(matmul, "fp8/dense.cu", definitions) : NULL;
+    char *source = fclose(text) == 0 ? bq_matmul_source(matmul, "fp8/dense.cu", definitions) : NULL;
     free(definitions);
     return source;
 }
@@ -120,20 +119,21 @@ const bq_engine bq_fp8_engine = {
     .name = "fp8",
     .code = BQ_CODE,
     .arch = 90,
-    .formats = BQ_FORMAT_BIT(BQ_FORMAT_FP8_TENSOR) | BQ_FORMAT_BIT(BQ_FORMAT_FP8_CHANNEL) | BQ_FORMAT_BIT(BQ_FORMAT_FP8_BLOCK),
+    .formats = BQ_FORMAT_BIT(BQ_FORMAT_FP8_TENSOR) | BQ_FORMAT_BIT(BQ_FORMAT_FP8_CHANNEL) |
+               BQ_FORMAT_BIT(BQ_FORMAT_FP8_BLOCK),
     .layout = &bq_cuda_rows,
     .takes = 1U << BQ_X_CODES,
     .epilogues = true,
-    .axes = BQ_AXES(BQ_AXIS("rows", 64, 128, 192, 256),
-    BQ_AXIS("tokens", 64, 128, 192, 256),
-    BQ_AXIS("multicast", 1, 2),
-    BQ_AXIS("stages", 3, 4, 5, 6, 7, 8, 9, 10, 11, BQ_FP8_MOST_STAGES),
-    BQ_AXIS("band", 4, 8, 16),
-    BQ_AXIS("evict_first", 0, 1),
-    BQ_AXIS("tail", 0, 1, 2),
-    BQ_AXIS("split", 1, 2, 4)),
-    .experts = { BQ_AXES(BQ_AXIS("tokens", 64, 128, 192, 256), BQ_AXIS("band", 4, 8, 16), BQ_AXIS("evict_first", 0, 1)),
-                 BQ_AXES(BQ_AXIS("rows", 64, 128, 192, 256), BQ_AXIS("multicast", 1, 2), BQ_AXIS("stages", 3, 4, 5, 6, 7, 8, 9, 10, 11), BQ_AXIS("tail", 0, 1, 2)) },
+    .axes = BQ_AXES(BQ_AXIS("rows", 64, 128, 192, 256), BQ_AXIS("tokens", 64, 128, 192, 256),
+                    BQ_AXIS("multicast", 1, 2),
+                    BQ_AXIS("stages", 3, 4, 5, 6, 7, 8, 9, 10, 11, BQ_FP8_MOST_STAGES),
+                    BQ_AXIS("band", 4, 8, 16), BQ_AXIS("evict_first", 0, 1),
+                    BQ_AXIS("tail", 0, 1, 2), BQ_AXIS("split", 1, 2, 4)),
+    .experts = { BQ_AXES(BQ_AXIS("tokens", 64, 128, 192, 256), BQ_AXIS("band", 4, 8, 16),
+                         BQ_AXIS("evict_first", 0, 1)),
+                 BQ_AXES(BQ_AXIS("rows", 64, 128, 192, 256), BQ_AXIS("multicast", 1, 2),
+                         BQ_AXIS("stages", 3, 4, 5, 6, 7, 8, 9, 10, 11),
+                         BQ_AXIS("tail", 0, 1, 2)) },
     .defaults = "{\"split\":1}",
     .why_not = bq_fp8_why_not,
     .estimate_us = bq_fp8_estimate_us,

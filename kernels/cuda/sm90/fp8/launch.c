@@ -35,12 +35,11 @@ static bq_status map_operands(const bq_matmul *matmul, const bq_wgmma_call *call
     BQ_TRY(map_rows(product->x, 1, (cuuint64_t[]){ product->k, product->m, 1 },
                     (cuuint64_t[]){ product->x_pitch, BQ_FP8_CELL_BYTES }, call->box_tokens,
                     &maps[0]));
-    BQ_TRY(map_rows(
-        product->weights, 1,
-        (cuuint64_t[]){ product->k, matmul->n / parts, matmul->experts * parts },
-        (cuuint64_t[]){ bq_cuda_rows_pitch(matmul->format, matmul->k),
-                        product->tail_pitch / parts },
-        64, &maps[1]));
+    BQ_TRY(map_rows(product->weights, 1,
+                    (cuuint64_t[]){ product->k, matmul->n / parts, matmul->experts * parts },
+                    (cuuint64_t[]){ bq_cuda_rows_pitch(matmul->format, matmul->k),
+                                    product->tail_pitch / parts },
+                    64, &maps[1]));
     return with_y ? map_rows(product->y, 2, (cuuint64_t[]){ product->n, product->m, 1 },
                              (cuuint64_t[]){ product->y_pitch, BQ_FP8_CELL_BYTES },
                              BQ_FP8_BOX_BYTES / LINE_BYTES, &maps[2])
@@ -64,7 +63,8 @@ static bq_fp8_extras extras_of(const bq_matmul *matmul, const bq_matmul_call *ca
         .y_codes_pitch = call->y_codes.pitch,
         .y_scale_column_stride = call->y_codes.scale_column_stride,
         .parts = bq_matmul_parts(matmul),
-        .wide = bq_fp8_suits_tma(call->y.start, call->y.pitch) && row_bytes % BQ_FP8_CELL_BYTES == 0,
+        .wide =
+            bq_fp8_suits_tma(call->y.start, call->y.pitch) && row_bytes % BQ_FP8_CELL_BYTES == 0,
     };
 }
 

@@ -65,8 +65,8 @@ static int usable_units(const bq_caps *caps, const bq_wgmma_plan *plan)
 
 static int blocks_per_unit(const bq_matmul *matmul, const bq_wgmma_plan *plan)
 {
-    int by_memory =
-        (int)(matmul->device->caps.shared_bytes + 1024) / (bq_wgmma_shared_bytes(plan, matmul) + 1024);
+    int by_memory = (int)(matmul->device->caps.shared_bytes + 1024) /
+                    (bq_wgmma_shared_bytes(plan, matmul) + 1024);
     int registers = plan->tokens / 2 + 48 + plan->depth / plan->k_groups / 16;
     int by_registers = 65536 / (bq_wgmma_threads(plan) * registers);
     return bq_wgmma_consumer_registers(plan) ? 1 : bq_max(1, bq_min(by_memory, by_registers));
@@ -84,8 +84,7 @@ static double slab_clocks(const bq_matmul *matmul, const bq_wgmma_plan *plan, in
 {
     int row_groups = plan->rows / 64, records = plan->depth / 64 / plan->k_groups;
     bool lone = bq_wgmma_groups(plan) * together < 2;
-    double decode =
-        FIT.decode_base + FIT.decode_cost * bq_gpu_decode_operations(matmul);
+    double decode = FIT.decode_base + FIT.decode_cost * bq_gpu_decode_operations(matmul);
     double tensor = 2 * plan->tokens * FIT.tensor_scale + FIT.step_overhead;
     double math =
         bq_gpu_soft_maximum(tensor, decode * (lone ? FIT.lone_decode : 1), FIT.math_sharpness);
@@ -171,8 +170,7 @@ double bq_wgmma_estimate_us(const bq_matmul *matmul, const bq_params *params, in
     busy += (turns - 1) * (finish + (bq_wgmma_is_persistent(&plan, matmul) ? 0 : FIT.wave_gap));
 
     double memory = memory_clocks(matmul, &plan, &grid, tokens, blocks);
-    double start =
-        FIT.launch + (cluster > 1) * (FIT.cluster_launch + FIT.cluster_growth * cluster);
+    double start = FIT.launch + (cluster > 1) * (FIT.cluster_launch + FIT.cluster_growth * cluster);
     double clocks = start + after +
                     bq_gpu_soft_maximum(busy, memory, FIT.memory_sharpness) *
                         (1 + FIT.crowding * (together - 1));

@@ -88,8 +88,7 @@ static bq_status map_x(const bq_matmul_plan *loaded, const bq_wgmma_call *call, 
     return bq_cuda_status(result, "describing x to the copy engine");
 }
 
-static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call,
-                               bq_stream stream)
+static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call, bq_stream stream)
 {
     const bq_matmul *matmul = &loaded->matmul;
     bq_wgmma_plan plan = { loaded->params };
@@ -115,21 +114,23 @@ const bq_engine bq_wgmma_engine = {
     .reads_decoded = true,
     .needs_aligned_x = true,
     .axes = BQ_AXES(BQ_AXIS("rows", 64, 128, 192, 256),
-    BQ_AXIS("tokens", 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 88, 96, 104, 112, 120, 128, 136, 144,
-            152, 160, 168, 176, 184, 192, 200, 208, 216, 224, 232, 240, 248, 256),
-    BQ_AXIS("depth", 64, 128, 256, 512),
-    BQ_AXIS("k_groups", 1, 2),
-    BQ_AXIS("split", 1, 2, 3, 4, 8),
-    BQ_AXIS("multicast", 1, 2),
-    BQ_AXIS("stages", 2, 3, 4, 5, 6, 7, 8, 9, BQ_WGMMA_MOST_STAGES),
-    BQ_AXIS("prefetch_kb", 0, 6, 12, 18, 24, 36, 56),
-    BQ_AXIS("band", 4, 8, 16),
-    BQ_AXIS("evict_first", 0, 1),
-    BQ_AXIS("tail", 0, 1, 2)),
-    .experts = { BQ_AXES(BQ_AXIS("tokens", 8, 16, 24, 32, 48, 64, 80, 96, 128, 160, 192, 224, 256), BQ_AXIS("band", 4, 8, 16), BQ_AXIS("evict_first", 0, 1)),
-                 BQ_AXES(BQ_AXIS("rows", 64, 128, 192, 256), BQ_AXIS("depth", 64, 128, 256), BQ_AXIS("multicast", 1, 2), BQ_AXIS("stages", 2, 3, 4, 5, 6, 7, 8, 9, 10), BQ_AXIS("tail", 0, 1, 2)) },
+                    BQ_AXIS("tokens", 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 88, 96, 104, 112, 120,
+                            128, 136, 144, 152, 160, 168, 176, 184, 192, 200, 208, 216, 224, 232,
+                            240, 248, 256),
+                    BQ_AXIS("depth", 64, 128, 256, 512), BQ_AXIS("k_groups", 1, 2),
+                    BQ_AXIS("split", 1, 2, 3, 4, 8), BQ_AXIS("multicast", 1, 2),
+                    BQ_AXIS("stages", 2, 3, 4, 5, 6, 7, 8, 9, BQ_WGMMA_MOST_STAGES),
+                    BQ_AXIS("prefetch_kb", 0, 6, 12, 18, 24, 36, 56), BQ_AXIS("band", 4, 8, 16),
+                    BQ_AXIS("evict_first", 0, 1), BQ_AXIS("tail", 0, 1, 2)),
+    .experts = { BQ_AXES(BQ_AXIS("tokens", 8, 16, 24, 32, 48, 64, 80, 96, 128, 160, 192, 224, 256),
+                         BQ_AXIS("band", 4, 8, 16), BQ_AXIS("evict_first", 0, 1)),
+                 BQ_AXES(BQ_AXIS("rows", 64, 128, 192, 256), BQ_AXIS("depth", 64, 128, 256),
+                         BQ_AXIS("multicast", 1, 2), BQ_AXIS("stages", 2, 3, 4, 5, 6, 7, 8, 9, 10),
+                         BQ_AXIS("tail", 0, 1, 2)) },
     .direct = { BQ_AXES(BQ_AXIS("tokens", 8), BQ_AXIS("evict_first", 0, 1)),
-                BQ_AXES(BQ_AXIS("rows", 64, 128, 192, 256), BQ_AXIS("depth", 128, 256, 512), BQ_AXIS("k_groups", 1, 2), BQ_AXIS("split", 1, 2, 4), BQ_AXIS("stages", 2, 3, 4, 5, 6, 7, 8, 9, 10)) },
+                BQ_AXES(BQ_AXIS("rows", 64, 128, 192, 256), BQ_AXIS("depth", 128, 256, 512),
+                        BQ_AXIS("k_groups", 1, 2), BQ_AXIS("split", 1, 2, 4),
+                        BQ_AXIS("stages", 2, 3, 4, 5, 6, 7, 8, 9, 10)) },
     .why_not = bq_wgmma_why_not,
     .estimate_us = bq_wgmma_estimate_us,
     .launch = launch,

@@ -49,7 +49,8 @@ static inline bool bq_wgmma_is_persistent(const bq_wgmma_plan *plan, const bq_ma
  * divide K. */
 static inline bool bq_wgmma_shares_tiles(const bq_wgmma_plan *plan, const bq_matmul *matmul)
 {
-    return bq_wgmma_is_persistent(plan, matmul) && (plan->tokens >= 48 || bq_matmul_is_listed(matmul));
+    return bq_wgmma_is_persistent(plan, matmul) &&
+           (plan->tokens >= 48 || bq_matmul_is_listed(matmul));
 }
 
 /* plan.c */

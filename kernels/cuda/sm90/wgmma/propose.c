@@ -38,7 +38,8 @@ static size_t list_variants(const bq_matmul *matmul, bq_wgmma_plan plan, int64_t
     int least_records = plan.tokens <= 32 && matmul->k >= 512 ? 2 : 1;
     for (int records = least_records; records <= 4; records *= 2)
         for (plan.multicast = 1; plan.multicast <= most_multicast; plan.multicast++)
-            for (plan.tail = 0; plan.tail <= 2 * bq_wgmma_shares_tiles(&plan, matmul); plan.tail++) {
+            for (plan.tail = 0; plan.tail <= 2 * bq_wgmma_shares_tiles(&plan, matmul);
+                 plan.tail++) {
                 plan.depth = 64 * records * plan.k_groups;
                 bq_wgmma_usual_settings(matmul, tokens, &plan);
                 if (!bq_wgmma_why_not(matmul, &plan.params) &&
@@ -109,8 +110,7 @@ static void vary_order(bq_wgmma_plan plan, bq_proposals *proposals)
     int usual_band = plan.band;
     for (plan.band = 4; plan.band <= 16; plan.band *= 2)
         for (plan.evict_first = 0; plan.evict_first <= 1; plan.evict_first++)
-            if (token_tiles > 1 &&
-                (plan.band == usual_band || token_tiles > bq_min(plan.band, 8)))
+            if (token_tiles > 1 && (plan.band == usual_band || token_tiles > bq_min(plan.band, 8)))
                 proposals->add(proposals, &plan.params);
 }
 

@@ -12,8 +12,8 @@
  * turn: make an operand after the wait that frees it, by a volatile instruction or a load.
  */
 #pragma once
-#include "tiles/lifts.cuh"
 #include "fragments/output.cuh"
+#include "tiles/lifts.cuh"
 #include "wgmma/stages.cuh"
 
 constexpr int GROUPS = ROW_GROUPS * K_GROUPS;
