@@ -15,7 +15,7 @@ bq_add_oldest_nvrtc_test(12.8 sm_100 sm_120)
 
 bq_add_run(cuda_abi ${CMAKE_CURRENT_SOURCE_DIR}/abi.sh ${PROJECT_SOURCE_DIR} ${BQ_CUDA_INCLUDE_DIR})
 bq_add_tests(. rooflines LIBRARIES bq_static)
-bq_add_tests(. libraries LIBRARIES bq bq_test_support)
+bq_add_tests(. costs libraries LIBRARIES bq bq_test_support)
 
 bq_add_test(quantizer SOURCES quantizer.c LIBRARIES bq_static ARGUMENTS cuda:0 LABELS gpu)
 bq_add_emulated_test(quantizer_sm90 sm_90 quantizer cuda:0 --few)
