@@ -10,11 +10,7 @@ folder=$libraries/usr/lib/aarch64-linux-gnu
 
 # A program, and its arguments.
 suites=(
-    "test_conformance --small cpu"
-    "test_experts_conformance cpu"
-    "test_quantized_conformance cpu --few"
-    "test_operations cpu --few"
-    "test_training cpu --few"
+    "test_conformance --small --draws 40 cpu"
     "test_cpu_pool"
 )
 

@@ -1,32 +1,238 @@
 /*
  * The conformance suite: what every family, layout and driver in the registry must do.
  *
- * A worker process draws up a list of jobs, compiles their kernels in parallel, and runs the jobs
- * one at a time, so that a fault has one suspect. Its progress is on a board in shared memory. When
- * it crashes, hangs or loses the device, the supervisor starts another at the next job.
+ * An example is a problem with a script of scenarios, and a job is an example with one plan. The
+ * files in operations/ hold the tables of both. A worker process draws up the jobs, and compiles
+ * their kernels on every processor. Workers then run the jobs, each one at a time, so that a fault
+ * has one suspect. Their progress is on a board in shared memory. When one crashes, hangs or loses
+ * the device, the supervisor starts another in its seat.
  */
 #ifndef CONFORMANCE_H
 #define CONFORMANCE_H
 
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include <stdatomic.h>
 
-#include "bq_plans.h"
+#include "tests/support/layers.h"
 
 enum { EXIT_USAGE = 2, EXIT_RESTART = 70, EXIT_SKIP = 77 };
-enum { MAX_JOBS = 1 << 17, MAX_GROUPS = 64, TEXT_BYTES = 1400, USUAL_KERNELS = 170 };
+enum { MOST_JOBS = 1 << 16, MOST_GROUPS = 128, MOST_WORKERS = 16, TEXT_BYTES = 2048 };
+enum { USUAL_KERNELS = 170, LEAST_OUTPUTS = 4096 }; /* with fewer, the L2 bound is not fair */
 
 /* Jobs are selected, counted and given up on by group. Each family is a group, after these. */
 enum { GROUP_REFERENCE, GROUP_LAYOUTS, GROUP_DISPATCH, GROUP_FAMILIES };
 
-typedef struct options {
-    const char *device;
-    bool selected[MAX_GROUPS];
-    int kernels, faults, timeout_s, seed;
-    bool small, vast, one_process, list;
-} options;
+/* Scenarios */
+
+typedef struct call {
+    bq_args args;
+    placement place;
+    int garbage;       /* in the workspace */
+    bq_tally *tally;   /* that its outputs are added to */
+    uint64_t checksum; /* of them */
+} call;
+
+typedef struct scenario {
+    const char *name; /* NULL ends a script */
+    bq_args given;    /* the rest is drawn. With no tokens, it has the example's */
+    void (*changes[3])(bq_args *args);
+    void (*run)(call *spec); /* checks the call, unless it is given */
+    placement place;
+    unsigned operand; /* a BQ_ARG_ bit that the operation must take, or 0 */
+    bool (*applies)(void);
+} scenario;
+
+#define SCRIPT(...) ((const scenario[]){ __VA_ARGS__, { 0 } })
+#define TOKENS(count) .given.tokens = (count)
+#define NO_TOKENS (-1)
+#define INTS(...) ((const int32_t[]){ __VA_ARGS__ })
+#define ODD_ADDRESSES .x_offset = 1, .y_offset = 1, .other_offsets = 1
+
+/* Examples */
+
+typedef struct shape shape;
+
+typedef struct example {
+    const char *name;
+    bq_problem problem; /* none ends a list */
+    const scenario *script;
+    int64_t tokens;                  /* of its largest call */
+    void (*prepare)(layer *weights); /* before they are packed */
+    void (*change)(bq_args *args);   /* of every call, before its scenario's */
+    const shape *shape;              /* if it is plain */
+    int turn;                        /* tells it from its like */
+
+    /* Who takes part: by default, a random proposal of each family. */
+    enum { RANDOM, TWO_RANDOM, IN_TURN, FAVOURITE, GIVEN, NO_PLAN } pick;
+    const char *family; /* the only one */
+    bq_params params;   /* if they are given */
+    bool dispatch;      /* the dispatched operation too, which costs several kernels */
+    int64_t max_tokens; /* that it is bound for, if not `tokens` */
+    bool dependent;     /* launch */
+
+    /* Where it runs. Each is a list of how targets begin, such as "sm_90 gfx". */
+    const char *target;
+    const char *small; /* where --small keeps it */
+    bool vast;
+
+    enum { ANY_CALL, NOT_EVERY_CALL, NOT_MOST_JOBS, NO_CALL } declines; /* what a plan may */
+    bool each_call; /* the L2 bound holds for each call, not just for all together */
+    bool strict;    /* and it is that of y's type, however few the outputs */
+} example;
+
+#define ANYWHERE ""
+#define PROBLEM(op_name, format_name, ...)                                                         \
+    .problem = { sizeof(bq_problem), BQ_OP_##op_name, BQ_FORMAT_##format_name, __VA_ARGS__ }
+#define BF16 .activation = BQ_DTYPE_BF16
+#define F16 .activation = BQ_DTYPE_F16
+#define F32 .activation = BQ_DTYPE_F32
+#define SWIGLU .function = BQ_FUNCTION_SILU, .gating = BQ_GATING_STACKED
+#define SEPARATE(name) .function = BQ_FUNCTION_##name, .gating = BQ_GATING_SEPARATE
+
+/* Jobs, and the board */
+
+typedef struct job {
+    example example;
+    int group;
+    const bq_layout *layout;
+    bq_plan plan;
+    uint64_t key;
+    bool rehearsed; /* it may have kernels that no earlier job has */
+    int64_t rank;
+    uint64_t seed; /* of its data, which neighbours with the same one share: a batch */
+
+    struct job *batch, *section; /* their first jobs. A section is the jobs of one name */
+    atomic_int rehearser, owner, unfinished; /* of those, in their first jobs */
+    bool started, finished, failed;
+    int accepted, declined; /* calls */
+    uint64_t outputs;
+} job;
+
+typedef struct seat {
+    job *work;
+    _Atomic double deadline_s;
+    char doing[TEXT_BYTES];
+} seat;
+
+typedef struct shared_board {
+    _Atomic enum { STAGE_PLANNING, STAGE_COMPILING, STAGE_RUNNING } stage;
+    char backend[16];
+    int workers, timeout_s, job_count, kernel_count;
+    bool small_shapes;
+    atomic_bool distrust_hooks, too_many_declined;
+    atomic_int fault_points[MOST_GROUPS], finished, failed;
+    double started_at_s, compiled_at_s;
+    _Atomic double reported_at_s;
+    seat seats[MOST_WORKERS];
+    job jobs[MOST_JOBS];
+} shared_board;
+
+extern struct command_line {
+    const char *device, *only[16];
+    bool selected[MOST_GROUPS], all_selected;
+    int kernels, plans, draws, seed, timeout_s, faults, workers;
+    int small, vast, one_process, list;
+} chosen;
+
+extern shared_board *board;
+extern const bq_device *device; /* in a worker */
+
+#define FOR_EACH_JOB(work)                                                                         \
+    for (job * (work) = board->jobs; (work) < board->jobs + board->job_count; (work)++)
+
+/* The job that this thread runs. */
+extern _Thread_local struct trial {
+    job *work;
+    layer weights;
+    bq_weight *weight;
+    bq_op *op;
+    bq_args whole;        /* a plain example's x and bias: each call takes the first rows */
+    bq_tally tallies[2];  /* of y, and of the intermediates */
+    const char *scenario; /* its name */
+} trial;
+
+/* report.c */
+
+extern _Thread_local seat *own_seat;
+
+double now_s(void);
+const bq_family *family_of(int group);
+const char *group_name(int group); /* NULL past the last */
+void describe_job(const job *work, char text[TEXT_BYTES]);
+/* Says what is about to be done, which may never return, and how many timeouts it may take. */
+void announce(double patience, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void print_failure(const char *doing, const char *what);
+void print_progress(const char *verb, int done, int all);
+void finish_job(job *work);
+bool print_summary(void); /* whether everything passed */
+
+/* jobs.c, and the tables in operations/ */
+
+bq_site site_of(const job *work);
+bool is_frugal(void); /* --small, on a device that compiles */
+bool is_card(void);   /* a GPU, without --small */
+bool is_wanted(const example *self);
+void add_job(job work);
+void add_example(example self);
+void add_variants(example common, const example *rows);
+void plan_jobs(void);
+
+void add_plain_jobs(void), add_layout_jobs(void), add_hook_jobs(void), add_expert_examples(void),
+    add_extreme_examples(void), add_quantized_examples(void), add_embedding_examples(void),
+    add_affine_examples(void), add_gradient_examples(void), add_master_examples(void),
+    add_random_examples(void);
+
+/* worker.c */
+
+#define FAR_BYTES ((((size_t)1 << 31) + ((size_t)1 << 20)) * sizeof(float)) /* for each worker */
+
+int work_in_seat(int index); /* returns the worker's exit status */
+void bind_trial(void);
+call draw_call(const scenario *row);
+
+/* answers.c */
+
+bool hooks_usable(void);
+void open_answers(void); /* for the trial's weights, until what is held now is dropped */
+const bq_answer *answers_for(const layer *weights, const bq_args *args);
+const bq_answer *plain_answers_on_device(bool bias);
+bq_tensor tensor_on_device(const bq_tensor *tensor);
+
+/* checks.c. Those that give a pointer give NULL if the plan declines the call, and may. */
+
+bool admit(const bq_args *args, const char *manner);
+staged *begin_call(const call *spec, const char *manner);
+float *take_unjudged(const staged *stage, call *spec);
+void judge_outputs(const call *spec, const float *y);
+const float *end_call(const staged *stage, call *spec); /* both of those */
+const float *checked_call(call *spec);
+float *unjudged_call(call *spec);                 /* which it may not decline */
+void repeat_call(const call *first, int garbage); /* which must give the same bits */
+uint64_t digest_bytes(uint64_t digest, const void *bytes, size_t count);
+void check_error(const bq_tally *tally);
+void expect_same_bits(const call *first, const call *second);
+
+/* Calls that the host does not wait between. They are captured, if the driver has graphs. */
+typedef struct sequence {
+    const bq_args *calls;
+    int count;
+    void *graph;
+} sequence;
+
+void *capture(bq_status (*launch)(const void *), const void *argument);
+sequence record(const bq_args *calls, int count);
+void play(const sequence *self);
+
+/* Ways to run a scenario, and changes, that several operations have. */
+void twice(call *spec), replayed(call *spec), rerouted(call *spec), chained(call *spec);
+void with_biases(bq_args *args), with_one_expert(bq_args *args), with_bad_ids(bq_args *args);
+void with_sorted_ids(bq_args *args), without_ids(bq_args *args), with_massive_bias(bq_args *args);
+void randomly_placed(call *spec);
+void scale_token(const bq_args *args, int64_t token, int x, int routing);
+void zero_first_column(bq_tensor *tensor);
+void prequantize(bq_args *args);
+void check_intermediates(const bq_args *args);
+
+/* Plain problems: shapes.c, sampling.c and operations/dense.c */
 
 typedef enum scale_kind {
     SCALES_ORDINARY,
@@ -40,178 +246,26 @@ typedef enum scale_kind {
     SCALES_HUGE,
 } scale_kind;
 
-typedef enum shape_role {
-    ROLE_ORDINARY,
-    ROLE_LARGE,
-    ROLE_VAST,
-    ROLE_SCALES, /* these share their extents, so that a weight can be updated through them all */
-} shape_role;
+/* Shapes in ROLE_SCALES share their extents, so that a weight can be updated through them all. */
+typedef enum shape_role { ROLE_ORDINARY, ROLE_LARGE, ROLE_VAST, ROLE_SCALES } shape_role;
 
-typedef struct extents {
-    int64_t n, k, tokens; /* k is rounded up to what the format needs */
-} extents;
-
-typedef struct shape {
-    const char *name;
+struct shape {
+    const char *name; /* NULL ends the list */
     shape_role role;
     scale_kind scales;
-    extents full, small;
-} shape;
+    struct extents {
+        int64_t n, k, tokens; /* k is rounded up to what the format needs */
+    } full, small;
+};
 
 enum { SHAPE_ODD = 2 }; /* odd in N, and in K where the format allows */
 
 extern const shape shapes[];
-extern const int shape_count;
+extern const scenario thorough_script[], brief_script[], dispatch_script[];
 
-typedef struct job {
-    int group, shape;
-    bq_problem problem;
-    const bq_layout *layout;
-    bq_plan plan;
-    uint64_t key;
-    bool dependent;
-    bool thorough; /* every scenario, not just a few calls */
-    bool compiles; /* it is the first job with its key */
-    bool started, failed;
-    int accepted, declined; /* calls */
-} job;
-
-typedef enum stage { STAGE_PLANNING, STAGE_WARMING, STAGE_COMPILING, STAGE_RUNNING } stage;
-
-typedef struct shared_board {
-    stage stage;
-    int next, job_count, kernel_count;
-    int fault_points[MAX_GROUPS];
-    bool small, distrust_hooks;
-    double compiled_at_s;
-    _Atomic double deadline_s;
-    char doing[TEXT_BYTES];
-    job jobs[MAX_JOBS];
-} shared_board;
-
-extern options chosen;
-extern shared_board *board;
-
-/* In the worker. */
-extern bq_context *context;
-extern const bq_device *device;
-
-/* report.c */
-
-double now_s(void);
-const char *group_name(int group); /* NULL past the last */
-void describe_job(const job *work, char *text, size_t bytes);
-void expect_progress_within(double seconds);
-void print_failure(const char *doing, const char *what);
-bool print_summary(void); /* whether everything passed */
-
-/* data.c */
-
-uint64_t next_random(uint64_t *state);
-extents extents_of(int shape_index, bq_format format);
-int first_shape(shape_role role);
-void fill_tensor(int shape_index, bq_dtype dtype, bq_tensor *tensor);
-void fill_inputs(int shape_index, const bq_problem *problem, void *x, void *bias);
-
-/* lane.c */
-
-/* Memory that grows as needed, and is otherwise kept, because allocating on a GPU is slow. */
-typedef struct arena {
-    char *bytes;
-    size_t count;
-} arena;
-
-/* What one thread needs to make calls. */
-typedef struct lane {
-    job *work;
-    bq_stream stream;
-    arena x, y, workspace, host_x, host_y;
-    bool watched; /* it keeps the supervisor informed */
-    int failures, accepted, declined;
-    char doing[TEXT_BYTES];
-} lane;
-
-#define PRINTF_LIKE __attribute__((format(printf, 2, 3)))
-
-void lane_open(lane *self);
-void lane_close(lane *self);
-void lane_begin(lane *self, job *work);
-void lane_end(lane *self);
-void announce(lane *self, const char *format, ...) PRINTF_LIKE;
-void complain(lane *self, const char *format, ...) PRINTF_LIKE;
-bool succeeded(lane *self, bq_status status); /* complains if not */
-void require(lane *self, bq_status status);   /* complains and ends the worker if not */
-char *on_device(lane *self, arena *memory, size_t bytes);
-char *on_host(arena *memory, size_t bytes);
-void release_arena(arena *memory);
-void copy_bytes(lane *self, void *to, const void *from, size_t bytes);
-void fill_bytes(lane *self, void *to, uint8_t byte, size_t bytes);
-void finish(lane *self);
-size_t first_unlike(const void *bytes, uint8_t byte, size_t count); /* `count` if none */
-
-/* fixture.c */
-
-/* A problem's data, its answers and its packed weight. */
-typedef struct fixture {
-    int shape;
-    bq_problem problem;
-    int64_t tokens;
-    bq_tensor tensor;
-    arena x, bias;
-    arena answers[2], device_answers[2]; /* without the bias, and with */
-    bool answered[2], device_answered[2];
-    arena codes, scales, operands, storage;
-    const bq_layout *layout;
-    bq_weight *weight;
-} fixture;
-
-bool hooks_usable(void);
-void fixture_fill(fixture *data, int shape_index, const bq_problem *problem); /* keeps the weight */
-bq_status fixture_pack(fixture *data, lane *self, const bq_layout *layout, const bq_tensor *tensor);
-bq_tensor fixture_device_tensor(fixture *data, lane *self);
-void fixture_host_reference(const fixture *data, lane *self, bool bias, bq_answer *answers);
-const bq_answer *fixture_device_answers(fixture *data, lane *self, bool bias);
-const bq_answer *fixture_answers(fixture *data, lane *self, bool bias);
-void fixture_drop_weight(fixture *data);
-void fixture_free(fixture *data);
-
-/* call.c */
-
-/* Where a call's operands lie. Pads follow rows that were rounded up to 16 elements. */
-typedef struct placement {
-    const char *name;
-    bool packed; /* both strides are left 0 */
-    int x_pad, y_pad;
-    int x_offset, y_offset, bias_offset;
-} placement;
-
-typedef struct call {
-    int64_t tokens;
-    const placement *place;
-    bool bias;
-    uint8_t garbage; /* in the workspace */
-    int extra_launches;
-    void **graph;      /* if given: captured there unless it already is, then replayed */
-    uint64_t checksum; /* of the output */
-} call;
-
-typedef enum outcome { OUTCOME_RIGHT, OUTCOME_DECLINED, OUTCOME_WRONG } outcome;
-
-outcome checked_call(lane *self, fixture *data, const bq_op *op, call *spec);
-outcome admit(lane *self, const bq_op *op, const bq_args *args);
-bool capture(lane *self, const bq_op *op, const bq_args *calls, int count, void **graph);
-outcome judge(lane *self, fixture *data, const char *y, int64_t y_stride, call *spec);
-
-/* scenarios.c, weights.c, sampling.c, worker.c */
-
-bq_op_options binding_options(const job *work);
-void run_plan_job(lane *self, fixture *data);
-void run_dispatch_job(lane *self, fixture *data);
-void release_scenarios(void);
-void run_reference_job(lane *self, fixture *data);
-void run_layout_job(lane *self, fixture *data);
-bq_site site_of(const job *work);
-void plan_jobs(void);
-int work_through_jobs(void); /* returns the worker's exit status */
+const shape *first_shape(shape_role role);
+example plain_example(const char *name, bq_format format, bq_dtype dtype, const shape *size);
+void draw_plain_data(const example *self); /* into the trial */
+void release_far_memory(void);
 
 #endif

@@ -1,5 +1,6 @@
 /*
- * Drawing up the jobs. Compiling is what takes the time, so the budget counts distinct kernels.
+ * The jobs on plain problems. Compiling is what takes the time, so the budget counts distinct
+ * kernels.
  *
  * Families take turns to pick a plan. A family first gets the cost model's favourite for each
  * format and activation type, since those are what users run; then the proposals whose axis values
@@ -19,35 +20,20 @@ typedef struct sampler {
     uint64_t random;
 } sampler;
 
-bq_site site_of(const job *work)
+static void move_to_shape(job *work, const shape *size, bool thorough)
 {
-    return (bq_site){ .device = device,
-                      .problem = &work->problem,
-                      .layout = work->layout,
-                      .dependent_launch = work->dependent };
-}
-
-static void move_to_shape(job *work, int shape_index)
-{
-    extents size = extents_of(shape_index, work->problem.format);
-    work->shape = shape_index;
-    work->problem.n = size.n;
-    work->problem.k = size.k;
-}
-
-static job job_of(int group, const bq_layout *layout, int format, int dtype, int shape_index)
-{
-    job work = { .group = group,
-                 .layout = layout,
-                 .problem = BQ_INIT(bq_problem, .format = format, .activation = dtype) };
-    move_to_shape(&work, shape_index);
-    return work;
-}
-
-static void add_job(const job *work)
-{
-    if (board->job_count < MAX_JOBS)
-        board->jobs[board->job_count++] = *work;
+    example last = work->example;
+    bool large = size->role == ROLE_LARGE || size->role == ROLE_VAST;
+    work->example = plain_example(large ? "plain and large" : "plain", last.problem.format,
+                                  last.problem.activation, size);
+    work->example.script = thorough ? thorough_script : brief_script;
+    work->example.dependent = last.dependent;
+    /* Large shapes last, and neighbours share their data. */
+    const int64_t keys[] = { 2 + large, size - shapes, last.problem.format,
+                             last.problem.activation };
+    work->rank = 0;
+    for (size_t i = 0; i < BQ_COUNT(keys); i++)
+        work->rank = work->rank * 256 + keys[i];
 }
 
 static bool is_legal(const job *work)
@@ -64,38 +50,32 @@ static void add_plan_job(job work, bool pay)
         return;
     if (bq_plan_kernel_key(&site, &work.plan, &work.key) != BQ_OK)
         work.key = 0; /* binding will report it */
-    work.compiles = work.key != 0;
-    for (const job *other = board->jobs; other < board->jobs + board->job_count; other++) {
+    work.rehearsed = work.key != 0;
+    FOR_EACH_JOB (other) {
         if (other->key != work.key)
             continue;
-        work.compiles = false;
-        if (other->group == work.group && other->shape == work.shape &&
-            other->layout == work.layout && other->problem.format == work.problem.format &&
-            other->problem.activation == work.problem.activation &&
-            other->dependent == work.dependent && other->thorough >= work.thorough &&
+        work.rehearsed = false;
+        if (other->group == work.group && other->rank / MOST_JOBS == work.rank &&
+            other->layout == work.layout && other->example.dependent == work.example.dependent &&
+            (other->example.script == thorough_script || work.example.script == brief_script) &&
             memcmp(&other->plan.params, &work.plan.params, sizeof work.plan.params) == 0)
             return;
     }
-    if (work.compiles && !pay)
+    if (work.rehearsed && !pay)
         return;
-    board->kernel_count += work.compiles;
-    add_job(&work);
+    board->kernel_count += work.rehearsed;
+    add_job(work);
 }
 
 /* Proposals for the job's own shape, or for one the size of a real layer. */
-static size_t propose(const job *work, bool realistic, int64_t tokens, bq_candidate **candidates)
+static const bq_candidate *propose(job asked, bool realistic, int64_t tokens, size_t *count)
 {
-    job asked = *work;
     if (realistic) {
-        asked.problem.n = 8192;
-        asked.problem.k = 6144;
+        asked.example.problem.n = 8192;
+        asked.example.problem.k = 6144;
     }
     bq_site site = site_of(&asked);
-    size_t count = 0;
-    if (bq_plan_candidates(&site, work->plan.family, tokens, candidates, &count) == BQ_OK)
-        return count;
-    *candidates = NULL;
-    return 0;
+    return proposals(&site, asked.plan.family, tokens, count);
 }
 
 static int *uses_of(sampler *self, size_t axis, int32_t value)
@@ -124,8 +104,8 @@ static bool choose_proposal(sampler *self, job *work, bool favourite)
     double best = -1;
     job tried = *work;
     for (int realistic = 1; realistic >= 0 && !(favourite && best >= 0); realistic--) {
-        bq_candidate *candidates = NULL;
-        size_t count = propose(work, realistic, tokens, &candidates);
+        size_t count = 0;
+        const bq_candidate *candidates = propose(*work, realistic, tokens, &count);
         for (size_t i = 0; i < count && !(favourite && best >= 0); i++) {
             tried.plan = candidates[i].plan;
             double score = novelty(self, &tried.plan.params);
@@ -134,8 +114,8 @@ static bool choose_proposal(sampler *self, job *work, bool favourite)
                 work->plan = tried.plan;
             }
         }
-        free(candidates);
     }
+    release_scratch(NULL);
     return best >= 0;
 }
 
@@ -177,8 +157,8 @@ static void bend_to_unused(sampler *self, job *work)
 static int shapes_in_role(shape_role role)
 {
     int count = 1;
-    for (int i = first_shape(role) + 1; i < shape_count; i++)
-        count += shapes[i].role == role;
+    for (const shape *other = first_shape(role) + 1; other->name; other++)
+        count += other->role == role;
     return count;
 }
 
@@ -189,16 +169,17 @@ static void add_visits(sampler *self, job work)
         shape_role role;
         int visits;
     } tour[] = { { ROLE_ORDINARY, 2 }, { ROLE_LARGE, 2 }, { ROLE_SCALES, 2 }, { ROLE_VAST, 1 } };
-    bool every_scale = work.thorough && work.problem.activation == BQ_DTYPE_F16; /* the narrowest */
-    work.thorough = false;
+    bq_dtype dtype = work.example.problem.activation;
+    bool every_scale =
+        work.example.script == thorough_script && dtype == BQ_DTYPE_F16; /* narrowest */
     for (size_t i = 0; i < BQ_COUNT(tour); i++) {
-        if (tour[i].role == ROLE_VAST && (!chosen.vast || work.problem.activation != BQ_DTYPE_BF16))
+        if (tour[i].role == ROLE_VAST && (!chosen.vast || dtype != BQ_DTYPE_BF16))
             continue;
         int count = shapes_in_role(tour[i].role);
         int start = (int)(next_random(&self->random) % (uint64_t)count);
         int visits = every_scale && tour[i].role == ROLE_SCALES ? count : tour[i].visits;
         for (int visit = 0; visit < visits; visit++) {
-            move_to_shape(&work, first_shape(tour[i].role) + (start + visit) % count);
+            move_to_shape(&work, first_shape(tour[i].role) + (start + visit) % count, false);
             add_plan_job(work, self->picks % 8 == 1 && visit == 0);
         }
     }
@@ -217,10 +198,9 @@ static void pick(sampler *self)
     int round = self->picks / self->pair_count;
     int homes = shapes_in_role(ROLE_ORDINARY);
     job work = self->pairs[self->picks % self->pair_count];
-    work.thorough = true;
-    work.dependent = device->caps.dependent_launch && next_random(&self->random) % 2;
+    work.example.dependent = device->caps.dependent_launch && next_random(&self->random) % 2;
     for (int attempt = 0; attempt < homes; attempt++) {
-        move_to_shape(&work, (self->picks + attempt) % homes);
+        move_to_shape(&work, &shapes[(self->picks + attempt) % homes], true);
         if (!choose_proposal(self, &work, round == 0))
             continue;
         if (round > 0)
@@ -234,26 +214,26 @@ static void pick(sampler *self)
 static bool has_plans(const job *work)
 {
     size_t found = 0;
-    for (int64_t tokens = 1; tokens <= 4096 && !found; tokens *= 64) {
-        bq_candidate *candidates = NULL;
-        found = propose(work, true, tokens, &candidates);
-        free(candidates);
-    }
+    for (int64_t tokens = 1; tokens <= 4096 && !found; tokens *= 64)
+        propose(*work, true, tokens, &found);
     return found > 0;
 }
 
 static void start_sampler(sampler *self, int group)
 {
-    const bq_family *family = bq_family_at((size_t)(group - GROUP_FAMILIES));
+    const bq_family *family = family_of(group);
+    int dtypes = 1;
+    while (bq_dtype_name(dtypes))
+        dtypes++;
     *self = (sampler){ .group = group, .family = family, .random = (uint64_t)chosen.seed };
     for (const char *const *name = family->layouts; *name; name++) {
         for (int turn = 0; bq_dtype_name(turn); turn++) {
             for (int format = 0; bq_format_name(format); format++) {
                 /* The first few picks already meet every format and every type. */
-                int dtype = (format + turn) % (BQ_DTYPE_F32 + 1);
-                job work = job_of(group, bq_layout_find(*name), format, dtype, 0);
-                work.plan.family = family;
-                if (work.layout && self->pair_count < MAX_PAIRS && has_plans(&work))
+                job work = { plain_example("plain", format, (format + turn) % dtypes, shapes),
+                             group, bq_layout_find(*name), .plan.family = family };
+                if (work.layout && self->pair_count < MAX_PAIRS && is_wanted(&work.example) &&
+                    has_plans(&work))
                     self->pairs[self->pair_count++] = work;
             }
         }
@@ -263,18 +243,16 @@ static void start_sampler(sampler *self, int group)
         values += family->axes[axis].count ? (int)family->axes[axis].count : 4;
     if (self->pair_count)
         self->most_picks = 1 + (self->pair_count + 2 * values) * chosen.kernels / USUAL_KERNELS;
-    else
-        printf("note: %s has no plan on this device\n", family->name);
 }
 
 /* A last try for each value that is still unused, on every shape, the large ones included. */
 static void pick_unused(sampler *self, size_t axis, int32_t value)
 {
-    int places = first_shape(ROLE_VAST);
+    int places = (int)(first_shape(ROLE_VAST) - shapes);
     for (int attempt = 0; attempt < 2 * places && !*uses_of(self, axis, value); attempt++) {
         job work = self->pairs[next_random(&self->random) % (uint64_t)self->pair_count];
-        move_to_shape(&work, attempt % places);
-        work.thorough = shapes[work.shape].role == ROLE_ORDINARY;
+        const shape *size = &shapes[attempt % places];
+        move_to_shape(&work, size, size->role == ROLE_ORDINARY);
         if (choose_proposal(self, &work, false) && bend(self, &work, axis, value))
             adopt(self, &work);
     }
@@ -299,12 +277,10 @@ static void cover_unused_values(sampler *self)
 
 static void plan_family_jobs(void)
 {
-    static sampler samplers[MAX_GROUPS];
+    static sampler samplers[MOST_GROUPS];
     int count = 0;
     for (int group = GROUP_FAMILIES; group_name(group); group++)
-        if (chosen.selected[group] &&
-            strcmp(bq_family_at((size_t)(group - GROUP_FAMILIES))->backend, device->caps.backend) ==
-                0)
+        if (chosen.selected[group] && strcmp(family_of(group)->backend, board->backend) == 0)
             start_sampler(&samplers[count++], group);
     for (bool picked = true; picked && board->kernel_count < chosen.kernels;) {
         picked = false;
@@ -319,62 +295,20 @@ static void plan_family_jobs(void)
         cover_unused_values(&samplers[i]);
 }
 
-static void plan_layout_jobs(const bq_layout *layout, int format)
+/* Binding for every token count would take most of the kernels that a short run can afford. */
+void add_plain_jobs(void)
 {
-    for (int index = 0; index < shape_count; index++) {
-        job work = job_of(GROUP_LAYOUTS, layout, format, BQ_DTYPE_BF16, index);
-        work.thorough = index == SHAPE_ODD;
-        if (shapes[index].role == ROLE_ORDINARY || shapes[index].role == ROLE_SCALES)
-            add_job(&work);
-    }
-}
-
-/* Every other job leans on the layouts and hooks, so they are checked whatever is selected. */
-static void plan_common_jobs(int format)
-{
-    const bq_layout *usual = bq_usual_layout(context);
-    for (size_t i = 0; bq_layout_at(i); i++)
-        if (strcmp(bq_layout_at(i)->backend, device->caps.backend) == 0)
-            plan_layout_jobs(bq_layout_at(i), format);
-    for (int dtype = 0; bq_dtype_name(dtype); dtype++) {
-        job work = job_of(GROUP_DISPATCH, usual, format, dtype, first_shape(ROLE_SCALES));
-        work.dependent = device->caps.dependent_launch && (format + dtype) % 2;
-        if (chosen.selected[GROUP_DISPATCH])
-            add_job(&work);
-        for (int index = 0; device->driver->reference && index < shape_count; index++) {
-            work = job_of(GROUP_REFERENCE, usual, format, dtype, index);
-            if (index == SHAPE_ODD ||
-                (shapes[index].scales >= SCALES_TINY && dtype == BQ_DTYPE_BF16))
-                add_job(&work);
+    for (int format = 0; bq_format_name(format); format++) {
+        for (int dtype = 0; bq_dtype_name(dtype); dtype++) {
+            example self =
+                plain_example("plain, dispatched", format, dtype, first_shape(ROLE_SCALES));
+            self.script = dispatch_script;
+            self.pick = NO_PLAN;
+            self.dispatch = true;
+            self.dependent = (format + dtype) % 2;
+            self.max_tokens = device->driver->compile && chosen.kernels < 500 ? 8 : BQ_MAX_EXTENT;
+            add_example(self);
         }
     }
-}
-
-/* Foundations first, large shapes last, and neighbours share their data. */
-static int64_t rank(const job *work)
-{
-    shape_role role = shapes[work->shape].role;
-    int phase = work->group < GROUP_DISPATCH              ? work->group
-                : work->group == GROUP_DISPATCH           ? 3
-                : role == ROLE_LARGE || role == ROLE_VAST ? 4
-                                                          : 2;
-    const int keys[] = { phase, work->shape, work->problem.format, work->problem.activation,
-                         work->group };
-    int64_t value = 0;
-    for (size_t i = 0; i < BQ_COUNT(keys); i++)
-        value = value * MAX_GROUPS + keys[i];
-    return value;
-}
-
-static int compare_jobs(const void *a, const void *b)
-{
-    return (rank(a) > rank(b)) - (rank(a) < rank(b));
-}
-
-void plan_jobs(void)
-{
     plan_family_jobs();
-    for (int format = 0; bq_format_name(format); format++)
-        plan_common_jobs(format);
-    qsort(board->jobs, (size_t)board->job_count, sizeof(job), compare_jobs);
 }

@@ -1,199 +1,279 @@
-/*
- * The worker process: compile everything on all processors, then run the jobs in order.
- */
+/* A worker process. The first plans the jobs and compiles their kernels; all of them run jobs. */
 #include <pthread.h>
-#include <stdatomic.h>
 #include <unistd.h>
 
 #include "conformance.h"
 
-bq_context *context;
-const bq_device *device;
+enum { MOST_THREADS = 128, MOST_LAYOUTS = 16 };
 
-static void fail_unbuilt(job *work, const char *step)
+const bq_device *device;
+_Thread_local struct trial trial;
+
+/* What the jobs of a batch share: the trial's data, and these. */
+static _Thread_local struct {
+    const job *first;
+    const void *mark; /* of what is held for it */
+    bq_weight *packed[MOST_LAYOUTS];
+} batch;
+
+static void open_batch(const job *work)
 {
-    char doing[TEXT_BYTES];
-    describe_job(work, doing, sizeof doing);
-    bq_wrap(BQ_ERR_COMPILE, "%s", step);
-    print_failure(doing, bq_last_error());
-    work->started = work->failed = true;
+    if (batch.first != work->batch) {
+        release_scratch(batch.mark = NULL);
+        memset(&batch, 0, sizeof batch);
+        random_state = work->seed;
+        trial.whole = (bq_args){ 0 };
+        if (work->example.shape)
+            draw_plain_data(&work->example);
+        else
+            trial.weights = random_layer(work->example.problem);
+        if (work->example.prepare)
+            work->example.prepare(&trial.weights);
+        open_answers();
+        batch.first = work->batch;
+        batch.mark = scratch_mark();
+    }
+    if (work->group < GROUP_DISPATCH)
+        return;
+    size_t layout = 0;
+    while (layout + 1 < MOST_LAYOUTS && bq_layout_at(layout) != work->layout)
+        layout++;
+    if (!batch.packed[layout] || layout + 1 == MOST_LAYOUTS)
+        batch.packed[layout] = pack_layer(&trial.weights, work->layout);
+    trial.weight = batch.packed[layout];
+    batch.mark = scratch_mark();
 }
 
-static void warm_hooks(lane *self, fixture *data)
+void bind_trial(void)
 {
-    bq_tally tally = { 0 };
-    int64_t n = data->problem.n;
-    char *y = on_device(self, &self->y, (size_t)n * sizeof(float));
-    fill_bytes(self, y, 0, (size_t)n * sizeof(float));
-    bq_judging judging = bq_plain_judging(data->problem.activation, y, n,
-                                          fixture_device_answers(data, self, true), 1, n);
-    device->driver->compare(device, &judging, &tally, self->stream);
+    const job *work = trial.work;
+    const example *self = &work->example;
+    announce(20, "binding");
+    trial.op = bind_weight(
+        &trial.weights, trial.weight, work->plan.family ? &work->plan : NULL,
+        &BQ_INIT(bq_op_options, .max_tokens = self->max_tokens ? self->max_tokens : self->tokens,
+                 .dependent_launch = self->dependent, .ignore_tables = true));
+}
+
+call draw_call(const scenario *row)
+{
+    const example *self = &trial.work->example;
+    bq_args args = self->shape ? trial.whole : row->given;
+    args.tokens = row->given.tokens ? row->given.tokens : self->tokens;
+    args.tokens = args.tokens == NO_TOKENS ? 0 : args.tokens;
+    args = complete_args(&trial.weights, args);
+    if (self->change)
+        self->change(&args);
+    for (size_t i = 0; i < BQ_COUNT(row->changes) && row->changes[i]; i++)
+        row->changes[i](&args);
+    prequantize(&args);
+    return (call){ args, row->place, .garbage = 0xff, .tally = trial.tallies };
+}
+
+/* Each job of a batch draws the same calls, and so shares their answers. */
+static void run_script(job *work)
+{
+    const example *self = &work->example;
+    for (const scenario *row = self->script; row->name; row++) {
+        trial.scenario = row->name;
+        announce(20, "drawing");
+        if ((row->operand && !bq_takes(&self->problem, row->operand)) ||
+            (row->applies && !row->applies()))
+            continue;
+        const void *mark = scratch_mark();
+
+        random_state = work->seed + 1 + (uint64_t)(row - self->script);
+        call spec = draw_call(row);
+        if (row->run)
+            row->run(&spec);
+        else if ((row - self->script + (work - board->jobs)) % 3 == 0)
+            twice(&spec);
+        else
+            checked_call(&spec);
+        finish();
+        release_scratch(mark);
+    }
+    trial.scenario = "all calls";
+    announce(4, "together");
+    for (size_t i = 0; i < BQ_COUNT(trial.tallies); i++)
+        check_error(&trial.tallies[i]);
+    if (self->declines == NOT_EVERY_CALL && !work->accepted)
+        give_up("it declined them all");
+    if (self->declines == NO_CALL && !self->strict && !self->each_call &&
+        trial.tallies->outputs < LEAST_OUTPUTS)
+        give_up("they have too few outputs to be judged");
+}
+
+/* Returns whether it passed. A rehearsal only binds, unless it has nothing to bind. */
+static bool attempt(job *work, bool rehearsing)
+{
+    failure = (struct failure){ .caught = true };
+    trial.work = work;
+    trial.scenario = "before any call,";
+    memset(trial.tallies, 0, sizeof trial.tallies);
+    if (setjmp(failure.exit))
+        return false;
+    announce(20, "packing");
+    open_batch(work);
+    if (work->group >= GROUP_DISPATCH)
+        bind_trial();
+    if (!rehearsing || work->group < GROUP_DISPATCH)
+        run_script(work);
+    failure.caught = false;
+    return true;
+}
+
+static void open_stream(void)
+{
+    if (device->driver->stream_create(device, &own_stream) != BQ_OK) {
+        print_failure("creating a stream", bq_last_error());
+        _exit(EXIT_RESTART);
+    }
+}
+
+static void close_stream(void)
+{
+    free_scratch(NULL);
+    device->driver->stream_destroy(device, own_stream);
+    batch.first = trial.work = NULL;
+}
+
+static bool claim(atomic_int *batch_owner, int owner)
+{
+    int nobody = 0;
+    return atomic_compare_exchange_strong(batch_owner, &nobody, owner) || nobody == owner;
 }
 
 /*
- * Layouts, hooks and the cost model compile what they like when they are used, so a rehearsal is
- * the only way to have that done in parallel. What goes wrong in it is left for the job to report.
+ * Families, layouts and hooks compile what they like when they are used, so a rehearsal is the only
+ * way to have that done in parallel. What goes wrong in it is left for the job to report.
  */
-static void rehearse(job *work)
+static void *rehearse_some(void *counter)
 {
-    lane self;
-    fixture data = { 0 };
-    lane_open(&self);
-    lane_begin(&self, work);
-    announce(&self, "rehearsing");
-    fixture_fill(&data, work->shape, &work->problem);
-    if (work->group == GROUP_REFERENCE) {
-        warm_hooks(&self, &data);
-    } else if (fixture_pack(&data, &self, work->layout, &data.tensor) == BQ_OK) {
-        bq_op_options settings = binding_options(work);
-        bq_op *op = NULL;
-        if (work->group == GROUP_LAYOUTS)
-            bq_weight_read(data.weight, &data.tensor, self.stream);
-        if (work->group == GROUP_DISPATCH &&
-            bq_op_bind(data.weight, &work->problem, &settings, &op) == BQ_ERR_COMPILE)
-            fail_unbuilt(work, "binding");
-        bq_op_destroy(op);
+    static atomic_int threads;
+    int owner = ++threads;
+    own_seat = &(seat){ 0 };
+    open_stream();
+    FOR_EACH_JOB (work) {
+        if (!claim(&work->batch->rehearser, owner))
+            continue;
+        job copy = *work;
+        if (work->rehearsed)
+            attempt(&copy, true);
+        device->driver->synchronize(device, own_stream);
+        release_scratch(batch.mark);
+        board->seats->deadline_s = now_s() + 30.0 * board->timeout_s;
+        print_progress("compiled for", ++*(atomic_int *)counter, board->job_count);
     }
-    fixture_free(&data);
-    lane_close(&self);
-}
-
-static bool wants_rehearsal(const job *work)
-{
-    return work->group == GROUP_DISPATCH ||
-           (work->group < GROUP_DISPATCH && work->shape == SHAPE_ODD);
-}
-
-/* Two passes over the jobs: rehearsals, which are the longer, and then plans. */
-static void *compile_some(void *counter)
-{
-    atomic_int *next = counter;
-    for (int turn = (*next)++; turn < 2 * board->job_count; turn = (*next)++) {
-        job *work = &board->jobs[turn % board->job_count];
-        bq_site site = site_of(work);
-        expect_progress_within(30.0 * chosen.timeout_s);
-        if (turn < board->job_count) {
-            if (board->stage == STAGE_WARMING && wants_rehearsal(work))
-                rehearse(work);
-        } else if (work->compiles && !work->failed &&
-                   bq_plan_compile(&site, &work->plan) != BQ_OK) {
-            fail_unbuilt(work, "compiling");
-        }
-    }
+    close_stream();
+    own_seat = NULL;
     return NULL;
 }
 
-static void compile_all(void)
+/* There are more threads than processors, since many just wait for a kernel that they share. */
+static void compile_all(int processors)
 {
-    enum { MOST_THREADS = 64 };
-    long processors = sysconf(_SC_NPROCESSORS_ONLN);
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
-        processors = CPU_COUNT(&allowed);
     pthread_t threads[MOST_THREADS];
-    atomic_int next = 0;
+    atomic_int done = 0;
     int started = 0;
-    snprintf(board->doing, sizeof board->doing, "compiling");
-    while (started < processors - 1 && started < MOST_THREADS &&
-           pthread_create(&threads[started], NULL, compile_some, &next) == 0)
+    announce(30, "compiling");
+    while (started < 2 * processors && started < MOST_THREADS &&
+           pthread_create(&threads[started], NULL, rehearse_some, &done) == 0)
         started++;
-    compile_some(&next);
-    while (started > 0)
+    while (started)
         pthread_join(threads[--started], NULL);
-
-    /* Jobs that share a kernel which does not compile would each try it again. */
-    job *end = board->jobs + board->job_count;
-    for (const job *broken = board->jobs; broken < end; broken++)
-        for (job *other = board->jobs; broken->compiles && broken->failed && other < end; other++)
-            if (other->key == broken->key)
-                other->started = other->failed = true;
+    if (device->driver->synchronize(device, NULL) != BQ_OK) {
+        print_failure("compiling", bq_last_error());
+        _exit(EXIT_RESTART);
+    }
 }
 
-static bool is_to_run(const job *work)
+static void run_job(job *work)
 {
-    shape_role role = shapes[work->shape].role;
-    bool too_large = (role == ROLE_LARGE || role == ROLE_VAST) && !board->small && !hooks_usable();
-    return !work->started && !too_large && board->fault_points[work->group] < chosen.faults;
-}
-
-static void run_jobs(void)
-{
-    static void (*const runners[])(lane *, fixture *) = {
-        [GROUP_REFERENCE] = run_reference_job,
-        [GROUP_LAYOUTS] = run_layout_job,
-        [GROUP_DISPATCH] = run_dispatch_job,
-        [GROUP_FAMILIES] = run_plan_job,
-    };
-    lane self;
-    fixture data = { 0 };
-    lane_open(&self);
-    self.watched = true;
-    for (; board->next < board->job_count; board->next++) {
-        job *work = &board->jobs[board->next];
-        if (!is_to_run(work))
-            continue;
-        work->started = true;
-        lane_begin(&self, work);
-        announce(&self, "packing");
-        expect_progress_within(4.0 * chosen.timeout_s);
-        fixture_fill(&data, work->shape, &work->problem);
-        runners[work->group < GROUP_FAMILIES ? work->group : GROUP_FAMILIES](&self, &data);
-        lane_end(&self);
-        if (work->failed && device->driver->synchronize(device, self.stream) != BQ_OK)
+    work->started = true;
+    own_seat->work = work;
+    if (!attempt(work, false)) {
+        work->failed = true;
+        print_failure(own_seat->doing, failure.text);
+        /* A kernel that does not compile is as slow as a crash, and as sure to happen again. */
+        board->fault_points[work->group] += failure.status == BQ_ERR_COMPILE;
+        if (device->driver->synchronize(device, own_stream) != BQ_OK)
             _exit(EXIT_RESTART);
     }
-    snprintf(board->doing, sizeof board->doing, "closing the device");
-    expect_progress_within(4.0 * chosen.timeout_s);
-    release_scenarios();
-    fixture_free(&data);
-    lane_close(&self);
+    release_scratch(batch.mark);
+    own_seat->work = NULL;
 }
 
-static void list_jobs(void)
+static void run_jobs(int owner)
 {
-    for (int i = 0; i < board->job_count; i++) {
-        char text[TEXT_BYTES];
-        describe_job(&board->jobs[i], text, sizeof text);
-        printf("%s%s\n", text, board->jobs[i].thorough ? " thoroughly" : "");
+    open_stream();
+    FOR_EACH_JOB (work) {
+        if (!claim(&work->batch->owner, owner) || work->finished)
+            continue;
+        const shape *size = work->example.shape;
+        bool too_large = size && (size->role == ROLE_LARGE || size->role == ROLE_VAST) &&
+                         !board->small_shapes && !hooks_usable();
+        if (!too_large && board->fault_points[work->group] < chosen.faults)
+            run_job(work);
+        finish_job(work);
     }
+    trial.work = NULL;
+    announce(4, "closing the device");
+    release_far_memory();
+    close_stream();
 }
 
-static void prepare(void)
+static int plan_and_compile(void)
 {
-    if (board->stage == STAGE_PLANNING) {
-        board->small = chosen.small || !device->driver->reference;
-        plan_jobs();
-        printf("%s (%s): %d jobs, %d kernels for sampled plans\n", device->caps.name,
-               device->caps.target, board->job_count, board->kernel_count);
-        board->stage = STAGE_WARMING;
+    cpu_set_t allowed;
+    int processors = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+    double room = (double)device->caps.memory_bytes / (1.5 * FAR_BYTES);
+    int workers = (int)fmax(1, fmin(fmin(processors / 3.0, room), MOST_WORKERS));
+    board->workers = chosen.one_process ? 1 : chosen.workers ? chosen.workers : workers;
+    board->timeout_s = chosen.timeout_s ? chosen.timeout_s : is_card() ? 4 : 60;
+    board->small_shapes = chosen.small || !device->driver->reference;
+    memcpy(board->backend, device->caps.backend, sizeof board->backend);
+    failure.caught = true;
+    if (setjmp(failure.exit)) {
+        print_failure("planning", failure.text);
+        return EXIT_USAGE;
     }
-    if (board->stage == STAGE_RUNNING || chosen.list)
-        return;
+    announce(60, "planning");
+    plan_jobs();
+    failure.caught = false;
+    printf("%s (%s): %d jobs for %d workers, %d kernels for plain problems\n", device->caps.name,
+           device->caps.target, board->job_count, board->workers, board->kernel_count);
+    FOR_EACH_JOB (work) {
+        describe_job(work, own_seat->doing);
+        if (chosen.list)
+            printf("%s%s\n", own_seat->doing,
+                   work->example.script == thorough_script ? " thoroughly" : "");
+    }
+    if (chosen.list)
+        return EXIT_SUCCESS;
+    board->stage = STAGE_COMPILING;
     if (device->driver->compile)
-        compile_all();
+        compile_all(processors);
     board->compiled_at_s = now_s();
-    if (device->driver->synchronize(device, NULL) != BQ_OK)
-        _exit(EXIT_RESTART);
     board->stage = STAGE_RUNNING;
+    return EXIT_SUCCESS;
 }
 
-int work_through_jobs(void)
+int work_in_seat(int index)
 {
-    snprintf(board->doing, sizeof board->doing, "opening %s", chosen.device);
-    bq_status status = bq_context_create(chosen.device, &context);
-    if (status != BQ_OK) {
-        bool absent = status == BQ_ERR_NO_DEVICE && board->stage == STAGE_PLANNING;
-        printf("%s: %s\n", absent ? "skipped" : "FAIL", bq_last_error());
-        return absent ? EXIT_SKIP : EXIT_USAGE;
+    own_seat = &board->seats[index];
+    snprintf(own_seat->doing, TEXT_BYTES, "opening %s", chosen.device);
+    bq_status opened = bq_context_create(chosen.device, &context);
+    if (opened != BQ_OK) { /* a device may take one process only, and then the first does it all */
+        bool absent = opened == BQ_ERR_NO_DEVICE && board->stage == STAGE_PLANNING;
+        printf("%s: %s\n", absent ? "skipped" : index ? "note" : "FAIL", bq_last_error());
+        return absent ? EXIT_SKIP : index ? EXIT_SUCCESS : EXIT_USAGE;
     }
     device = bq_context_device(context);
-    if (!chosen.timeout_s)
-        chosen.timeout_s = device->driver->gpu && !chosen.small ? 4 : 60;
-    prepare();
-    if (chosen.list)
-        list_jobs();
-    else
-        run_jobs();
+    int status = board->stage == STAGE_PLANNING ? plan_and_compile() : EXIT_SUCCESS;
+    if (board->stage == STAGE_RUNNING)
+        run_jobs(index + 1);
+    free_scratch(NULL);
     bq_context_destroy(context);
-    return EXIT_SUCCESS;
+    return status;
 }

@@ -11,7 +11,7 @@ target_compile_definitions(bq_test_support PUBLIC
     BQ_PROGRAM="${PROJECT_BINARY_DIR}/bqtune")
 add_dependencies(bq_test_support bqtune)
 
-bq_add_helper(layers SOURCES calls.c layers.c LIBRARIES bq)
+bq_add_helper(layers SOURCES calls.c draws.c layers.c operands.c scratch.c LIBRARIES bq)
 bq_add_helper(models SOURCES models.c samples.c LIBRARIES bq_checkpoint bq_test_support)
 bq_add_helper(records SOURCES records.c LIBRARIES bq_tuner bq_test_support)
 bq_add_helper(campaign SOURCES campaign.c LIBRARIES bq_test_records)

@@ -1,216 +1,202 @@
-/* Calls on a device, from arguments on the host, and their outputs beside the reference's. */
+/*
+ * One call, with every trap set. All around each input is NaN, so a stray read that is used spoils
+ * an output. Each output and all around it start as 0xff, another NaN, so both an output that is
+ * not written and a stray write show. The workspace is garbage, between guards.
+ */
 #include "layers.h"
 
-enum { GUARD_BYTES = 256, UNWRITTEN = 0xff };
+enum { GUARD_BYTES = 4096, STRAY_ROWS = 2, UNWRITTEN = 0xff };
 
-const char *describe_call(const layer *self, const bq_op *op, int64_t tokens)
+void copy_bytes(void *to, const void *from, size_t bytes)
 {
-    static char text[3 * BQ_JSON_BYTES];
-    char json[BQ_JSON_BYTES];
-    bq_choice choice = { .size = sizeof choice };
-    OK(bq_problem_to_json(&self->problem, json));
-    if (bq_op_explain(op, &BQ_INIT(bq_args, .tokens = tokens), &choice) != BQ_OK)
-        choice.family = choice.params = "?";
-    snprintf(text, sizeof text, "%s, %lld tokens, %s %s", json, (long long)tokens, choice.family,
-             choice.params);
-    return text;
+    const bq_device *device = bq_context_device(context);
+    OK(bytes ? device->driver->copy(device, to, from, bytes, own_stream) : BQ_OK);
 }
 
-typedef struct uploads {
-    void *memory[16];
-    size_t count;
-} uploads;
-
-/* `shift` is the elements that lie between an aligned address and the copy. */
-static void *upload(uploads *all, int shift, const void *host, int64_t count, size_t element_bytes)
+void fill_bytes(void *to, uint8_t byte, size_t bytes)
 {
-    if (!host)
-        return NULL;
-    void **memory = &all->memory[all->count++];
-    OK(bq_memory_allocate(context, (size_t)(shift + count) * element_bytes, memory));
-    char *start = (char *)*memory + (size_t)shift * element_bytes;
-    OK(bq_memory_copy(context, start, host, (size_t)count * element_bytes, NULL));
-    return start;
+    const bq_device *device = bq_context_device(context);
+    OK(bytes ? device->driver->fill(device, to, byte, bytes, own_stream) : BQ_OK);
 }
 
-static bq_args upload_inputs(const layer *self, bq_args args, uploads *all)
+void finish(void)
 {
-    const bq_geometry *sizes = &self->sizes;
-    size_t element = bq_dtype_bytes(self->problem.activation);
-    int odd = self->odd_addresses;
-    int64_t slot_rows = args.slot_rows ? args.slot_rows : 1;
-    int64_t picks = args.tokens / slot_rows * sizes->picks;
-    int64_t x_rows = args.x_slots ? args.x_slots * slot_rows : args.tokens;
-    if (self->problem.scaling == BQ_SCALING_PREQUANTIZED) {
-        bq_activation_sizes x = bq_activation_sizes_of(self->problem.format, sizes->inputs);
-        int64_t last_scale =
-            (x_rows - 1) * args.x_scale_row_stride + (x.blocks - 1) * args.x_scale_column_stride;
-        args.x = upload(all, odd, args.x, (x_rows - 1) * args.x_stride + x.code_bytes, 1);
-        args.x_scales = upload(all, odd, args.x_scales, last_scale + 1, (size_t)x.scale_bytes);
-    } else {
-        args.x = upload(all, odd, args.x, (x_rows - 1) * args.x_stride + sizes->inputs, element);
-        args.x_scales = upload(all, odd, args.x_scales, 1, sizeof(float));
-    }
-    args.x_tensor_scale = upload(all, odd, args.x_tensor_scale, 1, sizeof(float));
-    args.intermediate_tensor_scale =
-        upload(all, odd, args.intermediate_tensor_scale, 1, sizeof(float));
-    args.bias = upload(all, odd, args.bias, sizes->experts * sizes->width, element);
-    args.down_bias = upload(all, odd, args.down_bias, sizes->experts * sizes->outputs, element);
-    args.ids = upload(all, odd, args.ids, picks, sizeof(int32_t));
-    args.x_ids = upload(all, odd, args.x_ids, picks, sizeof(int32_t));
-    args.offsets = upload(all, odd, args.offsets, sizes->experts + 1, sizeof(int32_t));
-    args.routing_weights = upload(all, odd, args.routing_weights, picks, sizeof(float));
-    return args;
+    const bq_device *device = bq_context_device(context);
+    OK(device->driver->synchronize(device, own_stream));
 }
 
-/* Filled memory between two guards of the same byte, on the host and on the device. */
-typedef struct guarded {
-    uint8_t *host, *device;
-    size_t bytes;
-    uint8_t fill;
-} guarded;
-
-static guarded guard(uploads *all, int shift_bytes, size_t bytes, uint8_t fill)
+void *to_device(const void *from, size_t bytes)
 {
-    size_t whole = bytes + 2 * GUARD_BYTES;
-    uint8_t *host = malloc(whole);
-    if (!host)
-        abort();
-    memset(host, fill, whole);
-    uint8_t *device = upload(all, shift_bytes, host, (int64_t)whole, 1);
-    return (guarded){ host + GUARD_BYTES, device + GUARD_BYTES, bytes, fill };
+    void *memory = device_scratch(bytes);
+    OK(bq_memory_copy(context, memory, from, bytes, own_stream));
+    return memory;
 }
 
-static bool is_filled(const uint8_t *bytes, size_t count, uint8_t fill)
+static guarded find_room(operand is, int64_t stride, int offset, bool bare)
 {
-    return !count || (bytes[0] == fill && memcmp(bytes, bytes + 1, count - 1) == 0);
+    guarded array = { is, .stride = stride * is.element_bytes, .fill = UNWRITTEN };
+    int64_t guard = bare ? 0 : GUARD_BYTES, last_row = is.columns * is.element_bytes;
+    array.start = guard + offset * is.element_bytes;
+    array.bytes = array.start + (is.rows ? (is.rows - 1) * array.stride + last_row : 0) + guard +
+                  (!bare && is.stride_member ? STRAY_ROWS * array.stride : 0);
+    array.device = device_scratch((size_t)array.bytes);
+    return array;
 }
 
-static bool fetch_intact(const guarded *memory)
+guarded guard_bytes(const char *name, size_t bytes)
 {
-    OK(bq_memory_copy(context, memory->host - GUARD_BYTES, memory->device - GUARD_BYTES,
-                      memory->bytes + 2 * GUARD_BYTES, NULL));
-    return is_filled(memory->host - GUARD_BYTES, GUARD_BYTES, memory->fill) &&
-           is_filled(memory->host + memory->bytes, GUARD_BYTES, memory->fill);
+    operand is = { name, 0, 1, (int64_t)bytes, 1, 0, WORKSPACE };
+    guarded array = find_room(is, is.columns, 0, bare_memory);
+    fill_bytes(array.device, UNWRITTEN, (size_t)array.bytes);
+    return array;
 }
 
-struct staged {
-    const layer *layer;
-    const bq_op *op;
-    int64_t tokens, y_stride;
-    uploads all;
-    guarded y, workspace, intermediates;
-    void *hosts_intermediates;
-};
-
-staged *stage_call(const layer *self, const bq_op *op, const bq_args *args, uint8_t garbage,
-                   bq_args *call)
+staged *stage_call(const layer *self, const bq_op *op, const bq_args *args, placement place)
 {
-    size_t element = bq_dtype_bytes(self->sizes.output);
     staged *stage = scratch(1, sizeof *stage);
-    *stage = (staged){ self, op, args->tokens, .y_stride = args->y_stride };
-    *call = upload_inputs(self, *args, &stage->all);
-    stage->y = guard(&stage->all, self->odd_addresses * (int)element,
-                     (size_t)(args->tokens * args->y_stride) * element, UNWRITTEN);
-    stage->workspace = guard(&stage->all, 0, bq_op_workspace_bytes(op, args->tokens), garbage);
-    if ((stage->hosts_intermediates = args->intermediates)) {
-        size_t own = bq_dtype_bytes(self->problem.activation);
-        int64_t count = args->tokens * self->sizes.picks * self->problem.intermediate;
-        stage->intermediates =
-            guard(&stage->all, self->odd_addresses * (int)own, (size_t)count * own, UNWRITTEN);
-        call->intermediates = stage->intermediates.device;
+    *stage = (staged){ self, .device = *args };
+    stage->device.workspace_bytes = bq_op_workspace_bytes(op, args->tokens);
+    stage->device.workspace = stage->device.workspace_bytes ? stage : NULL; /* present, as y is */
+    stage->device.y = stage;
+    operand present[MOST_OPERANDS];
+    stage->count = list_operands(self, &stage->device, present);
+    for (size_t i = 0; i < stage->count; i++) {
+        const operand *is = &present[i];
+        bool x = is->member == offsetof(bq_args, x), y = is->member == offsetof(bq_args, y);
+        int64_t stride = is->columns, unit = place.rounding ? place.rounding : 1;
+        if ((x || (y && !self->sizes.fixed_rows)) && (place.rounding || place.x_pad || place.y_pad))
+            MEMBER_AT(int64_t, &stage->device, is->stride_member) = stride =
+                (stride + unit - 1) / unit * unit + (x ? place.x_pad : place.y_pad);
+        int offset = x ? place.x_offset : y ? place.y_offset : place.other_offsets;
+        guarded *array = &stage->arrays[i];
+        *array = find_room(*is, stride, is->role == WORKSPACE ? 0 : offset,
+                           bare_memory && is->role == INPUT);
+        MEMBER_AT(void *, &stage->device, is->member) = array->device + array->start;
     }
-    call->y = stage->y.device;
-    call->workspace = stage->workspace.device;
-    call->workspace_bytes = stage->workspace.bytes;
     return stage;
 }
 
-float *take_outputs(const staged *stage)
+static void load_input(guarded *array, const char *rows)
 {
-    const layer *self = stage->layer;
-    size_t outputs = (size_t)self->sizes.outputs, element = bq_dtype_bytes(self->sizes.output);
-    size_t stride = (size_t)stage->y_stride * element, width = outputs * element;
-    const guarded *y = &stage->y;
-    bool intact = fetch_intact(y) && fetch_intact(&stage->workspace);
-    if (stage->hosts_intermediates) {
-        intact = intact && fetch_intact(&stage->intermediates);
-        memcpy(stage->hosts_intermediates, stage->intermediates.host, stage->intermediates.bytes);
-    }
-    float *values = scratch((size_t)stage->tokens * outputs, sizeof *values);
-    for (size_t row = 0; row < (size_t)stage->tokens; row++) {
-        intact = intact && is_filled(y->host + row * stride + width, stride - width, UNWRITTEN);
-        bq_to_floats(self->sizes.output, y->host + row * stride, values + row * outputs, outputs);
-    }
-    if (!intact)
-        fail_msg("%s: it wrote out of bounds", describe_call(self, stage->op, stage->tokens));
-    OK(bq_memory_copy(context, y->device, memset(y->host, UNWRITTEN, y->bytes), y->bytes, NULL));
-    return values;
+    size_t bytes = (size_t)array->bytes, row_bytes = array->is.columns * array->is.element_bytes;
+    array->image = memset(scratch(bytes, 1), 0xff, bytes);
+    for (size_t i = 0; array->is.element_bytes > 1 && i < bytes; i += 2)
+        array->image[i] = (char)0xc1; /* a NaN that is told from an unwritten output */
+    for (int64_t row = 0; row < array->is.rows; row++)
+        memcpy(array->image + array->start + row * array->stride, rows + row * row_bytes,
+               row_bytes);
+    copy_bytes(array->device, array->image, bytes);
 }
 
-void unstage(staged *stage)
+void load_call(staged *stage, const bq_args *args, int garbage)
 {
-    free(stage->y.host - GUARD_BYTES);
-    free(stage->workspace.host - GUARD_BYTES);
-    if (stage->hosts_intermediates)
-        free(stage->intermediates.host - GUARD_BYTES);
-    while (stage->all.count)
-        bq_memory_free(context, stage->all.memory[--stage->all.count]);
-}
-
-bool is_declined(const bq_op *op, const bq_args *call)
-{
-    return bq_op_explain(op, call, &(bq_choice){ .size = sizeof(bq_choice) }) == BQ_ERR_UNSUPPORTED;
-}
-
-float *try_call(const layer *self, const bq_op *op, const bq_args *args, uint8_t garbage)
-{
-    bq_args call;
-    staged *stage = stage_call(self, op, args, garbage, &call);
-    float *y = NULL;
-    if (!is_declined(op, &call)) {
-        OK(bq_op_run(op, &call, NULL));
-        y = take_outputs(stage);
-    }
-    unstage(stage);
-    return y;
-}
-
-float *run_call(const layer *self, const bq_op *op, const bq_args *args, uint8_t garbage)
-{
-    float *y = try_call(self, op, args, garbage);
-    if (!y)
-        fail_msg("%s", bq_last_error());
-    return y;
-}
-
-bq_answer *answers_to(const layer *self, const bq_args *args)
-{
-    bq_answer *answers = scratch((size_t)(args->tokens * self->sizes.outputs), sizeof *answers);
-    OK(bq_reference_call(&self->problem, self->parts, self->count, args, answers));
-    return answers;
-}
-
-void check_outputs(const layer *self, const bq_op *op, const float *y, const bq_answer *answers,
-                   int64_t tokens, bq_tally *tally)
-{
-    int64_t n = self->sizes.outputs;
-    void *typed = scratch((size_t)n, sizeof(float));
-    for (int64_t row = 0; row < tokens; row++, y += n, answers += n) {
-        if (isnan(answers->value)) {
-            for (int64_t i = 0; i < n; i++)
-                if (!isnan(y[i]))
-                    fail_msg("%s: skipped row %lld was written", describe_call(self, op, tokens),
-                             (long long)row);
-            continue;
+    stage->host = *args;
+    for (guarded *array = stage->arrays; array < stage->arrays + stage->count; array++) {
+        if (array->is.role == INPUT) {
+            load_input(array, MEMBER_AT(void *, args, array->is.member));
+        } else if (array->is.role == OUTPUT || garbage != STALE) {
+            array->fill = array->is.role == OUTPUT ? UNWRITTEN : (uint8_t)garbage;
+            fill_bytes(array->device, array->fill, (size_t)array->bytes);
         }
-        bq_from_floats(self->sizes.output, y, typed, (size_t)n);
-        bq_judging judging = bq_problem_judging(&self->problem, typed, answers, 1);
-        if (self->problem.quantize_activations) /* judged a matmul at a time */
-            judging.bound = bq_error_bound(self->problem.activation);
-        bq_reference_judge(&judging, tally);
-        if (tally->outliers)
-            fail_msg("%s: row %lld is wrong; it starts with %g, for %g",
-                     describe_call(self, op, tokens), (long long)row, y[0], answers->value);
     }
+}
+
+static void expect_filled(const guarded *array, const char *seen, int64_t from, int64_t to)
+{
+    if (from == to || ((uint8_t)seen[from] == array->fill &&
+                       memcmp(seen + from, seen + from + 1, (size_t)(to - from - 1)) == 0))
+        return;
+    while ((uint8_t)seen[from] == array->fill)
+        from++;
+    int64_t at = from - array->start, stride = array->is.stride_member ? array->stride : INT64_MAX;
+    give_up("wrote outside %s, at [%" PRId64 ",%" PRId64 "]", array->is.name, at / stride,
+            at % stride / array->is.element_bytes);
+}
+
+/* Fetches all but the rows before `first_row`, and checks what lies around them. */
+static const char *fetch(const guarded *array, int64_t first_row)
+{
+    char *seen = scratch((size_t)array->bytes, 1);
+    int64_t from = array->start + first_row * array->stride;
+    int64_t skipped = first_row ? array->start : 0, resumed = first_row ? from : 0;
+    copy_bytes(seen, array->device, (size_t)skipped);
+    copy_bytes(seen + resumed, array->device + resumed, (size_t)(array->bytes - resumed));
+    finish();
+    if (array->is.role == INPUT) {
+        if (memcmp(seen, array->image, (size_t)array->bytes) != 0)
+            give_up("wrote to %s, or beside it", array->is.name);
+        return seen;
+    }
+    expect_filled(array, seen, 0, array->start);
+    for (int64_t row = first_row; row < array->is.rows; row++) {
+        int64_t begins = array->start + row * array->stride;
+        expect_filled(array, seen, from, begins);
+        from = begins + array->is.columns * array->is.element_bytes;
+    }
+    expect_filled(array, seen, from, array->bytes);
+    return seen;
+}
+
+void check_guards(const guarded *array)
+{
+    fetch(array, array->is.rows);
+}
+
+void take_outputs(const staged *stage, int64_t first_row, float *y)
+{
+    for (const guarded *array = stage->arrays; array < stage->arrays + stage->count; array++) {
+        const operand *is = &array->is;
+        bool is_y = is->member == offsetof(bq_args, y);
+        const char *rows = fetch(array, is_y ? first_row : is->role == WORKSPACE) + array->start;
+        for (int64_t row = first_row; is_y && row < is->rows; row++)
+            bq_to_floats(stage->layer->sizes.output, rows + row * array->stride,
+                         y + row * is->columns, (size_t)is->columns);
+        if (!is_y && is->role == OUTPUT)
+            memcpy(MEMBER_AT(void *, &stage->host, is->member), rows, (size_t)array->stride);
+    }
+}
+
+float *run_call(const layer *self, const bq_op *op, const bq_args *args)
+{
+    staged *stage = stage_call(self, op, args, (placement){ 0 });
+    float *y = scratch((size_t)(bq_output_rows(&self->sizes, args->tokens) * self->sizes.outputs),
+                       sizeof *y);
+    load_call(stage, args, 0xff);
+    OK(bq_op_run(op, &stage->device, own_stream));
+    take_outputs(stage, 0, y);
+    return y;
+}
+
+/* The failure says where the wrong outputs lie, which often names the fault. */
+void check_outputs(const layer *self, const float *y, const bq_answer *answers, int64_t rows,
+                   bq_tally *tally)
+{
+    int64_t n = self->sizes.outputs, first = -1, last = 0, left = n, right = 0;
+    int64_t wrong = 0, unwritten = 0, not_finite = 0;
+    double bound = output_bound(self);
+    double floor = bq_is_gradient(self->problem.op) ? 0 : bq_error_floor(self->problem.activation);
+    float marker;
+    bq_to_floats(self->sizes.output, &(uint32_t){ UINT32_MAX }, &marker, 1);
+    for (int64_t i = 0; i < rows * n; i++) {
+        double want = answers[i].value, error = fabs(y[i] - want);
+        if (isnan(want) && isnan(y[i]))
+            continue;
+        tally->error_squares += error * error;
+        tally->answer_squares += want * want;
+        tally->outputs++;
+        if (error <= bound * (2 * fabs(want) + 8 * answers[i].terms) + floor)
+            continue;
+        first = wrong++ ? first : i;
+        last = i;
+        left = i % n < left ? i % n : left;
+        right = i % n > right ? i % n : right;
+        unwritten += memcmp((const char *)&y[i], (const char *)&marker, sizeof marker) == 0;
+        not_finite += !isfinite(y[i]);
+    }
+    if (wrong)
+        give_up("%" PRId64 " of %" PRId64 " wrong (%" PRId64 " unwritten, %" PRId64
+                " NaN or inf) in rows %" PRId64 "-%" PRId64 ", columns %" PRId64 "-%" PRId64
+                "; y[%" PRId64 ",%" PRId64 "] is %.6g, not %.6g",
+                wrong, rows * n, unwritten, not_finite - unwritten, first / n, last / n, left,
+                right, first / n, first % n, y[first], answers[first].value);
 }

@@ -16,6 +16,9 @@ endif()
 find_program(BQ_CXX_COMPILER NAMES c++ g++ clang++ REQUIRED)
 bq_add_tests(export earlier LIBRARIES bq_test_run)
 bq_add_tests(export agreement command LIBRARIES bq_test_records ${CMAKE_DL_LIBS})
+bq_add_test(export_lookups SOURCES export/lookups.c LIBRARIES bq_test_layers bq_test_records
+    ARGUMENTS cpu)
+bq_add_run(export_lookups_gpu test_export_lookups cuda:0 LABELS gpu)
 set_property(TARGET test_export_agreement test_export_command APPEND PROPERTY COMPILE_DEFINITIONS
     BQ_C_COMPILER="${CMAKE_C_COMPILER}" BQ_CXX_COMPILER="${BQ_CXX_COMPILER}")
 

@@ -19,8 +19,6 @@ bq_add_tests(. costs libraries LIBRARIES bq bq_test_support)
 
 bq_add_test(quantizer SOURCES quantizer.c LIBRARIES bq_static ARGUMENTS cuda:0 LABELS gpu)
 bq_add_emulated_test(quantizer_sm90 sm_90 quantizer cuda:0 --few)
-bq_add_test(fp8_tiles SOURCES fp8_tiles.c LIBRARIES bq_test_layers ARGUMENTS cuda:0 LABELS gpu)
-bq_add_emulated_test(fp8_tiles_sm90 sm_90 fp8_tiles cuda:0)
 
 bq_add_test(cuda_versions SOURCES versions.c LIBRARIES bq_test_layers ${CMAKE_DL_LIBS}
     ARGUMENTS cuda:0 LABELS gpu)

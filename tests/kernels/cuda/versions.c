@@ -35,7 +35,7 @@ static bq_choice check_call(const layer *self, const bq_op *op, int64_t tokens)
     bq_args args = random_args(self, tokens);
     bq_choice choice = BQ_INIT(bq_choice);
     OK(bq_op_explain(op, &BQ_INIT(bq_args, .tokens = tokens), &choice));
-    check_outputs(self, op, run_call(self, op, &args, 0xff), answers_to(self, &args), tokens,
+    check_outputs(self, run_call(self, op, &args), answers_to(self, &args), tokens,
                   &(bq_tally){ 0 });
     return choice;
 }

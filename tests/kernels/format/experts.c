@@ -21,10 +21,8 @@ static void expect_outputs(const char *name, bq_problem problem, const float *we
         }
     }
     args.size = sizeof args;
-    args.x_stride = 1;
-    args.y_stride = self.sizes.outputs;
     const bq_answer *answers = answers_to(&self, &args);
-    const float *y = run_call(&self, bind_layer(&self, NULL, NULL), &args, 0xff);
+    const float *y = run_call(&self, bind_layer(&self, NULL), &args);
     for (int64_t i = 0; i < args.tokens * self.sizes.outputs; i++) {
         double want = expected[i], slack = 1e-6 * fabs(want);
         if (!(isnan(want) ? isnan(y[i]) && isnan(answers[i].value)
@@ -231,9 +229,5 @@ int main(void)
         LAYER_TEST(test_moe_is_packed_as_two_grouped_problems),
         LAYER_TEST(test_identities),
     };
-    if (bq_context_create("cpu", &context) != BQ_OK)
-        return 1;
-    int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    bq_context_destroy(context);
-    return failures;
+    return RUN_ON("cpu", tests);
 }

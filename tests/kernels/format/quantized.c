@@ -114,7 +114,7 @@ static void mistakes_in_a_call_are_named(void **state)
                                  .scaling = cases[i].scaling == NONE ? 0 : cases[i].scaling));
         bq_args args = cases[i].args;
         args.size = sizeof args, args.tokens = 2, args.x = memory, args.y = y;
-        expect_status(bq_op_run(bind_layer(&self, NULL, NULL), &args, NULL), BQ_ERR_INPUT,
+        expect_status(bq_op_run(bind_layer(&self, NULL), &args, NULL), BQ_ERR_INPUT,
                       cases[i].words);
     }
 }
@@ -191,9 +191,5 @@ int main(void)
         LAYER_TEST(tensor_cores_decide_the_usual_layout),
         LAYER_TEST(every_form_has_a_plan_on_every_card),
     };
-    if (bq_context_create("cpu", &context) != BQ_OK)
-        return 1;
-    int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    bq_context_destroy(context);
-    return failures != 0;
+    return RUN_ON("cpu", tests);
 }

@@ -140,7 +140,7 @@ static binding bind_afresh(const bq_problem *problem, int fault)
     launches = 0;
     OK(bq_context_create(device, &context));
     bq_weight *weight = NULL;
-    layer self = bq_is_gradient(problem->op) ? (layer){ 0 } : random_layer(*problem);
+    layer self = random_layer(*problem);
     OK(self.count ? bq_weight_create_parts(context, problem, self.parts, self.count, NULL, &weight)
                   : bq_weight_create(context, problem, NULL, NULL, &weight));
     binding made = { 0 };

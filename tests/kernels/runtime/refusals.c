@@ -3,6 +3,8 @@
 #include "tests/support/layers.h"
 
 #define MOE "\"op\":\"moe\",\"experts\":2,\"top_k\":1,\"hidden\":32,"
+#define EMBEDDING "\"op\":\"embedding\",\"n\":8,\"k\":32,"
+#define GRADIENT "\"op\":\"input_gradient\",\"experts\":2,\"n\":8,\"k\":32,"
 
 static layer small(bq_operation op)
 {
@@ -28,6 +30,13 @@ static void test_bad_problems(void **state)
         { "{\"n\":2,\"k\":1,\"gating\":\"stacked\"}", "a gate needs one" },
         { "{\"n\":3,\"k\":1,\"gating\":\"stacked\",\"function\":\"silu\"}", "an even number" },
         { "{\"n\":2,\"k\":1,\"function\":\"clamped_swiglu\"}", "needs a gate" },
+        { "{" EMBEDDING "\"function\":\"relu\"}", "takes no function" },
+        { "{" EMBEDDING "\"experts\":2}", "experts can only be 0" },
+        { "{" GRADIENT "\"format\":\"nvfp4\"}", "needs format mxfp8" },
+        { "{" GRADIENT "\"format\":\"mxfp8\",\"activation\":\"f16\"}", "bf16" },
+        { "{" GRADIENT "\"format\":\"mxfp8\",\"function\":\"relu\"}", "no function" },
+        { "{\"n\":8,\"k\":32,\"backward_override\":\"dequantized\"}", "is for gradients" },
+        { "{\"backward_override\":\"exact\"}", "one of quantized, high_precision, dequantized" },
     };
     for (size_t i = 0; i < BQ_COUNT(cases); i++)
         expect_status(bq_problem_from_json(cases[i].json, &BQ_INIT(bq_problem)), BQ_ERR_INPUT,
@@ -63,9 +72,63 @@ static void test_bad_calls(void **state)
         args.tokens = 4;
         args.x = x;
         args.y = y;
-        expect_status(bq_op_run(bind_layer(&self, NULL, NULL), &args, NULL), BQ_ERR_INPUT,
+        expect_status(bq_op_run(bind_layer(&self, NULL), &args, NULL), BQ_ERR_INPUT,
                       cases[i].message);
     }
+}
+
+static void test_bad_lookups_and_gradients(void **state)
+{
+    static int32_t ids[3], y[256], x[256];
+    const layer table = random_layer(BQ_INIT(bq_problem, BQ_OP_EMBEDDING, .n = 8, .k = 32));
+    const layer gradient = random_layer(
+        BQ_INIT(bq_problem, BQ_OP_WEIGHT_GRADIENT, BQ_FORMAT_MXFP8, .n = 8, .k = 32, .experts = 2));
+    const struct {
+        const layer *of;
+        bq_args args;
+        const char *message;
+    } cases[] = {
+        { &table, { .y = y }, "embedding needs ids" },
+        { &table, { .ids = ids }, "y is NULL" },
+        { &table, { .y = y, .ids = ids, .x = x }, "embedding takes no x" },
+        { &table, { .y = y, .ids = ids, .bias = x }, "embedding takes no bias" },
+        { &table, { .y = y, .ids = ids, .y_stride = 8 }, "y_stride is 8" },
+        { &table, { .y = y, .ids = y + 1 }, "y overlaps ids" },
+        { &gradient, { .x = x, .y = y, .offsets = ids }, "needs saved" },
+        { &gradient, { .x = x, .y = y, .offsets = ids, .saved = x, .bias = x }, "takes no bias" },
+        { &gradient, { .x = x, .y = y, .offsets = ids, .saved = x, .y_stride = 40 }, "0 or k" },
+        { &gradient, { .x = x, .y = y, .offsets = ids, .saved = y + 255 }, "y overlaps saved" },
+    };
+    for (size_t i = 0; i < BQ_COUNT(cases); i++) {
+        bq_args args = cases[i].args;
+        args.size = sizeof args;
+        args.tokens = 1;
+        expect_status(bq_op_run(bind_layer(cases[i].of, NULL), &args, NULL), BQ_ERR_INPUT,
+                      cases[i].message);
+    }
+    bq_weight *weight = NULL;
+    expect_status(bq_weight_create(context, &gradient.problem, *table.parts, NULL, &weight),
+                  BQ_ERR_INPUT, "pass a NULL tensor");
+}
+
+static void test_bad_master_weights(void **state)
+{
+    bq_problem problem =
+        BQ_INIT(bq_problem, BQ_OP_GROUPED, BQ_FORMAT_MXFP8, .n = 8, .k = 32, .experts = 2);
+    layer surveyed = random_layer(problem);
+    size_t bytes = bq_master_workspace_bytes(&problem);
+    bq_master master =
+        BQ_INIT(bq_master, random_values(BQ_DTYPE_BF16, 2 * 8 * 32), device_scratch(bytes), bytes);
+    expect_status(bq_weight_requantize(pack_layer(&surveyed, NULL), &master, NULL), BQ_ERR_INPUT,
+                  "did not come from bq_weight_quantize");
+    bq_weight *weight = NULL;
+    master.workspace_bytes--;
+    expect_status(bq_weight_quantize(context, &problem, &master, NULL, &weight), BQ_ERR_INPUT,
+                  "bytes of workspace");
+    problem.format = BQ_FORMAT_NVFP4;
+    expect_status(bq_weight_quantize(context, &problem, &master, NULL, &weight), BQ_ERR_UNSUPPORTED,
+                  "in mxfp8 and bf16");
+    assert_null(weight);
 }
 
 static void test_bad_weights(void **state)
@@ -81,7 +144,7 @@ static void test_bad_weights(void **state)
     expect_status(bq_weight_create_parts(context, &self.problem, self.parts, 9, NULL, &weight),
                   BQ_ERR_INPUT, "expert 1, part 2: the tensor is nvfp4, n 16");
     assert_null(weight);
-    bind_layer(&other, NULL, &weight);
+    bind_layer(&other, &weight);
     expect_status(bq_op_bind(weight, &self.problem, NULL, &op), BQ_ERR_INPUT,
                   "has 3 x 3 parts, but the weight has 3 x 2");
     other.problem.op = BQ_OP_GATHER; /* the three matmuls can share one weight */
@@ -89,23 +152,11 @@ static void test_bad_weights(void **state)
     bq_op_destroy(op);
 }
 
-static void expect_values(const bq_weight *weight, const layer *expected)
-{
-    layer read = random_layer(expected->problem);
-    OK(bq_weight_read_parts(weight, read.tensors, read.count, NULL));
-    for (size_t i = 0; i < read.count; i++) {
-        float got[32 * 32], want[32 * 32];
-        OK(bq_dequantize(read.parts[i], 0, 32, got));
-        OK(bq_dequantize(expected->parts[i], 0, 32, want));
-        assert_memory_equal(got, want, sizeof got);
-    }
-}
-
 static void test_an_update_is_all_or_nothing(void **state)
 {
     layer old = small(BQ_OP_MOE), fresh = small(BQ_OP_MOE);
     bq_weight *weight = NULL, *clone = NULL;
-    const bq_op *op = bind_layer(&old, NULL, &weight);
+    const bq_op *op = bind_layer(&old, &weight);
     fresh.tensors[8]->tensor_scale *= -1;
     expect_status(bq_weight_update_parts(weight, fresh.parts, fresh.count, NULL), BQ_ERR_INPUT,
                   "expert 2, part 2: tensor_scale");
@@ -115,7 +166,7 @@ static void test_an_update_is_all_or_nothing(void **state)
     expect_values(clone, &old);
     expect_values(weight, &fresh);
     bq_args args = random_args(&fresh, 9);
-    check_outputs(&fresh, op, run_call(&fresh, op, &args, 0), answers_to(&fresh, &args), 9,
+    check_outputs(&fresh, run_call(&fresh, op, &args), answers_to(&fresh, &args), 9,
                   &(bq_tally){ 0 });
     bq_weight_destroy(clone);
 }
@@ -145,13 +196,11 @@ int main(void)
     const struct CMUnitTest tests[] = {
         LAYER_TEST(test_bad_problems),
         LAYER_TEST(test_bad_calls),
+        LAYER_TEST(test_bad_lookups_and_gradients),
+        LAYER_TEST(test_bad_master_weights),
         LAYER_TEST(test_bad_weights),
         LAYER_TEST(test_an_update_is_all_or_nothing),
         LAYER_TEST(test_a_back_end_with_no_kernel_says_so),
     };
-    if (bq_context_create("cpu", &context) != BQ_OK)
-        return 1;
-    int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    bq_context_destroy(context);
-    return failures;
+    return RUN_ON("cpu", tests);
 }

@@ -9,13 +9,13 @@
 #include "tests/support/layers.h"
 #include "tests/support/support.h"
 
-enum { THREADS = 4, ROUNDS = 3, TOKENS = 19, MOST_OUTPUTS = 256 };
+enum { THREADS = 4, ROUNDS = 3, TOKENS = 19, MOST_OUTPUTS = 256, MOST_OPS = 64 };
 
 typedef struct crowd {
     layer weights;
     bq_args args;
     bq_weight *weight;
-    bq_op **ops;
+    bq_op *ops[MOST_OPS];              /* the dispatched one, and plans of each family; then NULL */
     float want[TOKENS * MOST_OUTPUTS]; /* from the dispatched operation, run alone */
     pthread_barrier_t start;
 } crowd;
@@ -56,7 +56,7 @@ static void expect_wanted(const crowd *all, const bq_op *op)
 static void share_operations(const crowd *all)
 {
     expect_wanted(all, all->ops[0]);
-    for (bq_op **op = all->ops + 1; *op; op++) {
+    for (bq_op *const *op = all->ops + 1; *op; op++) {
         float first[TOKENS * MOST_OUTPUTS], second[TOKENS * MOST_OUTPUTS];
         run_into(*op, all->args, first);
         run_into(*op, all->args, second);
@@ -121,6 +121,21 @@ static void gather(crowd *all, void *(*body)(void *))
     pthread_barrier_destroy(&all->start);
 }
 
+static void bind_every_family(crowd *all)
+{
+    const layer *self = &all->weights;
+    size_t bound = 0, count = 0;
+    all->ops[bound++] = bind_layer(self, NULL);
+    for (size_t i = 0; bq_family_at(i); i++) {
+        bq_site site = { bq_context_device(context), &self->problem,
+                         .layout = layout_of(bq_family_at(i)) };
+        const bq_candidate *plans = proposals(&site, bq_family_at(i), 16, &count);
+        for (size_t j = 0; j < 3 && j < count && bound + 1 < MOST_OPS; j++)
+            all->ops[bound++] = bind_weight(self, pack_layer(self, site.layout),
+                                            &plans[random_below((uint32_t)count)].plan, NULL);
+    }
+}
+
 static void test_on_the_cpu(void **state)
 {
     const bq_problem problems[] = {
@@ -134,7 +149,7 @@ static void test_on_the_cpu(void **state)
         crowd all = { .weights = random_layer(problems[i]) };
         all.args = random_args(&all.weights, TOKENS);
         all.weight = pack_layer(&all.weights, layout_of(NULL));
-        all.ops = bind_every_family(&all.weights, 3);
+        bind_every_family(&all);
         run_into(all.ops[0], all.args, all.want);
         gather(&all, use_the_cpu);
     }

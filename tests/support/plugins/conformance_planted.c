@@ -1,7 +1,7 @@
 /*
  * A plug-in with which the suite is itself tested. The "mock" device has what a GPU has and the CPU
- * lacks: streams, graphs, a compiler and reference hooks. Its families compute with the reference;
- * one is sound, and each of the others has one planted fault that the suite must name.
+ * lacks: streams, graphs, a compiler and reference hooks. Its families run every operation, through
+ * the CPU's. One is sound, and each of the others has one planted fault that the suite must name.
  */
 #include <signal.h>
 #include <stdio.h>
@@ -27,79 +27,60 @@ typedef struct mock_stream {
     recording *capturing;
 } mock_stream;
 
+enum { OWN_BYTES = 256 }; /* at the start of the workspace, which the CPU's family never sees */
+
+static const bq_driver *cpu;
 static bq_driver driver;
 static bq_layout layout;
 
-/* Packed weights are the tensor's header, its codes and its scales. */
-static size_t scales_offset(const bq_problem *problem)
+/* The CPU's plan for the same problem, on one thread. */
+static bq_instance on_cpu(const bq_instance *instance)
 {
-    return sizeof(bq_tensor) +
-           (bq_codes_bytes(problem->format, problem->n, problem->k) + 3) / 4 * 4;
+    static const char *const names[] = { "cpu_portable", "cpu_layer_portable", "cpu_embedding",
+                                         "cpu_gradient" };
+    bq_instance inner = { instance->site, .params.values = { 1, 32 } };
+    for (size_t i = 0; i < BQ_COUNT(names); i++)
+        if (bq_family_runs(bq_family_find(names[i]), inner.site.problem))
+            inner.site.family = bq_family_find(names[i]);
+    return inner;
 }
 
-static size_t packed_bytes(const bq_problem *problem)
+static size_t workspace_bytes(const bq_instance *instance, int64_t tokens)
 {
-    return scales_offset(problem) + bq_scales_bytes(problem->format, problem->n, problem->k);
+    bq_instance inner = on_cpu(instance);
+    const bq_family *family = inner.site.family;
+    return OWN_BYTES + (family->workspace_bytes ? family->workspace_bytes(&inner, tokens) : 0);
 }
 
-static void copy_tensor(bq_tensor *to, const bq_tensor *from)
-{
-    memcpy(to->codes, from->codes, bq_codes_bytes(from->format, from->n, from->k));
-    memcpy(to->scales, from->scales, bq_scales_bytes(from->format, from->n, from->k));
-    to->tensor_scale = from->tensor_scale;
-}
-
-static bq_status pack(const bq_site *site, const bq_tensor *tensor, const bq_survey *survey,
-                      void *packed, bq_stream stream)
-{
-    bq_tensor *header = packed;
-    *header = BQ_INIT(bq_tensor, .format = tensor->format, .n = tensor->n, .k = tensor->k,
-                      .codes = header + 1, .scales = (char *)packed + scales_offset(site->problem));
-    copy_tensor(header, tensor);
-    return BQ_OK;
-}
-
-static bq_status unpack(const bq_site *site, const void *packed, bq_tensor *tensor,
-                        bq_stream stream)
-{
-    copy_tensor(tensor, packed);
-    return BQ_OK;
-}
-
-static void run_step(const step *work)
+static bq_status run_step(const step *work)
 {
     const bq_problem *problem = work->instance->site.problem;
     fault *const *planted = work->instance->state;
     bq_call call = work->call;
     if (planted)
         (*planted)(problem, &call, false);
-    bq_answer *answers = calloc((size_t)(call.tokens * problem->n + 1), sizeof *answers);
-    bq_operands operands = { call.weights, problem->activation, call.tokens,
-                             call.x,       call.x_stride,       call.bias };
-    if (!answers || bq_reference_matmul(&operands, 0, problem->n, answers) != BQ_OK)
-        abort();
-    for (int64_t i = 0; i < call.tokens * problem->n; i++) {
-        size_t at = (size_t)(i / problem->n * call.y_stride + i % problem->n);
-        bq_from_floats(problem->activation, &(float){ (float)answers[i].value },
-                       (char *)call.y + at * bq_dtype_bytes(problem->activation), 1);
-    }
-    free(answers);
+    bq_instance inner = on_cpu(work->instance);
+    bq_call passed = call;
+    passed.workspace = (char *)call.workspace + OWN_BYTES;
+    passed.workspace_bytes -= OWN_BYTES;
+    BQ_TRY(inner.site.family->launch(&inner, &passed, NULL));
     if (planted)
         (*planted)(problem, &call, true);
+    return BQ_OK;
 }
 
 static bq_status launch(const bq_instance *instance, const bq_call *call, bq_stream stream)
 {
     recording *graph = stream ? ((mock_stream *)stream)->capturing : NULL;
-    if (graph)
-        graph->steps[graph->count++] = (step){ instance, *call };
-    else
-        run_step(&(step){ instance, *call });
+    if (!graph)
+        return run_step(&(step){ instance, *call });
+    graph->steps[graph->count++] = (step){ instance, *call };
     return BQ_OK;
 }
 
 static bq_status open_device(int index, bq_device *device)
 {
+    BQ_TRY(cpu->open(index, device));
     device->caps = BQ_INIT(bq_caps, .backend = "mock", .name = "mock", .target = "mock", .units = 1,
                            .memory_bytes = 16LL << 30, .dependent_launch = true);
     return BQ_OK;
@@ -128,7 +109,7 @@ static bq_status graph_launch(const bq_device *device, void *graph, bq_stream st
 {
     const recording *recorded = graph;
     for (int i = 0; i < recorded->count; i++)
-        run_step(&recorded->steps[i]);
+        BQ_TRY(run_step(&recorded->steps[i]));
     return BQ_OK;
 }
 
@@ -175,9 +156,15 @@ static bq_status compare(const bq_device *device, const bq_judging *judging, bq_
     return BQ_OK;
 }
 
-static void skip_ninth_token(const bq_problem *problem, bq_call *call, bool finished)
+/* On a plain problem a fault waits for one token count, which the suite must come to. */
+static bool is_due(const bq_problem *problem, const bq_call *call, int64_t tokens)
 {
-    call->tokens -= !finished && call->tokens == 9;
+    return bq_problem_is_plain(problem) ? call->tokens == tokens : call->tokens > 1;
+}
+
+static void skip_last_token(const bq_problem *problem, bq_call *call, bool finished)
+{
+    call->tokens -= !finished && is_due(problem, call, 9);
 }
 
 static void drop_bias(const bq_problem *problem, bq_call *call, bool finished)
@@ -187,7 +174,7 @@ static void drop_bias(const bq_problem *problem, bq_call *call, bool finished)
 
 static void ignore_x_stride(const bq_problem *problem, bq_call *call, bool finished)
 {
-    call->x_stride = problem->k;
+    call->x_stride = bq_problem_geometry(problem).inputs;
 }
 
 static void narrow_x_stride(const bq_problem *problem, bq_call *call, bool finished)
@@ -198,8 +185,16 @@ static void narrow_x_stride(const bq_problem *problem, bq_call *call, bool finis
 
 static void overrun_row(const bq_problem *problem, bq_call *call, bool finished)
 {
-    if (finished && call->y_stride > problem->n)
-        ((char *)call->y)[problem->n * (int64_t)bq_dtype_bytes(problem->activation)] = 0;
+    bq_geometry sizes = bq_problem_geometry(problem);
+    int64_t end = sizes.outputs * (sizes.fixed_rows ? sizes.fixed_rows : 1);
+    if (finished && (sizes.fixed_rows || call->y_stride > sizes.outputs))
+        ((char *)call->y)[end * (int64_t)bq_dtype_bytes(sizes.output)] = 0;
+}
+
+static void change_input(const bq_problem *problem, bq_call *call, bool finished)
+{
+    if (finished)
+        *(char *)(call->x ? call->x : call->ids) = 5;
 }
 
 static void overrun_workspace(const bq_problem *problem, bq_call *call, bool finished)
@@ -211,18 +206,18 @@ static void overrun_workspace(const bq_problem *problem, bq_call *call, bool fin
 static void trust_workspace(const bq_problem *problem, bq_call *call, bool finished)
 {
     if (finished)
-        *(char *)call->y ^= *(char *)call->workspace & 1;
+        *(char *)call->y ^= *(char *)call->workspace >> 1 & 1;
 }
 
 static void crash(const bq_problem *problem, bq_call *call, bool finished)
 {
-    if (call->tokens == 3)
+    if (is_due(problem, call, 3))
         raise(SIGKILL);
 }
 
 static void hang(const bq_problem *problem, bq_call *call, bool finished)
 {
-    if (call->tokens == 3)
+    if (is_due(problem, call, 3))
         pause();
 }
 
@@ -230,11 +225,12 @@ static const struct {
     const char *name;
     fault *planted;
 } faults[] = {
-    { "mock_skips", skip_ninth_token },
+    { "mock_skips", skip_last_token },
     { "mock_unbiased", drop_bias },
     { "mock_unstrided", ignore_x_stride },
     { "mock_narrow", narrow_x_stride },
     { "mock_overruns", overrun_row },
+    { "mock_scribbles", change_input },
     { "mock_greedy", overrun_workspace },
     { "mock_unsteady", trust_workspace },
     { "mock_crashes", crash },
@@ -270,11 +266,6 @@ static size_t sources(const bq_site *site, const bq_params *params,
     return 1;
 }
 
-static size_t workspace_bytes(const bq_instance *instance, int64_t tokens)
-{
-    return 256;
-}
-
 static const bq_axis sound_axes[] = { BQ_AXIS("tile", 16, 24) };
 
 static const bq_family sound = {
@@ -289,6 +280,10 @@ static const bq_family sound = {
     .estimate_us = estimate_us,
     .launch = launch,
     .sources = sources,
+    .workspace_bytes = workspace_bytes,
+    .runs = BQ_RUNS_PLAIN | BQ_RUNS_DENSE_EPILOGUE | BQ_RUNS_BATCHED | BQ_RUNS_GROUPED |
+            BQ_RUNS_GATHER | BQ_RUNS_MOE | BQ_RUNS_EMBEDDING | BQ_RUNS_GRADIENTS |
+            BQ_RUNS_QUANTIZED,
 };
 
 static const bq_family *families[BQ_COUNT(faults) + 2] = { &sound };
@@ -307,17 +302,17 @@ static void make_faulty_families(void)
         faulty[i].axes = &axes[i];
         faulty[i].last_resort = false;
         faulty[i].load = load_fault;
-        faulty[i].workspace_bytes = workspace_bytes;
         families[i + 1] = &faulty[i];
     }
 }
 
-/* Memory, events and the survey are the CPU's. */
+/* Memory, events and the layout are the CPU's. */
 __attribute__((constructor)) static void make_mock(void)
 {
     for (size_t i = 0; bq_driver_at(i); i++)
         if (strcmp(bq_driver_at(i)->name, "cpu") == 0)
-            driver = *bq_driver_at(i);
+            cpu = bq_driver_at(i);
+    driver = *cpu;
     driver.name = "mock";
     driver.open = open_device;
     driver.describe = NULL;
@@ -333,12 +328,9 @@ __attribute__((constructor)) static void make_mock(void)
     driver.kernel_launch = kernel_launch;
     driver.reference = reference;
     driver.compare = compare;
-    layout = (bq_layout){ .name = "mock.1",
-                          .backend = "mock",
-                          .bytes = packed_bytes,
-                          .survey = bq_layout_find("cpu_rows.1")->survey,
-                          .pack = pack,
-                          .unpack = unpack };
+    layout = *bq_layout_find("cpu_rows.1");
+    layout.name = "mock.1";
+    layout.backend = "mock";
     make_faulty_families();
 }
 

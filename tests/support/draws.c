@@ -1,5 +1,5 @@
 /* Values come from libbq's own lists, so a new operation, format or family is drawn too. */
-#include "properties.h"
+#include "layers.h"
 
 enum { MOST_TRIES = 1000, BENDS = 8 };
 
@@ -43,23 +43,20 @@ static bq_problem any_problem(void)
     bq_problem problem = BQ_INIT(bq_problem, .format = random_format());
     problem.op = random_below(3) ? random_named(bq_operation_name) : BQ_OP_DENSE;
     problem.activation = random_named(bq_dtype_name);
-    /* An moe layer on quantized activations is judged stage by stage, in tests/quantized. */
-    problem.quantize_activations = problem.op != BQ_OP_MOE && random_below(4) == 0;
+    problem.quantize_activations = !bq_has_intermediates(&problem) && random_below(4) == 0;
     if (random_below(2)) {
         problem.function = random_named(bq_function_name);
         problem.gating = random_named(bq_gating_name);
         problem.f32_output = random_below(4) == 0;
     }
-    if (problem.op != BQ_OP_DENSE && problem.op != BQ_OP_EMBEDDING)
-        problem.experts = random_extent(5);
-    if (problem.op == BQ_OP_MOE) {
-        problem.top_k = random_extent(problem.experts);
-        problem.hidden = random_columns(problem.format, 160);
-        problem.intermediate = random_columns(problem.format, 160);
-    } else {
-        problem.n = random_extent(problem.experts ? 140 : 300);
-        problem.k = random_columns(problem.format, problem.experts ? 270 : 530);
-    }
+    bool routed = bq_operation_describe(problem.op)->routing;
+    bq_problem sizes = { .experts = random_extent(5) };
+    sizes.top_k = random_extent(sizes.experts);
+    sizes.hidden = random_columns(problem.format, 160);
+    sizes.intermediate = random_columns(problem.format, 160);
+    sizes.n = random_extent(routed ? 140 : 300);
+    sizes.k = random_columns(problem.format, routed ? 270 : 530);
+    take_sizes(&problem, &sizes);
     return problem;
 }
 
@@ -99,14 +96,12 @@ static bq_plan find_plan(bq_site *site)
             continue;
         bq_site tried = *site;
         tried.layout = site->layout ? site->layout : random_layout(family);
-        bq_candidate *candidates = NULL;
         size_t count = 0;
-        OK(bq_plan_candidates(&tried, family, random_extent(256), &candidates, &count));
+        const bq_candidate *candidates = proposals(&tried, family, random_extent(256), &count);
         if (count) {
             *site = tried;
             plan = bend(site, candidates[random_below((uint32_t)count)].plan);
         }
-        free(candidates);
     }
     return plan;
 }
@@ -114,7 +109,8 @@ static bq_plan find_plan(bq_site *site)
 bq_plan random_plan(bq_site *site)
 {
     bq_plan plan = find_plan(site);
-    assert_non_null(plan.family);
+    if (!plan.family)
+        give_up("no plan was found");
     return plan;
 }
 
@@ -123,8 +119,8 @@ bq_problem random_problem(void)
     for (;;) {
         bq_problem problem = any_problem();
         bq_site site = { .device = bq_context_device(context), .problem = &problem };
-        bool has_weights = !bq_is_gradient(problem.op); /* tests/training draws the others */
-        if (has_weights && bq_problem_check(&problem) == BQ_OK && find_plan(&site).family)
+        if (!bq_is_gradient(problem.op) && bq_problem_check(&problem) == BQ_OK &&
+            find_plan(&site).family)
             return problem;
     }
 }

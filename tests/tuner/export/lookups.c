@@ -1,5 +1,5 @@
 /* Random tables go into a database and out as JSON. libbq must then choose as the view does. */
-#include "properties.h"
+#include "tests/support/layers.h"
 #include "tests/support/records.h"
 
 enum { MOST_RANGES = 6, MOST_FAMILIES = 64, RANDOM_COUNTS = 4 };
@@ -51,8 +51,7 @@ static planted plant(const bq_db_run *run)
     return entry;
 }
 
-static void expect_choice(bq_db *db, const planted *entry, const layer *self, const bq_op *op,
-                          long long tokens)
+static void expect_choice(bq_db *db, const planted *entry, const bq_op *op, long long tokens)
 {
     bq_choice choice = { .size = sizeof choice };
     OK(bq_op_explain(op, &BQ_INIT(bq_args, .tokens = tokens), &choice));
@@ -64,7 +63,8 @@ static void expect_choice(bq_db *db, const planted *entry, const layer *self, co
                                (long long)entry->id, tokens));
     if (choice.source != BQ_SOURCE_TABLE ||
         strcmp(want, text_format("%s|%s|%s", choice.family, choice.layout, choice.params)) != 0)
-        fail_msg("%s (%s); the view has %s", describe_call(self, op, tokens), choice.reason, want);
+        fail_msg("%lld tokens get %s %s (%s); the view has %s", tokens, choice.family,
+                 choice.params, choice.reason, want);
 }
 
 static void check_entry(bq_db *db, const planted *entry)
@@ -75,18 +75,18 @@ static void check_entry(bq_db *db, const planted *entry)
     OK(bq_weight_create_parts(context, &self.problem, self.parts, self.count, NULL, &weight));
     OK(bq_op_bind(weight, &self.problem, &BQ_INIT(bq_op_options, .strict = true), &op));
     for (size_t i = 0; i < entry->range_count; i++) {
-        expect_choice(db, entry, &self, op, entry->ends[i]);
-        expect_choice(db, entry, &self, op, entry->ends[i] + 1);
+        expect_choice(db, entry, op, entry->ends[i]);
+        expect_choice(db, entry, op, entry->ends[i] + 1);
     }
     for (int i = 0; i < RANDOM_COUNTS; i++)
-        expect_choice(db, entry, &self, op, random_extent(1 << 15));
+        expect_choice(db, entry, op, random_extent(1 << 15));
     bq_op_destroy(op);
     bq_weight_destroy(weight);
 }
 
-void test_lookup_agrees_with_the_database(void **state)
+static void test_lookup_agrees_with_the_database(void **state)
 {
-    size_t count = 1 + (size_t)draws / 8;
+    size_t count = bq_context_device(context)->driver->compile ? 6 : 38;
     planted *entries = scratch(count, sizeof *entries);
     bq_db_run run = begin_planting();
     DB_OK(bq_db_batch_begin(run.db));
@@ -99,4 +99,10 @@ void test_lookup_agrees_with_the_database(void **state)
         check_entry(run.db, &entries[i]);
     bq_db_close(run.db);
     free_scratch(state);
+}
+
+int main(int count, char **arguments)
+{
+    const struct CMUnitTest tests[] = { FOLDER_TEST(test_lookup_agrees_with_the_database) };
+    return RUN_ON(arguments[count - 1], tests);
 }

@@ -1,19 +1,11 @@
 /*
- * The shapes, and the numbers that fill them. Neighbouring scales differ by up to eight times, so a
- * kernel that takes the wrong one fails. Where scales are extreme, x makes up for them, so that
- * every block still counts and every output fits its type.
+ * The shapes of plain problems, and the numbers that fill them. Neighbouring scales differ by up to
+ * eight times, so a kernel that takes the wrong one fails. Where scales are extreme, x makes up for
+ * them, so that every block still counts and every output fits its type.
  */
-#include <math.h>
-
 #include "conformance.h"
 
-#define SCALES_SHAPE(name, kind)                                                                   \
-    {                                                                                              \
-        name, ROLE_SCALES, kind, { 264, 672, 40 },                                                 \
-        {                                                                                          \
-            136, 288, 33                                                                           \
-        }                                                                                          \
-    }
+#define SAME_EXTENTS .full = { 264, 672, 40 }, .small = { 136, 288, 33 }
 
 const shape shapes[] = {
     { "ragged", ROLE_ORDINARY, SCALES_ORDINARY, { 200, 416, 270 }, { 72, 160, 100 } },
@@ -27,41 +19,39 @@ const shape shapes[] = {
     { "tall", ROLE_LARGE, SCALES_ORDINARY, { 42280, 1568, 300 }, { 2100, 96, 5 } },
     { "long", ROLE_LARGE, SCALES_ORDINARY, { 2184, 2080, 2600 }, { 9, 32, 2100 } },
     { "vast", ROLE_VAST, SCALES_ORDINARY, { 65664, 32896, 2 }, { 65664, 32896, 1 } },
-    SCALES_SHAPE("plain scales", SCALES_ORDINARY),
-    SCALES_SHAPE("other plain scales", SCALES_ORDINARY),
-    SCALES_SHAPE("single codes", SCALES_UNIT),
-    SCALES_SHAPE("zero scales", SCALES_ZERO),
-    SCALES_SHAPE("scales wide along rows", SCALES_WIDE_COLUMNS),
-    SCALES_SHAPE("a few tiny blocks", SCALES_FEW_TINY),
-    SCALES_SHAPE("scales wide across rows", SCALES_WIDE_ROWS),
-    SCALES_SHAPE("vast scales over zero rows", SCALES_IDLE_ROWS),
-    SCALES_SHAPE("tiny scales", SCALES_TINY),
-    SCALES_SHAPE("huge scales", SCALES_HUGE),
+    { "plain scales", ROLE_SCALES, SCALES_ORDINARY, SAME_EXTENTS },
+    { "other plain scales", ROLE_SCALES, SCALES_ORDINARY, SAME_EXTENTS },
+    { "single codes", ROLE_SCALES, SCALES_UNIT, SAME_EXTENTS },
+    { "zero scales", ROLE_SCALES, SCALES_ZERO, SAME_EXTENTS },
+    { "scales wide along rows", ROLE_SCALES, SCALES_WIDE_COLUMNS, SAME_EXTENTS },
+    { "a few tiny blocks", ROLE_SCALES, SCALES_FEW_TINY, SAME_EXTENTS },
+    { "scales wide across rows", ROLE_SCALES, SCALES_WIDE_ROWS, SAME_EXTENTS },
+    { "vast scales over zero rows", ROLE_SCALES, SCALES_IDLE_ROWS, SAME_EXTENTS },
+    { "tiny scales", ROLE_SCALES, SCALES_TINY, SAME_EXTENTS },
+    { "huge scales", ROLE_SCALES, SCALES_HUGE, SAME_EXTENTS },
+    { 0 },
 };
-const int shape_count = BQ_COUNT(shapes);
 
-int first_shape(shape_role role)
+const shape *first_shape(shape_role role)
 {
-    int index = 0;
-    while (shapes[index].role != role)
-        index++;
-    return index;
+    const shape *first = shapes;
+    while (first->role != role)
+        first++;
+    return first;
 }
 
-extents extents_of(int shape_index, bq_format format)
+example plain_example(const char *name, bq_format format, bq_dtype dtype, const shape *size)
 {
-    extents size = board->small ? shapes[shape_index].small : shapes[shape_index].full;
+    struct extents own = board->small_shapes ? size->small : size->full;
     int64_t multiple = bq_format_describe(format)->k_multiple;
-    size.k = (size.k + multiple - 1) / multiple * multiple;
-    return size;
-}
-
-uint64_t next_random(uint64_t *state)
-{
-    uint64_t bits = *state += 0x9e3779b97f4a7c15U;
-    bits = (bits ^ (bits >> 31)) * 0xd6e8feb86659fd93U;
-    bits = (bits ^ (bits >> 31)) * 0xd6e8feb86659fd93U;
-    return bits ^ (bits >> 31);
+    return (example){ name,
+                      BQ_INIT(bq_problem, .format = format, .activation = dtype, .n = own.n,
+                              .k = (own.k + multiple - 1) / multiple * multiple),
+                      .tokens = own.tokens,
+                      .shape = size,
+                      .small = ANYWHERE,
+                      .vast = size->role == ROLE_VAST,
+                      .each_call = true };
 }
 
 static float next_unit(uint64_t *state)
@@ -69,9 +59,9 @@ static float next_unit(uint64_t *state)
     return (float)(next_random(state) >> 40) * 0x1p-24f;
 }
 
-static uint64_t seed_of(int shape_index, bq_format format, int purpose)
+static uint64_t seed_of(const shape *size, bq_format format, int purpose)
 {
-    uint64_t state = (((uint64_t)chosen.seed * 64 + shape_index) * 64 + format) * 2 + purpose;
+    uint64_t state = (((uint64_t)chosen.seed * 64 + (size - shapes)) * 64 + format) * 2 + purpose;
     return next_random(&state);
 }
 
@@ -155,11 +145,11 @@ static void store_scale(bq_tensor *tensor, int64_t index, float scale)
 }
 
 /* Ordinary weights keep about the size of x, so that calls can be chained. */
-void fill_tensor(int shape_index, bq_dtype dtype, bq_tensor *tensor)
+static void fill_tensor(const shape *size, bq_dtype dtype, bq_tensor *tensor)
 {
-    scale_kind kind = shapes[shape_index].scales;
+    scale_kind kind = size->scales;
     const bq_format_info *info = bq_format_describe(tensor->format);
-    uint64_t state = seed_of(shape_index, tensor->format, 0);
+    uint64_t state = seed_of(size, tensor->format, 0);
     fill_codes(kind, tensor, &state);
     if (kind == SCALES_IDLE_ROWS && info->block_rows)
         memset(tensor->codes, 0, bq_codes_bytes(tensor->format, info->block_rows, tensor->k));
@@ -181,16 +171,17 @@ void fill_tensor(int shape_index, bq_dtype dtype, bq_tensor *tensor)
     }
 }
 
-void fill_inputs(int shape_index, const bq_problem *problem, void *x, void *bias)
+static void fill_inputs(const example *self, void *x, void *bias)
 {
-    scale_kind kind = shapes[shape_index].scales;
+    const bq_problem *problem = &self->problem;
+    const shape *size = self->shape;
+    scale_kind kind = size->scales;
     const bq_format_info *info = bq_format_describe(problem->format);
     bq_dtype dtype = problem->activation;
     size_t width = bq_dtype_bytes(dtype);
     int64_t k = problem->k;
-    uint64_t state = seed_of(shape_index, problem->format, 1);
-    arena scratch = { 0 };
-    float *sizes = (float *)on_host(&scratch, (size_t)(2 * k + problem->n) * sizeof(float));
+    uint64_t state = seed_of(size, problem->format, 1);
+    float *sizes = scratch((size_t)(2 * k + problem->n), sizeof(float));
     float *values = sizes + k;
 
     int reach = dtype == BQ_DTYPE_F16 ? 14 : 100;
@@ -202,8 +193,7 @@ void fill_inputs(int shape_index, const bq_problem *problem, void *x, void *bias
         if (kind == SCALES_FEW_TINY && !is_live(block))
             sizes[i] = info->block_columns ? 0 : 1;
     }
-    int64_t tokens = extents_of(shape_index, problem->format).tokens;
-    for (int64_t token = 0; token < tokens; token++) {
+    for (int64_t token = 0; token < self->tokens; token++) {
         for (int64_t i = 0; i < k; i++)
             values[i] = kind == SCALES_UNIT ? (float)(i == token * 37 % k)
                                             : sizes[i] * (4 * next_unit(&state) - 2);
@@ -212,5 +202,19 @@ void fill_inputs(int shape_index, const bq_problem *problem, void *x, void *bias
     for (int64_t i = 0; i < problem->n; i++)
         values[i] = 2 * next_unit(&state) - 1;
     bq_from_floats(dtype, values, bias, (size_t)problem->n);
-    free(scratch.bytes);
+}
+
+void draw_plain_data(const example *self)
+{
+    const bq_problem *problem = &self->problem;
+    void *x = scratch((size_t)(self->tokens * problem->k), bq_dtype_bytes(problem->activation));
+    void *bias = scratch((size_t)problem->n, sizeof(float));
+    fill_inputs(self, x, bias);
+    trial.whole = BQ_INIT(bq_args, .tokens = self->tokens, .x = x, .bias = bias);
+    if (bq_format_is_affine(problem->format)) {
+        trial.weights = random_layer(*problem);
+        return;
+    }
+    trial.weights = zero_layer(*problem);
+    fill_tensor(self->shape, problem->activation, *trial.weights.tensors);
 }

@@ -1,0 +1,271 @@
+/* Quantized activations. One flipped code would exceed the bounds, so moe is judged in stages. */
+#include "tests/conformance/conformance.h"
+
+enum { SOME = 36 };
+
+/* Rows, and the blocks along them, differ in size, so that using another's scale shows. */
+static void with_uneven_rows(bq_args *args)
+{
+    static const float static_scale = 0.004F, tensor_scales[] = { 0.0031F, 0.017F };
+    const bq_problem *problem = &trial.weights.problem;
+    int64_t k = trial.weights.sizes.inputs;
+    float *values = random_values(BQ_DTYPE_F32, args->tokens * k);
+    for (int64_t i = 0; i < args->tokens * k; i++) {
+        int64_t row = i / k, column = i % k;
+        values[i] *= row == 3 && column < 128
+                         ? 0
+                         : 2.0F / (float)(1 + (row + column / 16 + column / 128) % 4) /
+                               (float)(1 + (row + column / 128) % 3);
+    }
+    bq_from_floats(problem->activation, values, (void *)args->x, (size_t)(args->tokens * k));
+    bool two_level = bq_format_row_of(problem->format)->tensor_scale;
+    args->x_scales = problem->scaling == BQ_SCALING_STATIC ? &static_scale : NULL;
+    args->x_tensor_scale = two_level && args->tokens > 1 ? &tensor_scales[0] : NULL;
+    args->intermediate_tensor_scale = two_level && args->intermediates ? &tensor_scales[1] : NULL;
+}
+
+/* The scales lie by columns, unless the scenario gives them a column stride of 1. */
+void prequantize(bq_args *args)
+{
+    const bq_problem *problem = &trial.weights.problem;
+    bool by_rows = args->x_scale_column_stride == 1;
+    args->x_scale_column_stride = 0;
+    if (problem->scaling != BQ_SCALING_PREQUANTIZED)
+        return;
+    bq_activations x = { problem->format,      problem->activation,
+                         .rows = args->tokens, .k = trial.weights.sizes.inputs,
+                         .x = args->x,         .tensor_scale = args->x_tensor_scale };
+    bq_activation_sizes sizes = bq_activation_sizes_of(x.format, x.k);
+    size_t bytes = (size_t)sizes.scale_bytes, all = (size_t)((x.rows + 3) * sizes.blocks) * bytes;
+    char *codes = scratch((size_t)x.rows, (size_t)sizes.code_bytes), *rows = scratch(all, 1);
+    char *scales = memset(scratch(all, 1), 0xff, all);
+    OK(bq_activations_quantize(&x, codes, rows));
+    args->x_scale_row_stride = by_rows ? sizes.blocks : 1;
+    args->x_scale_column_stride = by_rows ? 1 : (x.rows + 3) / 4 * 4;
+    for (int64_t i = 0; i < x.rows * sizes.blocks; i++) {
+        int64_t at = i / sizes.blocks * args->x_scale_row_stride +
+                     i % sizes.blocks * args->x_scale_column_stride;
+        memcpy(scales + at * bytes, rows + i * bytes, bytes);
+    }
+    args->x = codes;
+    args->x_scales = scales;
+}
+
+/* The first stage is a gather, where each token serves its picks. Skipped rows are undefined. */
+void check_intermediates(const bq_args *args)
+{
+    const layer *self = &trial.weights;
+    layer first = { bq_problem_first_stage(&self->problem), .count = 0 };
+    first.problem.op = BQ_OP_GATHER;
+    first.problem.experts = self->sizes.experts;
+    first.sizes = bq_problem_geometry(&first.problem);
+    const bq_tensor **parts = scratch(self->count, sizeof(bq_tensor *));
+    for (size_t i = 0; i < self->count; i++)
+        if ((int64_t)i % self->sizes.parts < first.sizes.parts)
+            parts[first.count++] = self->parts[i];
+    first.parts = parts;
+    bq_args own = *args;
+    own.tokens = args->tokens * self->sizes.picks;
+    own.x_slots = args->tokens;
+    own.routing_weights = own.intermediate_tensor_scale = NULL;
+    own.down_bias = own.intermediates = NULL;
+    size_t said = strlen(own_seat->doing);
+    snprintf(own_seat->doing + said, TEXT_BYTES - said, ", the intermediates");
+    const bq_answer *answers = answers_for(&first, &own);
+    size_t count = (size_t)(own.tokens * first.sizes.outputs);
+    float *values = scratch(count, sizeof *values);
+    bq_to_floats(first.sizes.output, args->intermediates, values, count);
+    for (size_t i = 0; i < count; i++)
+        values[i] = isnan(answers[i].value) ? NAN : values[i];
+    check_outputs(&first, values, answers, own.tokens, &trial.tallies[1]);
+}
+
+static void with_a_row_of_nan(bq_args *args)
+{
+    const layer *self = &trial.weights;
+    size_t row_bytes = (size_t)self->sizes.inputs * bq_dtype_bytes(self->problem.activation);
+    memset((char *)args->x + (size_t)(args->tokens - 1) * row_bytes, 0xff, row_bytes);
+}
+
+static void all_but_the_last_row(call *spec)
+{
+    const staged *stage = begin_call(spec, "");
+    if (!stage)
+        return;
+    OK(bq_op_run(trial.op, &stage->device, own_stream));
+    const float *y = take_unjudged(stage, spec);
+    int64_t last = --spec->args.tokens;
+    if (!trial.weights.problem.function && !isnan(y[last * trial.weights.sizes.outputs]))
+        give_up("a row of NaN gave a number");
+    judge_outputs(spec, y);
+}
+
+static void zero_first_columns(layer *weights)
+{
+    for (size_t i = 0; weights->problem.activation == BQ_DTYPE_F16 && i < weights->count;
+         i += (size_t)weights->sizes.parts)
+        zero_first_column(weights->tensors[i]);
+}
+
+/* F16's largest number meets zero weights, and quantizes to more. Its least make the answer. */
+static void with_the_ends_of_f16(bq_args *args)
+{
+    uint16_t *row = (uint16_t *)args->x + trial.weights.sizes.inputs;
+    for (int64_t i = 0; i < trial.weights.sizes.inputs; i++)
+        row[i] = i ? (uint16_t)random_below(64) : 0x7bff;
+}
+
+static void with_tiny_routing_weights(bq_args *args)
+{
+    for (int64_t token = 0; token < args->tokens; token++)
+        scale_token(args, token, 0, -20);
+}
+
+/* Its outputs would swamp the others' error, and its intermediates may be beyond F16. */
+static void apart(call *spec)
+{
+    spec->tally = &(bq_tally){ 0 };
+    if (!checked_call(spec) && spec->args.intermediates)
+        give_up("it declines the call");
+}
+
+static void replayed_unless_frugal(call *spec)
+{
+    if (is_frugal())
+        checked_call(spec);
+    else
+        replayed(spec);
+}
+
+static bool is_f16(void)
+{
+    return trial.weights.problem.activation == BQ_DTYPE_F16;
+}
+
+static bool is_one_f16_matmul(void)
+{
+    return is_f16() && !bq_has_intermediates(&trial.weights.problem);
+}
+
+#define BY_ROWS .given = { .tokens = 19, .x_scale_column_stride = 1 }
+
+static const scenario scenarios[] = {
+    { "one token", TOKENS(1), .run = replayed_unless_frugal },
+    { "more tokens", TOKENS(SOME), .run = replayed_unless_frugal },
+    { "bad ids and padding", TOKENS(8), .changes = { with_biases, with_bad_ids },
+      .run = replayed_unless_frugal, .place = { .x_pad = 16, .y_pad = 16 } },
+    { "scales by rows", BY_ROWS, { with_biases }, .run = replayed },
+    { "a row of NaN", BY_ROWS, { with_biases, with_a_row_of_nan }, .run = all_but_the_last_row },
+    { "odd addresses", TOKENS(5), .changes = { with_biases }, .run = replayed_unless_frugal,
+      .place = { .x_pad = 3, .y_pad = 3, ODD_ADDRESSES } },
+    { "many tokens", TOKENS(261), .run = replayed, .applies = is_card },
+    { "the ends of f16", TOKENS(4), .changes = { with_the_ends_of_f16 }, .run = apart,
+      .applies = is_one_f16_matmul },
+    { "a massive intermediate", TOKENS(4),
+      .changes = { with_massive_bias, with_tiny_routing_weights }, .run = apart,
+      .operand = BQ_ARG_ROUTING_WEIGHTS, .applies = is_f16 },
+    { 0 },
+};
+
+#define FORM(op, format, how, ...)                                                                 \
+    PROBLEM(op, format, .quantize_activations = true, .scaling = BQ_SCALING_##how, __VA_ARGS__)
+#define MATMUL(op, format, how, rows, columns, ...)                                                \
+    FORM(op, format, how, .experts = BQ_OP_##op ? 5 : 0, .n = (rows), .k = (columns), __VA_ARGS__)
+#define LAYER(format, how, outer, inner, ...)                                                      \
+    FORM(MOE, format, how, .experts = 5, .top_k = 2, .hidden = (outer), .intermediate = (inner),   \
+         __VA_ARGS__)
+#define CLAMPED .function = BQ_FUNCTION_CLAMPED_SWIGLU, .gating = BQ_GATING_INTERLEAVED
+
+static const example examples[] = {
+    { MATMUL(DENSE, FP8_BLOCK, PREQUANTIZED, 264, 640, BF16), .small = "sm_90 gfx942" },
+    { MATMUL(DENSE, FP8_BLOCK, DYNAMIC, 384, 512, BF16) },
+    { MATMUL(DENSE, FP8_BLOCK, STATIC, 131, 261, F16) },
+    { MATMUL(DENSE, FP8_BLOCK, DYNAMIC, 70, 300, F32) },
+    { MATMUL(DENSE, FP8_CHANNEL, DYNAMIC, 131, 261, F16), .small = "sm_90 gfx942" },
+    { MATMUL(DENSE, FP8_CHANNEL, PREQUANTIZED, 256, 528, BF16) },
+    { MATMUL(DENSE, FP8_TENSOR, STATIC, 200, 272, BF16) },
+    { MATMUL(DENSE, FP8_TENSOR, DYNAMIC, 24, 4224, BF16) },
+    { MATMUL(DENSE, MXFP8, DYNAMIC, 136, 288, BF16) },
+    { MATMUL(DENSE, MXFP8, PREQUANTIZED, 136, 288, F16), .small = "sm_100" },
+    { MATMUL(DENSE, MXFP4, DYNAMIC, 130, 288, BF16) },
+    { MATMUL(DENSE, NVFP4, DYNAMIC, 136, 272, F16), .small = "sm_100" },
+    { MATMUL(DENSE, NVFP4, PREQUANTIZED, 129, 256, BF16) },
+    { MATMUL(DENSE, FP8_BLOCK, DYNAMIC, 512, 256, SWIGLU) },
+    { MATMUL(DENSE, NVFP4, DYNAMIC, 128, 80, SWIGLU), .small = "sm_100" },
+    { MATMUL(DENSE, MXFP8, DYNAMIC, 40, 96, F16, .f32_output = true) },
+    { MATMUL(GROUPED, FP8_BLOCK, PREQUANTIZED, 264, 384, BF16) },
+    { MATMUL(GROUPED, FP8_CHANNEL, DYNAMIC, 131, 261, F16) },
+    { MATMUL(GROUPED, FP8_TENSOR, STATIC, 128, 256, .f32_output = true) },
+    { MATMUL(GROUPED, MXFP8, DYNAMIC, 136, 288, BF16) },
+    { MATMUL(GROUPED, NVFP4, PREQUANTIZED, 72, 144, F32) },
+    { MATMUL(BATCHED, FP8_BLOCK, DYNAMIC, 128, 256, BF16) },
+    { MATMUL(BATCHED, FP8_BLOCK, DYNAMIC, 128, 256, F16, .function = BQ_FUNCTION_RELU) },
+    { MATMUL(GATHER, MXFP4, PREQUANTIZED, 128, 128, BF16) },
+    { LAYER(FP8_BLOCK, DYNAMIC, 256, 256, SWIGLU), .small = "sm_90 gfx942" },
+    { LAYER(FP8_BLOCK, PREQUANTIZED, 200, 136, SEPARATE(GELU)) },
+    { LAYER(FP8_BLOCK, DYNAMIC, 256, 200, F16, CLAMPED) },
+    { LAYER(FP8_BLOCK, DYNAMIC, 128, 300, .function = BQ_FUNCTION_RELU2) },
+    { LAYER(FP8_CHANNEL, STATIC, 192, 128, F16, SWIGLU) },
+    { LAYER(FP8_BLOCK, DYNAMIC, 128, 256, F16, SWIGLU) },
+    { LAYER(MXFP8, DYNAMIC, 128, 96, F16, SWIGLU), .small = "sm_100" },
+    { LAYER(MXFP4, DYNAMIC, 128, 64, F16, SWIGLU) },
+    { LAYER(NVFP4, DYNAMIC, 144, 80, SWIGLU) },
+    { LAYER(MXFP4, DYNAMIC, 160, 96, CLAMPED) },
+    { LAYER(MXFP8, DYNAMIC, 96, 64, F32, .function = BQ_FUNCTION_RELU) },
+    { 0 },
+};
+
+/*
+ * The forms of Hopper's W8A8 kernel that those are too small to be proposed. Each plan runs a call
+ * that leaves warpgroups idle, and one that gives each block several tiles.
+ */
+static void once(call *spec)
+{
+    spec->tally = &(bq_tally){ 0 }; /* `examples` check the intermediates */
+    checked_call(spec);
+}
+
+static const scenario tile_scenarios[] = {
+    { "idle warpgroups", TOKENS(70), .changes = { with_biases }, .run = once },
+    { "several tiles to a block", .run = once },
+    { 0 },
+};
+
+#define DENSE(rows, tokens, multicast, stages, tail, split)                                        \
+    .family = "cuda_fp8", .params.values = { rows, tokens, multicast, stages, 4, 0, tail, 1, split }
+#define EXPERTS(rows, tokens, multicast, stages, tail, ...)                                        \
+    .family = "cuda_experts_fp8",                                                                  \
+    .params.values = { tokens, 4, 0, 1, rows, multicast, stages, tail, __VA_ARGS__ }
+
+static const example tiles[] = {
+    /* A layer that quantizes a short block; short strips, by boxes. */
+    { FORM(MOE, FP8_BLOCK, DYNAMIC, SWIGLU, .experts = 3, .top_k = 2, .hidden = 264,
+           .intermediate = 192),
+      EXPERTS(256, 128, 2, 4, 0, 128, 1, 5, 0) },
+    { FORM(GROUPED, FP8_BLOCK, DYNAMIC, .experts = 3, .n = 392, .k = 256),
+      EXPERTS(128, 256, 1, 3, 0, 64, 1, 3, 0) },
+    /* Two strips, by boxes; turns, paced boxes and cut tiles; held x, and a gate by boxes. */
+    { MATMUL(DENSE, FP8_BLOCK, DYNAMIC, 392, 272, BF16), DENSE(128, 256, 2, 3, 0, 1) },
+    { MATMUL(DENSE, FP8_CHANNEL, DYNAMIC, 200, 1024, F16), DENSE(192, 128, 1, 4, 2, 1) },
+    { MATMUL(DENSE, FP8_BLOCK, DYNAMIC, 384, 256, SWIGLU), DENSE(256, 128, 1, 3, 0, 1) },
+    /* Three warpgroups, and one piece; K in two; K in four. */
+    { MATMUL(DENSE, FP8_BLOCK, DYNAMIC, 264, 100, BF16), DENSE(128, 192, 2, 4, 0, 1) },
+    { MATMUL(DENSE, FP8_BLOCK, DYNAMIC, 200, 384, .f32_output = true),
+      DENSE(192, 128, 1, 3, 0, 2) },
+    { MATMUL(DENSE, FP8_TENSOR, DYNAMIC, 131, 640, BF16), DENSE(128, 256, 1, 3, 0, 4) },
+    { 0 },
+};
+
+void add_quantized_examples(void)
+{
+    add_variants((example){ "large FP8 tiles", .script = tile_scenarios,
+                            .tokens = 96 * device->caps.units + 20, .pick = GIVEN,
+                            .dependent = true, .target = "sm_90", .small = "sm_90",
+                            .declines = NO_CALL, .each_call = true },
+                 tiles);
+    add_variants((example){ "quantized", .script = scenarios, .tokens = SOME,
+                            .prepare = zero_first_columns, .change = with_uneven_rows,
+                            .pick = FAVOURITE, .dispatch = true, .max_tokens = is_frugal(),
+                            .dependent = true, .declines = NOT_EVERY_CALL },
+                 examples);
+}

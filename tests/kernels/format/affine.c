@@ -1,0 +1,77 @@
+/* The affine formats on the host: their names, their codes, and quantizing to them. */
+#include <float.h>
+
+#include "bq_tensor.h"
+#include "tests/support/layers.h"
+
+static const int widths[] = { 2, 3, 4, 5, 6, 8 };
+
+static void test_names(void **state)
+{
+    bq_format format = BQ_FORMAT_NVFP4;
+    OK(bq_format_find("affine6_g128", &format));
+    assert_int_equal(format, BQ_FORMAT_AFFINE(6, 128));
+    expect_status(bq_format_find("affine7_g64", &format), BQ_ERR_INPUT, "such as affine4_g64");
+    assert_null(bq_format_describe(BQ_FORMAT_AFFINE(4, 16)));
+
+    char json[BQ_JSON_BYTES];
+    bq_problem problem = BQ_INIT(bq_problem, .format = format, .n = 1, .k = 128);
+    bq_problem again = BQ_INIT(bq_problem, .n = 0);
+    OK(bq_problem_to_json(&problem, json));
+    OK(bq_problem_from_json(json, &again));
+    assert_true(strstr(json, "\"affine6_g128\"") && bq_problem_equal(&problem, &again));
+    problem.k = 64;
+    expect_status(bq_problem_check(&problem), BQ_ERR_INPUT, "needs a multiple of 128");
+}
+
+/* The codes are laid down a bit at a time, lowest first. */
+static void test_codes_are_a_stream_of_bits(void **state)
+{
+    enum { K = 64 };
+    float pairs[] = { 0.5F, -3, -2, 1 }, values[K];
+    for (const int *bits = widths; bits < widths + BQ_COUNT(widths); bits++) {
+        uint8_t codes[K] = { 0 };
+        for (int bit = 0; bit < K * *bits; bit++)
+            codes[bit / 8] |= (uint8_t)((bit / *bits * 37 >> bit % *bits & 1) << bit % 8);
+        bq_tensor tensor = BQ_INIT(bq_tensor, .format = BQ_FORMAT_AFFINE(*bits, 32), .n = 1, .k = K,
+                                   .codes = codes, .scales = pairs);
+        OK(bq_dequantize(&tensor, 0, 1, values));
+        for (int i = 0; i < K; i++) {
+            float code = (float)(i * 37 % (1 << *bits));
+            assert_true(values[i] == (i < 32 ? 0.5F * code - 3 : 1 - 2 * code));
+        }
+    }
+}
+
+static void test_quantizing_and_slicing(void **state)
+{
+    enum { N = 3, K = 128 };
+    float *values = random_values(BQ_DTYPE_F32, N * K), decoded[N][K], sliced[N][K / 2];
+    for (int i = 0; i < K; i++)
+        values[i] = i < 64 ? 7 : i % 2 ? FLT_MAX : -FLT_MAX;
+    for (const int *bits = widths; bits < widths + BQ_COUNT(widths); bits++) {
+        bq_tensor tensor, half;
+        OK(bq_tensor_allocate(BQ_FORMAT_AFFINE(*bits, 64), N, K, &tensor));
+        OK(bq_quantize(values, BQ_SCALE_RCEIL, &tensor));
+        OK(bq_tensor_check(&tensor));
+        OK(bq_dequantize(&tensor, 0, N, decoded[0]));
+        assert_true(decoded[0][63] == 7 && decoded[0][64] == -FLT_MAX);
+        for (int i = K; i < N * K; i++) /* half a step, of a range within -1 to 1 */
+            assert_true(fabsf(decoded[i / K][i % K] - values[i]) <= 1 / ((1 << *bits) - 1.0));
+        OK(bq_tensor_shard(&tensor, BQ_DIMENSION_K, 1, 2, &half));
+        OK(bq_dequantize(&half, 0, N, sliced[0]));
+        assert_memory_equal(sliced[N - 1], decoded[N - 1] + K / 2, sizeof sliced[0]);
+        bq_tensor_free(&half);
+        bq_tensor_free(&tensor);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        LAYER_TEST(test_names),
+        LAYER_TEST(test_codes_are_a_stream_of_bits),
+        LAYER_TEST(test_quantizing_and_slicing),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
