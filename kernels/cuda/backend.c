@@ -20,6 +20,7 @@ static const bq_gpu_backend backend = {
     .driver = &bq_cuda_driver,
     .code = BQ_CODE_cuda_driver BQ_CODE_cuda_target,
     .records = "cuda_records.1",
+    .row_records = "cuda_row_records.1",
     .engines = (const bq_engine *const[]){ ENGINES(BQ_LIST_ENGINE) NULL },
     /* cuBLASLt has no GEMM whose groups are on the device, so dequant runs an engine of ours. */
     .decoded = { BQ_AXES(BQ_AXIS("tokens", 16, 32, 64, 96, 128, 192, 256)),

@@ -33,13 +33,13 @@ extern const bq_family bq_gpu_embedding, bq_gpu_affine;
 typedef struct entry {
     bq_recipe recipe;
     char name[NAME_BYTES], code[64], down_names[BQ_MAX_AXES][NAME_BYTES];
-    const char *layouts[2];
+    const char *layouts[3];
     bq_axis axes[BQ_MAX_AXES];
 } entry;
 
 typedef struct roster {
     const bq_gpu_backend *backend;
-    bq_layout records;
+    bq_layout records, row_records;
     entry entries[MOST_FAMILIES];
     const bq_family *families[MOST_FAMILIES + 1];
     size_t count;
@@ -100,6 +100,8 @@ static entry *derive(roster *all, const bq_engine *const *engines, bq_derivation
 
     entry *made = enrol(all, derivations[derivation].prefix, family);
     made->layouts[0] = engine->layout ? engine->layout->name : made->layouts[0];
+    if (engine->reads_row_records && derivation != BQ_DERIVE_DECODED)
+        made->layouts[1] = all->backend->row_records;
     made->recipe.family.axes = made->axes;
     add_axes(made, axes.shared, false);
     if (codes || derivation == BQ_DERIVE_EMULATED)
@@ -137,25 +139,33 @@ static void derive_decoded(roster *all)
     snprintf(made->code, sizeof made->code, "%016" PRIx64, digest);
 }
 
+static bq_layout named(bq_layout layout, const char *name, const bq_gpu_backend *backend)
+{
+    layout.name = name;
+    layout.backend = backend->driver->name;
+    return layout;
+}
+
 void bq_gpu_register(const bq_gpu_backend *backend, bq_status (*add)(const bq_plugin *plugin))
 {
     static roster rosters[BACKENDS];
     roster *all = &rosters[rosters->backend != NULL];
     all->backend = backend;
-    all->records = bq_gpu_records;
-    all->records.name = backend->records;
-    all->records.backend = backend->driver->name;
     for (const bq_engine *const *engine = backend->engines; *engine; engine++)
         derive_all(all, engine);
     derive_decoded(all);
-    enrol(all, "", bq_gpu_embedding);
+    enrol(all, "", bq_gpu_embedding)->layouts[1] = backend->row_records;
     enrol(all, "", bq_gpu_affine);
     for (const bq_family *const *family = backend->families; *family; family++)
         enrol(all, "", **family);
 
-    const bq_layout *layouts[MOST_LAYOUTS + 1] = { &all->records };
-    for (size_t i = 0; backend->layouts[i] && i + 1 < MOST_LAYOUTS; i++)
-        layouts[i + 1] = backend->layouts[i];
+    all->records = named(bq_gpu_records, backend->records, backend);
+    all->row_records = named(bq_gpu_row_records, backend->row_records, backend);
+    const bq_layout *layouts[MOST_LAYOUTS + 2] = { &all->records };
+    size_t count = 1;
+    for (; backend->layouts[count - 1] && count < MOST_LAYOUTS; count++)
+        layouts[count] = backend->layouts[count - 1];
+    layouts[count] = backend->row_records ? &all->row_records : NULL;
     add(&(bq_plugin){ BQ_PLUGIN_VERSION, all->families, layouts,
                       (const bq_driver *const[]){ backend->driver, NULL } });
 }

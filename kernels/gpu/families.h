@@ -11,8 +11,9 @@
 /* Each list ends with NULL. Faster ones come first, so that the cost model can skip the rest. */
 typedef struct bq_gpu_backend {
     const bq_driver *driver;
-    const char *code;    /* of what all its kernels are compiled with */
-    const char *records; /* its name for that layout */
+    const char *code;        /* of what all its kernels are compiled with */
+    const char *records;     /* its name for that layout */
+    const char *row_records; /* and for that one, if it has it */
     const bq_engine *const *engines;
     bq_routed_axes decoded;           /* of the family that decodes experts first */
     const bq_family *const *families; /* that have no engine */

@@ -118,11 +118,15 @@ void add_example(example self)
     for (const bq_family *family; self.pick != NO_PLAN && (family = family_of(++work.group));) {
         if (!chosen.selected[work.group] || (self.family && strcmp(self.family, family->name) != 0))
             continue;
-        work.layout = layout_of(family);
         work.plan = (bq_plan){ family, self.params };
-        if (self.pick == GIVEN)
-            add_job(work);
-        plans += self.pick == GIVEN ? 1 : add_family(work, family);
+        /* A family's other layouts take every other example, and all of a thorough run's. */
+        bool all = self.pick == GIVEN || chosen.plans > 1 || mix(seed_of(&self), family->name) % 2;
+        for (size_t i = 0; family->layouts[i] && (i == 0 || all); i++) {
+            work.layout = bq_layout_find(family->layouts[i]);
+            if (self.pick == GIVEN)
+                add_job(work);
+            plans += self.pick == GIVEN ? 1 : add_family(work, family);
+        }
     }
     if (!plans && self.pick != NO_PLAN && chosen.all_selected)
         give_up("the back end runs an example of \"%s\", and has no plan for it", self.name);

@@ -83,7 +83,7 @@ static size_t dequant_sources(const bq_matmul *matmul, const bq_params *params,
                               bq_source_text sources[BQ_STEP_KERNELS])
 {
     (void)params;
-    sources[0] = bq_gpu_decoder_source(matmul->format, matmul->activation);
+    sources[0] = bq_gpu_decoder_source(matmul->format, matmul->activation, matmul->row_records);
     return 1;
 }
 
@@ -146,6 +146,7 @@ const bq_engine bq_dequant_engine = {
     .strategy = BQ_STRATEGY_DEQUANT,
     .formats = BQ_BLOCK_FORMATS,
     .takes = 1U << BQ_X_VALUES,
+    .reads_row_records = true,
     .axes = BQ_AXES(BQ_GEMM_AXIS_LIST),
     .why_not = why_not,
     .estimate_us = dequant_us,

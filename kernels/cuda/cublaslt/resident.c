@@ -28,8 +28,8 @@ static bq_status decode_records(const bq_site *site, const unsigned char *record
     };
     char *header = packed + packed_bytes(problem) - sizeof(bq_gpu_header);
     void *kernel;
-    BQ_TRY(
-        bq_gpu_load(device, bq_gpu_decoder_source(problem->format, problem->activation), &kernel));
+    BQ_TRY(bq_gpu_load(device, bq_gpu_decoder_source(problem->format, problem->activation, false),
+                       &kernel));
     BQ_TRY(bq_gpu_decode(device, kernel, &from, packed, stream));
     BQ_TRY(device->driver->copy(device, header, from.tail, sizeof(bq_gpu_header), stream));
     return device->driver->synchronize(device, stream);

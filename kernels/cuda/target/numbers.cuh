@@ -119,6 +119,14 @@ DEVICE u32 widen_bytes(u32 word, bool high)
     return word;
 }
 
+/* The same of one of two words, at no more cost. */
+DEVICE u32 widen_either(u32 first, u32 second, bool later, bool high)
+{
+    u32 selector = (high ? 0xB3A2 : 0x9180) + (later ? 0x4444 : 0);
+    asm("prmt.b32 %0, %0, %1, %2;" : "+r"(first) : "r"(second), "r"(selector));
+    return first;
+}
+
 /* (word & keep) | set. The compiler spends two operations on it when both are constants. */
 DEVICE u32 keep_and_set(u32 word, u32 keep, u32 set)
 {

@@ -107,6 +107,7 @@ static void describe_matmuls(const bq_site *site, bq_chain *chain)
                           row_form(recipe, chain),
                           x_form(chain, false),
                           .decoded = recipe->derivation == BQ_DERIVE_DECODED,
+                          .row_records = bq_gpu_has_row_records(site->layout),
                           .aligned_y = two };
     first->dependent_launch = first->rows == BQ_ROWS_DENSE && site->dependent_launch;
     *down = chain->first = *first;
@@ -139,8 +140,9 @@ static void choose_quantizer(bq_chain *chain, int index, int32_t runs)
     bq_stage *stage = &chain->stages[index];
     const bq_matmul *matmul = &stage->plan.matmul;
     bool codes = matmul->x == BQ_X_CODES, down = index == BQ_DOWN;
-    stage->quantizer =
-        bq_gpu_quantizer_of(problem, codes ? BQ_GPU_WRITES_CODES : BQ_GPU_WRITES_VALUES, runs);
+    enum bq_gpu_quantizer_output order =
+        matmul->row_records ? BQ_GPU_WRITES_FOR_RECORDS : BQ_GPU_WRITES_CODES;
+    stage->quantizer = bq_gpu_quantizer_of(problem, codes ? order : BQ_GPU_WRITES_VALUES, runs);
     stage->quantized =
         buffer_of(down ? BQ_SLOT_QUANTIZED_MIDDLE : BQ_SLOT_X, matmul->k, passing_type(problem));
     if (codes) {

@@ -10,7 +10,7 @@ enum { CELL_BYTES = 16, MOST_PITCH_BITS = 40 };
 static bool may_skip(const bq_stage *stage)
 {
     const bq_matmul *matmul = &stage->plan.matmul;
-    return matmul->rows == BQ_ROWS_DENSE && matmul->x == BQ_X_CODES &&
+    return matmul->rows == BQ_ROWS_DENSE && stage->quantizer.output == BQ_GPU_WRITES_CODES &&
            stage->quantizer.scaling == BQ_SCALING_PREQUANTIZED;
 }
 

@@ -36,7 +36,8 @@ static const char *why_not(const bq_site *site, const bq_params *params)
     const bq_engine *engine = chain.engine;
     if (engine->arch && engine->arch != site->device->caps.arch)
         return "its instructions are another GPU's";
-    const char *reason = why_not_derived((const bq_recipe *)site->family, &chain, params);
+    const char *reason = bq_gpu_why_not_layout(site);
+    reason = reason ? reason : why_not_derived((const bq_recipe *)site->family, &chain, params);
     for (int i = 0; !reason && i < chain.stage_count; i++) {
         const bq_matmul_plan *plan = &chain.stages[i].plan;
         reason = engine->takes & 1U << plan->matmul.x

@@ -20,7 +20,7 @@ static const char *why_not(const bq_site *site, const bq_params *params)
     int threads = params->values[THREADS];
     return threads > axes[THREADS].values[0] && threads >= 2 * shares_of(site->problem)
                ? "a smaller block holds a whole row"
-               : NULL;
+               : bq_gpu_why_not_layout(site);
 }
 
 /* Bound by memory. Idle threads count as busy ones, and a block as a little more. */
@@ -37,7 +37,8 @@ static size_t sources(const bq_site *site, const bq_params *params,
     const bq_problem *problem = site->problem;
     char definitions[128];
     snprintf(definitions, sizeof definitions,
-             "constexpr int THREADS = %d;\n#include \"embedding/from_%s.cuh\"\n",
+             "%sconstexpr int THREADS = %d;\n#include \"embedding/from_%s.cuh\"\n",
+             bq_gpu_records_definition(bq_gpu_has_row_records(site->layout)),
              params->values[THREADS], bq_format_is_affine(problem->format) ? "affine" : "records");
     sources[0].entry = "look_up";
     sources[0].text = bq_gpu_source(problem->format, bq_problem_geometry(problem).output,

@@ -31,7 +31,8 @@ typedef struct bq_matmul {
     int64_t experts, n, k;
     bq_row_form rows;
     bq_x_form x;
-    bool decoded; /* the weights were decoded beforehand, record by record */
+    bool decoded;     /* the weights were decoded beforehand, record by record */
+    bool row_records; /* their layout is that of records/row_codes.cuh */
     bq_function function;
     bq_gating gating;
     bool f32_output;
@@ -103,7 +104,8 @@ typedef struct bq_engine {
     const bq_layout *layout; /* NULL for the back end's records */
     unsigned takes;          /* a bit for each bq_x_form */
     bool epilogues, reads_decoded;
-    bool needs_aligned_x; /* in rows of whole 16-byte cells */
+    bool reads_row_records; /* besides its own layout */
+    bool needs_aligned_x;   /* in rows of whole 16-byte cells */
     bq_axes axes;
     bq_routed_axes experts, direct; /* with none, there is no such family */
     const char *defaults;

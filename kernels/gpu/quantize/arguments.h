@@ -3,9 +3,10 @@
 #define BQ_GPU_QUANTIZE_ARGUMENTS_H
 
 enum bq_gpu_quantizer_output {
-    BQ_GPU_WRITES_CODES,    /* and scales, by their strides */
-    BQ_GPU_WRITES_SWIZZLED, /* codes, and one-byte scales in whole zero-padded tiles */
-    BQ_GPU_WRITES_VALUES,   /* what the codes stand for */
+    BQ_GPU_WRITES_CODES,       /* and scales, by their strides */
+    BQ_GPU_WRITES_SWIZZLED,    /* codes, and one-byte scales in whole zero-padded tiles */
+    BQ_GPU_WRITES_VALUES,      /* what the codes stand for */
+    BQ_GPU_WRITES_FOR_RECORDS, /* codes in the order of row_codes.cuh, padded to 64, and scales */
 };
 
 typedef struct bq_gpu_quantizing {

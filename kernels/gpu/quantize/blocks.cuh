@@ -130,3 +130,16 @@ struct Divisor {
         return IS_MX ? guess : fmaf(-fmaf(guess, scale, -value), reciprocal, guess);
     }
 };
+
+/* Lane t of each four gets word t of them all. */
+DEVICE void transpose(u32 (&words)[4])
+{
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        int distance = 1 + i / 2, low = i == 1 ? 2 : i == 3, high = low + distance;
+        bool upper = threadIdx.x & distance;
+        u32 other = __shfl_xor_sync(~0u, upper ? words[low] : words[high], distance);
+        words[low] = upper ? other : words[low];
+        words[high] = upper ? words[high] : other;
+    }
+}

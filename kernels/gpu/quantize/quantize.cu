@@ -14,6 +14,7 @@ enum { DYNAMIC, STATIC, PREQUANTIZED }; /* as bq_scaling */
 constexpr int RUN = 16, LANES = BLOCK_COLUMNS / RUN;
 constexpr int PLACES = 4; /* that are loaded together */
 constexpr bool SWIZZLES = OUTPUT == BQ_GPU_WRITES_SWIZZLED;
+constexpr bool FOR_RECORDS = OUTPUT == BQ_GPU_WRITES_FOR_RECORDS;
 
 typedef bq_gpu_quantizing Job;
 
@@ -144,7 +145,9 @@ DEVICE void store_scale(const Job &job, const Run &run, int row)
 
 template <class Stored> DEVICE void store_as(const Job &job, const Run &run, const Stored &stored)
 {
-    constexpr int PADDING = IS_FP4 && OUTPUT != BQ_GPU_WRITES_VALUES ? 2 * RUN : RUN;
+    constexpr int PADDING = FOR_RECORDS                                ? 4 * RUN
+                            : IS_FP4 && OUTPUT != BQ_GPU_WRITES_VALUES ? 2 * RUN
+                                                                       : RUN;
     auto store_in = [&](int row) {
         if (OUTPUT != BQ_GPU_WRITES_VALUES)
             store_scale(job, run, row);
@@ -164,9 +167,26 @@ template <class Stored> DEVICE void store_as(const Job &job, const Run &run, con
     }
 }
 
-DEVICE void store(const Job &job, const Run &run, float tensor_scale)
+/* Four lanes trade, until each has columns 8 c + 2 lane + {0, 1} of their 64. */
+template <class Bytes> DEVICE Bytes in_record_order(const Bytes &codes)
+{
+    Bytes traded;
+#pragma unroll
+    for (int lane = 0; lane < 4; lane++)
+        traded.at[lane] = (codes.at[lane / 2] >> lane % 2 * 16 & 0xFFFF) |
+                          codes.at[2 + lane / 2] >> lane % 2 * 16 << 16;
+    transpose(traded.at);
+    return traded;
+}
+
+/* Under FOR_RECORDS the whole warp comes here, and only the wanted runs are stored. */
+DEVICE void store(const Job &job, const Run &run, float tensor_scale, bool wanted = true)
 {
     Codes codes = SCALING == PREQUANTIZED ? run.codes : encode(run, tensor_scale);
+    if constexpr (FOR_RECORDS)
+        codes = in_record_order(codes);
+    if (!wanted)
+        return;
     if constexpr (OUTPUT == BQ_GPU_WRITES_VALUES)
         store_as(job, run, decode(run, codes, tensor_scale));
     else
@@ -190,8 +210,8 @@ DEVICE void quantize_runs(const Job &job, u32 row_runs, u32 rows, float tensor_s
         if (SCALING == DYNAMIC)
             runs[i].scale =
                 scale_for(largest_among_lanes<LANES>(largest_of(runs[i])), tensor_scale);
-        if (runs[i].row < rows)
-            store(job, runs[i], tensor_scale);
+        if (FOR_RECORDS || runs[i].row < rows)
+            store(job, runs[i], tensor_scale, runs[i].row < rows);
     }
 }
 
@@ -226,7 +246,8 @@ DEVICE void quantize_row(const Job &job)
         runs[i].scale = scale;
         store(job, runs[i], 1);
     }
-    for (int column = first + RUNS * STEP; column < job.k; column += STEP) {
+    int behind = FOR_RECORDS ? threadIdx.x % 32 * RUN : 0; /* the warp's first column */
+    for (int column = first + RUNS * STEP; column - behind < job.k; column += STEP) {
         Run run = load_run(job, row, source, column);
         run.scale = scale;
         store(job, run, 1);

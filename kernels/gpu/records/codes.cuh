@@ -24,30 +24,46 @@ DEVICE u32 component(const uint4 &words, int index)
     return index == 0 ? words.x : index == 1 ? words.y : index == 2 ? words.z : words.w;
 }
 
+/* HIP orders the threads' cells for its own loads. */
+#ifndef CELL_OF_THREAD
+#define CELL_OF_THREAD(thread) thread
+#endif
+
+struct ThreadCells {
+    static DEVICE int offset(u32 thread) /* of its first 16 bytes */
+    {
+        return CELL_OF_THREAD(thread) * 16;
+    }
+};
+
 /* Words in the order [step / 2][thread][step % 2][i / 2]; registers i and i + 1 share a word. */
-struct Fp8Codes {
+struct Fp8Codes : ThreadCells {
     static constexpr int bytes = 4096;
     static constexpr float bf16_unit = 0x1p120f; /* times a spread BF16, gives the code's value */
     static constexpr bool converts = __CUDA_ARCH__ >= 890; /* else a spread F16 is 2^8 too small */
+    static constexpr u32 BF16_BITS = 0x87F087F0;
     uint4 words[2];
 
-    static DEVICE Fp8Codes load(const u8 *mine)
+    static DEVICE Fp8Codes load(const u8 *mine, u32)
     {
-        return { { *(const uint4 *)mine, *(const uint4 *)(mine + 2048) } };
+        return { {}, { *(const uint4 *)mine, *(const uint4 *)(mine + 2048) } };
+    }
+
+    template <class Type> static DEVICE u32 spread_half(u32 word, bool high)
+    {
+        if constexpr (!Type::is_f16)
+            return widen_bytes(word, high) << 4 & BF16_BITS;
+        else if constexpr (converts)
+            return Type::from_e4m3(word, high);
+        else
+            return widen_bytes(word, high) << 7 & 0xBF80BF80;
     }
 
     template <class Type> DEVICE void spread(int step, u32 (&a)[4]) const
     {
 #pragma unroll
-        for (int i = 0; i < 4; i++) {
-            u32 word = component(words[step / 2], step % 2 * 2 + i / 2);
-            if constexpr (!Type::is_f16)
-                a[i] = widen_bytes(word, i % 2) << 4 & 0x87F087F0;
-            else if constexpr (converts)
-                a[i] = Type::from_e4m3(word, i % 2);
-            else
-                a[i] = widen_bytes(word, i % 2) << 7 & 0xBF80BF80;
-        }
+        for (int i = 0; i < 4; i++)
+            a[i] = spread_half<Type>(component(words[step / 2], step % 2 * 2 + i / 2), i % 2);
     }
 
     /* A pair of codes, one in each half. */
@@ -56,9 +72,9 @@ struct Fp8Codes {
         return (spread >> 8 & 0x00800080) | (spread >> 4 & 0x007F007F);
     }
 
-    static DEVICE void store(u8 *mine, int step, const u32 (&pairs)[4])
+    static DEVICE void store(u8 *record, u32 thread, int step, const u32 (&pairs)[4])
     {
-        u16 *to = (u16 *)(mine + step / 2 * 2048 + step % 2 * 8);
+        u16 *to = (u16 *)(record + offset(thread) + step / 2 * 2048 + step % 2 * 8);
         for (int i = 0; i < 4; i++)
             to[i] = pairs[i] | pairs[i] >> 8;
     }
@@ -70,15 +86,15 @@ struct Fp8Codes {
  * operations. F16's magnitudes lie three bits nearer to their signs, so it first raises the
  * magnitudes of two registers and lowers the signs of the others, and takes 11.
  */
-struct Fp4Codes {
+struct Fp4Codes : ThreadCells {
     static constexpr int bytes = 2048;
     static constexpr float bf16_unit = 0x1p126f; /* a spread F16 is 2^14 too small */
     static constexpr u32 BF16_BITS = 0x81C081C0, F16_BITS = 0x8E008E00;
     uint4 words;
 
-    static DEVICE Fp4Codes load(const u8 *mine)
+    static DEVICE Fp4Codes load(const u8 *mine, u32)
     {
-        return { *(const uint4 *)mine };
+        return { {}, *(const uint4 *)mine };
     }
 
     template <class Type> DEVICE void spread(int step, u32 (&a)[4]) const
@@ -104,14 +120,14 @@ struct Fp4Codes {
         return (spread >> 12 & 0x00080008) | (spread >> 6 & 0x00070007);
     }
 
-    static DEVICE void store(u8 *mine, int step, const u32 (&pairs)[4])
+    static DEVICE void store(u8 *record, u32 thread, int step, const u32 (&pairs)[4])
     {
         u32 a[4];
         for (int i = 0; i < 4; i++)
             a[i] = (pairs[i] & 0x00080008) << 12 | (pairs[i] & 0x00070007) << 6;
-        ((u32 *)mine)[step] = a[0] | rotate_right(a[1], -3) | rotate_right(a[2], -6) |
-                              (a[3] >> 3 & 0x00180018) | (a[3] >> 8 & 0x00010001) |
-                              (a[3] >> 14 & 0x00020002);
+        ((u32 *)(record + offset(thread)))[step] =
+            a[0] | rotate_right(a[1], -3) | rotate_right(a[2], -6) | (a[3] >> 3 & 0x00180018) |
+            (a[3] >> 8 & 0x00010001) | (a[3] >> 14 & 0x00020002);
     }
 };
 
@@ -119,4 +135,12 @@ template <bool FP4> struct CodesOf : Fp8Codes {
 };
 template <> struct CodesOf<true> : Fp4Codes {
 };
+
+/* The host sets ROW_RECORDS for the layout of row_codes.cuh. */
+#ifdef ROW_RECORDS
+#include "records/row_codes.cuh"
+typedef RowCodes Codes;
+#else
+#define ROW_RECORDS 0
 typedef CodesOf<IS_FP4> Codes;
+#endif

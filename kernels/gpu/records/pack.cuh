@@ -29,7 +29,7 @@ DEVICE void pack_slice(const Source &source, const u8 *tail, u8 *record)
             pairs[i] = packed_code(source.w, row, column) | packed_code(source.w, row, column + 1)
                                                                 << 16;
         }
-        Codes::store(record + codes_offset(source.thread), step, pairs);
+        Codes::store(record, source.thread, step, pairs);
     }
     Scales::pack(source, load_reference(tail, source.row), record + scales_offset(source.thread));
 }

@@ -67,11 +67,10 @@ typedef struct conversion {
 static bq_status convert(const bq_site *site, int job, conversion *work, bq_stream stream)
 {
     const bq_problem *problem = site->problem;
+    const char *definition = bq_gpu_records_definition(bq_gpu_has_row_records(site->layout));
+    char *text = bq_gpu_source(problem->format, BQ_DTYPE_BF16, "records/convert.cu", definition);
     void *kernel;
-    bq_status status = bq_gpu_kernel(site->device, problem->format, BQ_DTYPE_BF16,
-                                     "records/convert.cu", "convert", &kernel);
-    if (status != BQ_OK)
-        return status;
+    BQ_TRY(bq_gpu_load(site->device, (bq_source_text){ "convert", text }, &kernel));
     bool by_row = job == BQ_GPU_SURVEY || job == BQ_GPU_PACK_TAIL;
     const char *tail = work->packed
                            ? (const char *)work->packed +
@@ -176,9 +175,36 @@ const bq_layout bq_gpu_records = {
     .unpack = unpack,
 };
 
-bq_source_text bq_gpu_decoder_source(bq_format format, bq_dtype activation)
+/* Only the formats with FP8 codes and float scales. */
+static size_t row_records_bytes(const bq_problem *problem)
 {
-    return (bq_source_text){ "decode", bq_gpu_source(format, activation, "records/decode.cu", "") };
+    const bq_format_info *info = bq_format_describe(problem->format);
+    return info->code_bits == 8 && info->scale_type == BQ_SCALE_F32 ? packed_bytes(problem) : 0;
+}
+
+const bq_layout bq_gpu_row_records = {
+    .bytes = row_records_bytes,
+    .survey = survey,
+    .pack = pack,
+    .unpack = unpack,
+};
+
+bool bq_gpu_has_row_records(const bq_layout *layout)
+{
+    return layout && layout->bytes == row_records_bytes;
+}
+
+const char *bq_gpu_why_not_layout(const bq_site *site)
+{
+    return bq_gpu_has_row_records(site->layout) && !row_records_bytes(site->problem)
+               ? "the layout does not hold this format"
+               : NULL;
+}
+
+bq_source_text bq_gpu_decoder_source(bq_format format, bq_dtype activation, bool row_records)
+{
+    return (bq_source_text){ "decode", bq_gpu_source(format, activation, "records/decode.cu",
+                                                     bq_gpu_records_definition(row_records)) };
 }
 
 bq_status bq_gpu_decode(const bq_device *device, void *kernel, const bq_gpu_product *product,

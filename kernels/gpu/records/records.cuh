@@ -11,14 +11,9 @@
 
 constexpr int RECORD_BYTES = Codes::bytes + Scales::bytes;
 
-/* HIP orders the threads' cells for its own loads. */
-#ifndef CELL_OF_THREAD
-#define CELL_OF_THREAD(thread) thread
-#endif
-
 DEVICE int codes_offset(u32 thread)
 {
-    return CELL_OF_THREAD(thread) * 16;
+    return Codes::offset(thread);
 }
 
 DEVICE int scales_offset(u32 thread)
@@ -51,14 +46,15 @@ struct Slice {
     Codes codes;
     Scales scales;
 
-    static DEVICE Slice load(const u8 *my_codes, const u8 *my_scales)
+    /* `thread` matters only modulo 8. */
+    static DEVICE Slice load(const u8 *my_codes, const u8 *my_scales, u32 thread = threadIdx.x)
     {
-        return { { Codes::load(my_codes) }, Scales::load(my_scales) };
+        return { { Codes::load(my_codes, thread) }, Scales::load(my_scales) };
     }
 
     static DEVICE Slice of_record(const u8 *record, u32 thread)
     {
-        return load(record + codes_offset(thread), record + scales_offset(thread));
+        return load(record + codes_offset(thread), record + scales_offset(thread), thread);
     }
 
     /* A step's operand for the tensor cores. Its sums still want Scales::output_scale. */

@@ -110,7 +110,7 @@ static size_t sources(const bq_matmul *matmul, const bq_params *params,
                       bq_source_text sources[BQ_STEP_KERNELS])
 {
     (void)params;
-    sources[0] = bq_gpu_decoder_source(matmul->format, matmul->activation);
+    sources[0] = bq_gpu_decoder_source(matmul->format, matmul->activation, false);
     sources[1] = bq_hip_finish_source(matmul->activation);
     return 2;
 }

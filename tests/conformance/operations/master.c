@@ -118,7 +118,8 @@ void add_master_examples(void)
                      .strict = true };
     const bq_layout *layout;
     for (size_t i = 0; (layout = bq_layout_at(i)); i++, self.turn++)
-        if (strcmp(layout->backend, board->backend) == 0 && layout->unpack)
+        if (strcmp(layout->backend, board->backend) == 0 && layout->unpack &&
+            layout->bytes(&self.problem))
             add_job((job){ self, GROUP_LAYOUTS, layout, .rehearsed = true });
     self.problem.quantize_activations = true;
     layout = bq_layout_for(&device->caps, &self.problem);

@@ -238,10 +238,13 @@ static const scenario tile_scenarios[] = {
     .params.values = { tokens, 4, 0, 1, rows, multicast, stages, tail, __VA_ARGS__ }
 
 static const example tiles[] = {
-    /* A layer that quantizes a short block; short strips, by boxes. */
+    /* Layers that quantize a short block, from either gate; short strips, by boxes. */
     { FORM(MOE, FP8_BLOCK, DYNAMIC, SWIGLU, .experts = 3, .top_k = 2, .hidden = 264,
            .intermediate = 192),
       EXPERTS(256, 128, 2, 4, 0, 128, 1, 5, 0) },
+    { FORM(MOE, FP8_BLOCK, DYNAMIC, CLAMPED, .experts = 3, .top_k = 2, .hidden = 128,
+           .intermediate = 200),
+      EXPERTS(256, 128, 1, 4, 0, 128, 1, 5, 0) },
     { FORM(GROUPED, FP8_BLOCK, DYNAMIC, .experts = 3, .n = 392, .k = 256),
       EXPERTS(128, 256, 1, 3, 0, 64, 1, 3, 0) },
     /* Two strips, by boxes; turns, paced boxes and cut tiles; held x, and a gate by boxes. */

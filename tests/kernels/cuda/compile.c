@@ -106,24 +106,32 @@ static void add_job(const bq_caps *caps, bq_source_text source)
 }
 
 /* Adds the kernels of the family's favourite plan, if it has one. */
+static bool add_favourite(const bq_site *site, int64_t tokens)
+{
+    bq_candidate *candidates;
+    bq_source_text sources[BQ_MAX_KERNELS];
+    size_t count;
+    if (bq_plan_candidates(site, site->family, tokens, &candidates, &count) != BQ_OK)
+        return false;
+    size_t kernels = count ? site->family->sources(site, &candidates[0].plan.params, sources) : 0;
+    for (size_t i = 0; i < kernels; i++)
+        add_job(&site->device->caps, sources[i]);
+    free(candidates);
+    return count > 0;
+}
+
+/* Only Hopper needs a family's further layouts. */
 static bool add_plan(bq_context *context, const bq_family *family, bq_problem problem,
                      int64_t tokens)
 {
     problem.size = sizeof problem;
-    bq_site site = { .device = bq_context_device(context),
-                     .problem = &problem,
-                     .layout = bq_layout_find(family->layouts[0]),
-                     .family = family };
-    bq_candidate *candidates;
-    bq_source_text sources[BQ_MAX_KERNELS];
-    size_t count;
-    if (bq_plan_candidates(&site, family, tokens, &candidates, &count) != BQ_OK)
-        return false;
-    size_t kernels = count ? family->sources(&site, &candidates[0].plan.params, sources) : 0;
-    for (size_t i = 0; i < kernels; i++)
-        add_job(&site.device->caps, sources[i]);
-    free(candidates);
-    return count > 0;
+    bq_site site = { .device = bq_context_device(context), .problem = &problem, .family = family };
+    bool planned = false;
+    for (size_t i = 0; family->layouts[i] && (i == 0 || site.device->caps.arch == 90); i++) {
+        site.layout = bq_layout_find(family->layouts[i]);
+        planned |= add_favourite(&site, tokens);
+    }
+    return planned;
 }
 
 /* Every format and type on the H100. Each other target takes a different sixth of them. */

@@ -114,9 +114,13 @@ void emulator_wgmma(bool f16, int tokens, float *sums, const uint32_t a[4], uint
 static void read_codes(uint64_t descriptor, unsigned row, float codes[32])
 {
     uint32_t start = emulator_self->shared_address + (descriptor & 0x3FFF) * 16;
-    start += row / 8 * (descriptor >> 32 & 0x3FFF) * 16 + row % 8 * 128;
+    emulator_require(descriptor >> 62 == 1 || descriptor >> 62 == 2,
+                     "wgmma's tiles are swizzled by 128 or 64 bytes");
+    uint32_t row_bytes = 256 >> (descriptor >> 62);
+    start += row / 8 * (descriptor >> 32 & 0x3FFF) * 16 + row % 8 * row_bytes;
     for (uint32_t cell = 0; cell < 32; cell += 16) {
-        const unsigned char *from = emulator_shared(emulator_swizzle(start + cell), 16);
+        uint32_t place = start + cell;
+        const unsigned char *from = emulator_shared(place ^ (place >> 3 & (row_bytes - 16)), 16);
         for (int i = 0; i < 16; i++)
             codes[cell + i] = fp8_values[from[i]];
     }

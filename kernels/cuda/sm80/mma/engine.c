@@ -83,6 +83,7 @@ const bq_engine bq_mma_engine = {
     .formats = BQ_BLOCK_FORMATS,
     .takes = 1U << BQ_X_VALUES | 1U << BQ_X_SCALED,
     .epilogues = true,
+    .reads_row_records = true,
     .reads_decoded = true,
     .needs_aligned_x = true,
     .axes =

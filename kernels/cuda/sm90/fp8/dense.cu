@@ -128,7 +128,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 {
     u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0); /* so the compiler knows that it is uniform */
     if (warp == WARPS && elect_one()) {
-        prefetch_map(maps.weights);
+        if (!ROW_RECORDS)
+            prefetch_map(maps.weights);
         prefetch_map(maps.x);
         if (BOXES > 0 && extras.wide)
             prefetch_map(maps.y);

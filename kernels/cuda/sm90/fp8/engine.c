@@ -124,6 +124,7 @@ const bq_engine bq_fp8_engine = {
     .layout = &bq_cuda_rows,
     .takes = 1U << BQ_X_CODES,
     .epilogues = true,
+    .reads_row_records = true,
     .axes = BQ_AXES(BQ_AXIS("rows", 64, 128, 192, 256), BQ_AXIS("tokens", 64, 128, 192, 256),
                     BQ_AXIS("multicast", 1, 2),
                     BQ_AXIS("stages", 3, 4, 5, 6, 7, 8, 9, 10, 11, BQ_FP8_MOST_STAGES),

@@ -1,9 +1,9 @@
-/* Launching the FP8 kernel on weights in cuda_rows.1. */
+/* Launching the FP8 kernel. */
 #include "cuda/sm90/fp8/plan.h"
 
 enum { LINE_BYTES = 128 };
 
-/* The scales are each part's tail. */
+/* In cuda_rows.1, the scales are each part's tail. */
 static void find_parts(const bq_matmul *matmul, bq_gpu_product *product)
 {
     int parts = bq_matmul_parts(matmul);
@@ -32,14 +32,16 @@ static bq_status map_operands(const bq_matmul *matmul, const bq_wgmma_call *call
 {
     const bq_gpu_product *product = &call->product;
     int parts = bq_matmul_parts(matmul);
-    BQ_TRY(map_rows(product->x, 1, (cuuint64_t[]){ product->k, product->m, 1 },
+    int64_t columns = matmul->row_records ? bq_round_up(product->k, 64) : product->k;
+    BQ_TRY(map_rows(product->x, 1, (cuuint64_t[]){ columns, product->m, 1 },
                     (cuuint64_t[]){ product->x_pitch, BQ_FP8_CELL_BYTES }, call->box_tokens,
                     &maps[0]));
-    BQ_TRY(map_rows(product->weights, 1,
-                    (cuuint64_t[]){ product->k, matmul->n / parts, matmul->experts * parts },
-                    (cuuint64_t[]){ bq_cuda_rows_pitch(matmul->format, matmul->k),
-                                    product->tail_pitch / parts },
-                    64, &maps[1]));
+    if (!matmul->row_records)
+        BQ_TRY(map_rows(product->weights, 1,
+                        (cuuint64_t[]){ product->k, matmul->n / parts, matmul->experts * parts },
+                        (cuuint64_t[]){ bq_cuda_rows_pitch(matmul->format, matmul->k),
+                                        product->tail_pitch / parts },
+                        64, &maps[1]));
     return with_y ? map_rows(product->y, 2, (cuuint64_t[]){ product->n, product->m, 1 },
                              (cuuint64_t[]){ product->y_pitch, BQ_FP8_CELL_BYTES },
                              BQ_FP8_BOX_BYTES / LINE_BYTES, &maps[2])
@@ -75,9 +77,10 @@ bq_status bq_fp8_launch(const bq_matmul_plan *loaded, const bq_matmul_call *call
     bq_wgmma_plan dealing = bq_fp8_as_wgmma(&plan);
     bq_fp8_extras extras = extras_of(matmul, call);
     bq_wgmma_call arguments;
-    CUtensorMap maps[3];
+    CUtensorMap maps[3] = { 0 };
     bq_launch request = bq_wgmma_prepare(loaded, &dealing, call, &arguments);
-    find_parts(matmul, &arguments.product);
+    if (!matmul->row_records)
+        find_parts(matmul, &arguments.product);
     if (bq_matmul_is_listed(matmul))
         arguments.box_tokens = BQ_FP8_STRIP_TOKENS;
     request.arguments = (void *[]){ &arguments, &extras, maps };

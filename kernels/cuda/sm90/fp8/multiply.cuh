@@ -116,13 +116,13 @@ struct Reader {
     {
         u32 in_stage = at.slot * (STAGE_BYTES / 16);
         u32 a = x + in_stage + strip_start(0, step / STRIP_STEPS) * (DEPTH / 16);
-        u32 b = weights + in_stage + step % STRIP_STEPS * STEP_ROWS * (DEPTH / 16);
-        multiply_quarter<0>(sums, a, held[0], b);
+        u32 b = weights + in_stage + step % STRIP_STEPS * STEP_ROWS * (ROW_BYTES / 16);
+        multiply_quarter<0>(sums, a, held[0], weights_descriptor(b, 0));
         if (has_turn)
             pass_turn();
-        multiply_quarter<1>(sums, a, held[1], b);
-        multiply_quarter<2>(sums, a, held[2], b);
-        multiply_quarter<3>(sums, a, held[3], b);
+        multiply_quarter<1>(sums, a, held[1], weights_descriptor(b, 1));
+        multiply_quarter<2>(sums, a, held[2], weights_descriptor(b, 2));
+        multiply_quarter<3>(sums, a, held[3], weights_descriptor(b, 3));
     }
 
     DEVICE void load_factors(Factors &factors) const

@@ -23,7 +23,7 @@ DEVICE void finish_rows(const Work &work, float (&totals)[TOTALS])
         int own = i % 16 / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
         int row = (work.row_group + i / 16 >> PAIRED) * 64 + own;
         const u16 *biases = (const u16 *)product.bias + (group.is_up ? product.n : 0);
-        float scale = BY_BLOCK ? 1 : group.scales(product)[group.row + own];
+        float scale = BY_BLOCK ? 1 : group.row_scale(product, own);
         float bias = product.bias && row < product.n ? Activation::decode(biases[row]) : 0;
 #pragma unroll
         for (int j = 0; j < 2 * STRIPS; j++) {
@@ -59,19 +59,6 @@ struct Line {
     }
 };
 
-/* Lane t of each four gets word t of them all. */
-DEVICE void transpose(u32 (&words)[4])
-{
-#pragma unroll
-    for (int i = 0; i < 4; i++) {
-        int distance = 1 + i / 2, low = i == 1 ? 2 : i == 3, high = low + distance;
-        bool upper = threadIdx.x & distance;
-        u32 other = __shfl_xor_sync(~0u, upper ? words[low] : words[high], distance);
-        words[low] = upper ? other : words[low];
-        words[high] = upper ? words[high] : other;
-    }
-}
-
 DEVICE void store_wide(const Line &line, u8 *y, int outputs)
 {
 #pragma unroll
@@ -103,6 +90,19 @@ DEVICE void store_narrow(const Line &line, u8 *y, int outputs)
     }
 }
 
+/* A lane's codes are one cell of a record's row already, unless gate and up were interleaved. */
+DEVICE uint4 in_record_order(u32 (&w)[4])
+{
+    u32 lane = threadIdx.x % 32, from = lane / 4 * 4 + lane % 2 * 2;
+    auto from_lane = [&](u32 word, int e) {
+        return __shfl_sync(~0u, word, from + e) >> lane / 2 % 2 * 8 & 0x00FF00FF;
+    };
+#pragma unroll
+    for (int i = 0; INTERLEAVED && i < 4; i++)
+        w[i] = from_lane(w[i], 0) | from_lane(w[i], 1) << 8;
+    return { w[0], w[1], w[2], w[3] };
+}
+
 /* Eight cells' codes, which become two whole cells in each of four lanes. */
 DEVICE uint4 encode_cells(const u32 *pairs, Divisor divisor, bool quick)
 {
@@ -118,6 +118,8 @@ DEVICE uint4 encode_cells(const u32 *pairs, Divisor divisor, bool quick)
         encode_by([&](float value) { return divisor.quickly(value); });
     else
         encode_by(divisor);
+    if (ROW_RECORDS)
+        return in_record_order(w);
     transpose(w);
     u32 cells[4] = {};
 #pragma unroll
@@ -153,7 +155,7 @@ DEVICE void store_codes(const Line &line, u8 *codes, float *scale, int outputs)
     for (int half = 0; half < OUTPUTS / 64; half++) {
         uint4 cells = encode_cells(pairs + 8 * half, divisor, divisor.is_quick(largest));
         int place = 4 * half + threadIdx.x % 4;
-        if (16 * place < outputs)
+        if ((ROW_RECORDS ? 64 * half : 16 * place) < outputs)
             ((uint4 *)codes)[place] = cells;
     }
 }

@@ -94,9 +94,8 @@ DEVICE void await_stores()
 #endif
 
 template <int QUARTER>
-DEVICE void multiply_quarter(float *sums, u32 x, const u32 (&held)[4], u32 weights)
+DEVICE void multiply_quarter(float *sums, u32 x, const u32 (&held)[4], u64 rows)
 {
-    u64 rows = wgmma_descriptor(weights + 2 * QUARTER);
     if constexpr (QUARTER == 0) {
         asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
         asm volatile(FP8_TEXT(0) : FP8_SUMS : "l"(rows), FP8_TOKENS);

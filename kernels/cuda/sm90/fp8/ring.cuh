@@ -7,15 +7,10 @@
  * boxes of y; the stages' codes; and the scales of x.
  */
 #pragma once
-#include "fp8/arguments.h"
-#include "fp8/ptx.cuh"
-#include "wgmma/schedule.cuh"
-
-typedef bq_fp8_extras Extras;
+#include "fp8/weights.cuh"
 
 constexpr int GROUPS = TOKENS / 64 / STRIPS, WARPS = 4 * GROUPS; /* that multiply */
 constexpr int X_BYTES = TOKENS * DEPTH, STAGE_BYTES = X_BYTES + ROWS * DEPTH;
-constexpr bool BY_BLOCK = FORMAT == FP8_BLOCK; /* or else the weights' scales wait for the end */
 
 struct Maps {
     TensorMap x, weights, y;
@@ -66,22 +61,6 @@ DEVICE u32 x_scales(const Call &call, int slot)
     return stage(call.stages) + slot * TOKENS * 4;
 }
 
-/* 64 rows of the weights. Under PAIRED, odd groups are up's. */
-struct RowGroup {
-    int row; /* the first, in its tensor. Past the last group any will do. */
-    bool is_up;
-
-    DEVICE RowGroup(const bq_gpu_product &product, u32 group) : is_up(PAIRED && group % 2)
-    {
-        row = min(group >> PAIRED, (u32)(product.n - 1) / 64) * 64 + (is_up ? product.up_row : 0);
-    }
-
-    DEVICE const float *scales(const bq_gpu_product &product) const
-    {
-        return (const float *)(product.tail + (is_up ? product.up_tail : 0));
-    }
-};
-
 /* Calls fill(piece, slot) for each of a tile's pieces, as its stage falls empty. */
 template <class Fill>
 DEVICE void for_pieces(const Call &call, const Work &work, Cursor &at, Fill fill)
@@ -100,13 +79,7 @@ DEVICE void feed_weights(const Call &call, const Extras &extras, const Maps &map
 {
     for_pieces(call, work, at, [&](int piece, int slot) {
         barrier_expect(full(slot), ROWS * DEPTH);
-#pragma unroll
-        for (int i = 0; i < ROW_GROUPS; i++) {
-            RowGroup group(work.product, work.row_group + i);
-            load_rows(stage(slot) + X_BYTES + i * 64 * DEPTH, maps.weights, piece * DEPTH,
-                      group.row, work.expert * extras.parts + (group.is_up && extras.parts > 1),
-                      full(slot), call.weight_policy);
-        }
+        load_weights(call, extras, maps.weights, work, piece, stage(slot) + X_BYTES, full(slot));
     });
 }
 
@@ -136,9 +109,8 @@ DEVICE void feed_scales_by(const Call &call, const Extras &extras, const Work &w
     constexpr int COPIES = (TOKENS / RUN + 31) / 32;
     auto kept = [](const float *place) { return (const float *)once((u8 *)place); };
     int lane = threadIdx.x % 32;
-    RowGroup group(work.product, work.row_group + lane % ROW_GROUPS);
     const float *of_weights =
-        kept(group.scales(work.product) + (u64)(group.row / 128) * extras.scale_pitch);
+        kept(block_scales(work.product, extras, work.row_group + lane % ROW_GROUPS));
     const float *of_x[COPIES];
 #pragma unroll
     for (int i = 0; i < COPIES; i++) {
@@ -148,7 +120,7 @@ DEVICE void feed_scales_by(const Call &call, const Extras &extras, const Work &w
     u32 to = once(x_scales(call, 0) + 4 * RUN * lane);
     for_pieces(call, work, at, [&](int piece, int slot) {
         if (BY_BLOCK && lane < ROW_GROUPS)
-            copy_floats<1>(weight_scales(slot) + 4 * lane, of_weights + piece);
+            copy_floats<1>(weight_scales(slot) + 4 * lane, of_weights + piece * PIECE_FLOATS);
 #pragma unroll
         for (int i = 0; i < COPIES; i++)
             if (RUN * (32 * i + lane) < TOKENS)

@@ -111,6 +111,7 @@ const bq_engine bq_wgmma_engine = {
     .formats = BQ_BLOCK_FORMATS,
     .takes = 1U << BQ_X_VALUES | 1U << BQ_X_SCALED,
     .epilogues = true,
+    .reads_row_records = true,
     .reads_decoded = true,
     .needs_aligned_x = true,
     .axes = BQ_AXES(BQ_AXIS("rows", 64, 128, 192, 256),

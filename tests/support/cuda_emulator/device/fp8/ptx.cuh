@@ -64,7 +64,7 @@ DEVICE void await_stores()
 
 /* A thread needs the whole of its two rows of x, which its three neighbours hold parts of. */
 template <int QUARTER>
-DEVICE void multiply_quarter(float *sums, u32 x, const u32 (&held)[4], u32 weights)
+DEVICE void multiply_quarter(float *sums, u32 x, const u32 (&held)[4], u64 weights)
 {
     u32 rows[2][8];
     for (int i = 0; FP8_HOLDS_X && i < 16; i++)
@@ -73,6 +73,5 @@ DEVICE void multiply_quarter(float *sums, u32 x, const u32 (&held)[4], u32 weigh
     if (QUARTER == 0)
         memset(sums, 0, STEP_ROWS / 2 * sizeof *sums);
     emulator_wgmma_fp8(STEP_ROWS, sums, wgmma_descriptor(x + 2 * QUARTER),
-                       FP8_HOLDS_X ? (const u8 *)rows : nullptr,
-                       wgmma_descriptor(weights + 2 * QUARTER));
+                       FP8_HOLDS_X ? (const u8 *)rows : nullptr, weights);
 }

@@ -70,6 +70,11 @@ DEVICE u32 widen_bytes(u32 word, bool high)
     return (u16)(signed char)word | (u32)(signed char)(word >> 8) << 16;
 }
 
+DEVICE u32 widen_either(u32 first, u32 second, bool later, bool high)
+{
+    return widen_bytes(later ? second : first, high);
+}
+
 DEVICE u32 keep_and_set(u32 word, u32 keep, u32 set)
 {
     return (word & keep) | set;
