@@ -56,7 +56,8 @@ int bq_wgmma_shared_bytes(const bq_wgmma_plan *plan, const bq_matmul *matmul)
 static bool fits_registers(const bq_wgmma_plan *plan, const bq_matmul *matmul)
 {
     int records = plan->depth / 64 / plan->k_groups;
-    int held = records * (bq_format_describe(matmul->format)->code_bits + 1);
+    int selectors = matmul->row_records ? 5 : 0; /* and the address of its second cell */
+    int held = records * (bq_format_describe(matmul->format)->code_bits + 1) + selectors;
     int limit = borrows(plan) ? bq_wgmma_consumer_registers(plan) : even_registers(plan);
     return records <= 4 && plan->tokens / 2 + FIRST_SUM + 8 <= even_registers(plan) &&
            plan->tokens / 2 + FIRST_SUM + 14 + held <= limit;
