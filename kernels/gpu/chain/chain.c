@@ -43,7 +43,7 @@ static int32_t divide_params(const bq_recipe *recipe, const bq_params *params, b
     const bq_axes *axes = &chain->engine->axes;
     bq_params *first = &chain->stages[BQ_FIRST].plan.params;
     bq_params *down = &chain->stages[BQ_DOWN].plan.params;
-    int32_t runs = 2;
+    int32_t runs = recipe->derivation == BQ_DERIVE_DIRECT ? 1 : 2;
     if (recipe->derivation < BQ_DERIVE_EXPERTS) {
         memcpy(first->values, params->values, axes->count * sizeof *params->values);
         return recipe->shared_axes > axes->count ? params->values[axes->count] : runs;

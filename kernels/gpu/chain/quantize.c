@@ -67,6 +67,8 @@ static bq_gpu_quantizing job_for(const bq_flow *flow, const bq_stage *stage)
         job.rows = job.x_rows;
     } else if (!down && chain->sorts) {
         job.sources = (const int *)flow->slots[BQ_SLOT_SOURCES];
+    } else if (!down && chain->first.rows == BQ_ROWS_DIRECT) {
+        job.rows = job.x_rows;
     }
     return job;
 }

@@ -14,19 +14,29 @@ static const double COPY_EFFICIENCY = 0.85;
     for (__typeof__((chain)->steps + 0) step = (chain)->steps;                                     \
          (step) < (chain)->steps + (chain)->step_count; (step)++)
 
+/* A direct matmul finds the quantized rows where x had them. */
+static const char *why_not_direct(const bq_chain *chain)
+{
+    if (!bq_matmul_can_fuse(&chain->first))
+        return "the stacked gate ends inside a record";
+    if (chain->problem->quantize_activations && bq_takes(chain->problem, BQ_ARG_SLOTS))
+        return "x may have more rows than the workspace";
+    if (chain->first.x == BQ_X_SCALED && chain->sizes.picks > 1)
+        return "a row that is narrowed to f16 serves one expert";
+    return NULL;
+}
+
 static const char *why_not_derived(const bq_recipe *recipe, const bq_chain *chain,
                                    const bq_params *params)
 {
-    bool fuses = bq_matmul_can_fuse(&chain->first);
-    if (chain->first.rows == BQ_ROWS_LISTED && !chain->problem->experts && fuses)
+    if (chain->first.rows == BQ_ROWS_LISTED && !chain->problem->experts &&
+        bq_matmul_can_fuse(&chain->first))
         return "the dense families fuse this epilogue";
-    if (chain->first.rows == BQ_ROWS_DIRECT && !fuses)
-        return "the stacked gate ends inside a record";
     const bq_family *family = &recipe->family;
     for (size_t i = recipe->shared_axes + recipe->each_axes; i < family->axis_count; i++)
         if (chain->stage_count == 1 && params->values[i] != family->axes[i].values[0])
             return "only moe has a second matmul";
-    return NULL;
+    return chain->first.rows == BQ_ROWS_DIRECT ? why_not_direct(chain) : NULL;
 }
 
 static const char *why_not(const bq_site *site, const bq_params *params)
