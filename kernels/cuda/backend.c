@@ -8,6 +8,7 @@
     X(wgmma) \
     X(mma) \
     X(fp8) \
+    X(narrow) \
     X(plain) \
     X(dequant) \
     X(resident)

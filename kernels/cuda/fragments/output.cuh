@@ -8,6 +8,11 @@
 #include "tiles/epilogue.cuh"
 #include "tiles/tiles.cuh"
 
+/* Set by a main loop that applies all the scales itself. */
+#ifndef SCALED_SUMS
+#define SCALED_SUMS 0
+#endif
+
 DEVICE float2 once(float2 pair)
 {
     return { __uint_as_float(once(__float_as_uint(pair.x))),
@@ -25,7 +30,7 @@ struct RowTerms {
     static DEVICE RowTerms load(const bq_gpu_product &product, Seat seat)
     {
         RowTerms terms = {};
-        if (seat.row() < product.n)
+        if (!SCALED_SUMS && seat.row() < product.n)
             terms.reference = load_reference(seat.tail(product), seat.row_in_tail(product));
         for (int i = 0; i < 2; i++)
             if (product.bias && seat.row() + i < product.n)
@@ -141,7 +146,8 @@ struct Writer : Target {
                   const TokenScales &token_scales)
         : Target(target), function{ product.alpha, product.limit }, tokens(token_scales)
     {
-        scale = Scales::output_scale<Activation>(once(terms.reference));
+        scale =
+            SCALED_SUMS ? float2{ 1, 1 } : Scales::output_scale<Activation>(once(terms.reference));
         bias = { Activation::decode(once(terms.bias[0])), Activation::decode(once(terms.bias[1])) };
     }
 

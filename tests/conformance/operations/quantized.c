@@ -237,6 +237,10 @@ static const scenario tile_scenarios[] = {
     .family = "cuda_experts_fp8",                                                                  \
     .params.values = { tokens, 4, 0, 1, rows, multicast, stages, tail, __VA_ARGS__ }
 
+#define NARROW(rows, tokens, depth, k_groups, split)                                               \
+    .family = "cuda_narrow",                                                                       \
+    .params.values = { rows, tokens, depth, k_groups, split, 1, 3, 24, 4, 1, 0, 1 }
+
 static const example tiles[] = {
     /* Layers that quantize a short block, from either gate; short strips, by boxes. */
     { FORM(MOE, FP8_BLOCK, DYNAMIC, SWIGLU, .experts = 3, .top_k = 2, .hidden = 264,
@@ -256,6 +260,10 @@ static const example tiles[] = {
     { MATMUL(DENSE, FP8_BLOCK, DYNAMIC, 200, 384, .f32_output = true),
       DENSE(192, 128, 1, 3, 0, 2) },
     { MATMUL(DENSE, FP8_TENSOR, DYNAMIC, 131, 640, BF16), DENSE(128, 256, 1, 3, 0, 4) },
+    /* Weights first: persistent, with a short last stage; K in six parts; a gate of its own. */
+    { MATMUL(DENSE, FP8_BLOCK, DYNAMIC, 136, 300, BF16), NARROW(64, 40, 256, 1, 1) },
+    { MATMUL(DENSE, FP8_BLOCK, DYNAMIC, 70, 800, F16), NARROW(64, 64, 256, 2, 3) },
+    { MATMUL(DENSE, FP8_CHANNEL, DYNAMIC, 144, 256, SEPARATE(SILU)), NARROW(128, 64, 128, 1, 1) },
     { 0 },
 };
 

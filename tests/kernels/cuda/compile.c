@@ -171,7 +171,8 @@ static void add_quantized(bq_context *context, const bq_family *family, size_t t
         bq_problem moe = layers[0].problem;
         moe.format = dense.format;
         moe.quantize_activations = true;
-        planned = add_plan(context, family, dense, 512) || add_plan(context, family, moe, 512);
+        planned = add_plan(context, family, dense, 512) || add_plan(context, family, dense, 16) ||
+                  add_plan(context, family, moe, 512);
     }
     if (!planned && bq_context_device(context)->caps.arch == 90) {
         printf("%s has no plan for quantized activations\n", family->name);

@@ -45,10 +45,9 @@ const char *bq_fp8_why_not(const bq_matmul *matmul, const bq_params *params)
     return bq_matmul_why_not_tile(matmul, plan.rows);
 }
 
-static void write_instruction(FILE *text, const bq_fp8_plan *plan)
+void bq_fp8_write_instruction(FILE *text, int width, bool holds_x)
 {
-    int sums = bq_fp8_step_rows(plan) / 2;
-    bool holds_x = bq_fp8_step_rows(plan) < plan->rows;
+    int sums = width / 2;
     fprintf(text, "#define FP8_HOLDS_X %d\n#define FP8_SUMS \"+f\"(sums[0])", holds_x);
     for (int i = 1; i < sums; i++)
         fprintf(text, ",\"+f\"(sums[%d])", i);
@@ -80,7 +79,7 @@ static char *matmul_source(const bq_matmul *matmul, const bq_fp8_plan *plan)
             plan->multicast, plan->split, threads_of(plan),
             bq_fp8_borrows(plan) ? consumer_registers(plan) : 0, bq_fp8_groups(plan) == 3 ? 32 : 40,
             BQ_FP8_DEPTH);
-    write_instruction(text, plan);
+    bq_fp8_write_instruction(text, bq_fp8_step_rows(plan), bq_fp8_step_rows(plan) < plan->rows);
     char *source = fclose(text) == 0 ? bq_matmul_source(matmul, "fp8/dense.cu", definitions) : NULL;
     free(definitions);
     return source;
@@ -119,8 +118,7 @@ const bq_engine bq_fp8_engine = {
     .name = "fp8",
     .code = BQ_CODE,
     .arch = 90,
-    .formats = BQ_FORMAT_BIT(BQ_FORMAT_FP8_TENSOR) | BQ_FORMAT_BIT(BQ_FORMAT_FP8_CHANNEL) |
-               BQ_FORMAT_BIT(BQ_FORMAT_FP8_BLOCK),
+    .formats = BQ_FP8_FORMATS,
     .layout = &bq_cuda_rows,
     .takes = 1U << BQ_X_CODES,
     .epilogues = true,

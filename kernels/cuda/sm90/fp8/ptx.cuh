@@ -1,4 +1,4 @@
-/* The instructions that only the FP8 kernel uses. */
+/* The instructions that only the FP8 kernels use. */
 #pragma once
 #include "wgmma/ptx.cuh"
 
@@ -9,6 +9,13 @@ DEVICE void load_rows(u32 to, const TensorMap &map, int column, int row, int par
                  ".L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
                  "l"(&map), "r"(column), "r"(row), "r"(part), "r"(barrier), "l"(policy)
                  : "memory");
+}
+
+DEVICE void prefetch_rows(const TensorMap &map, int column, int row, int part, u64 policy)
+{
+    asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {%1, %2, %3}], %4;"
+                 :
+                 : "l"(&map), "r"(column), "r"(row), "r"(part), "l"(policy));
 }
 
 template <int COUNT> DEVICE void copy_floats(u32 to, const float *from)

@@ -3,7 +3,8 @@
  * SHARE chunks of 8 tokens. The others send theirs to its inbox, and it adds them in part order.
  */
 #pragma once
-#include "wgmma/ring.cuh"
+#include "fragments/output.cuh"
+#include "wgmma/stages.cuh"
 
 constexpr int CHUNKS = TOKENS / 8, SHARE = (CHUNKS + PARTS - 1) / PARTS;
 

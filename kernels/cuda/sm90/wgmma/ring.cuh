@@ -21,6 +21,12 @@ constexpr int RECORDS = SLABS / K_GROUPS; /* and how many of them one warpgroup 
 constexpr int RUN_BYTES = SLABS * STORED_BYTES;
 constexpr int X_BYTES = TOKENS * DEPTH * 2, W_BYTES = ROW_GROUPS * RUN_BYTES;
 
+constexpr int FILLERS = 1; /* threads that arrive when a stage is asked for */
+
+struct Inputs {
+    TensorMap x;
+};
+
 DEVICE u32 x_stage(int slot)
 {
     return address(1024 + GROUPS * INBOX_BYTES + slot * X_BYTES);
@@ -31,8 +37,17 @@ DEVICE u32 w_stage(const Call &call, int slot)
     return x_stage(call.stages) + slot * W_BYTES;
 }
 
+DEVICE void prefetch(const Call &call, const Inputs &, const Work &work)
+{
+    int slabs = min(work.last * SLABS, call.product.slabs) - work.first * SLABS;
+    for (int group = 0; call.prefetch_bytes && group < ROW_GROUPS; group++)
+        prefetch_bytes(record_at(call.product, work.row_group + group, work.first * SLABS),
+                       min((u32)call.prefetch_bytes, min(slabs, 1024) * STORED_BYTES),
+                       call.weight_policy);
+}
+
 /* A short last piece is filled up with the last record again. Those columns of x are zero. */
-DEVICE void load_weights(const Call &call, const Work &work, int piece, int slot)
+DEVICE void load_weights(const Call &call, const Inputs &, const Work &work, int piece, int slot)
 {
     barrier_expect(full(slot), W_BYTES + SLABS * 128 * call.box_tokens);
     bool whole = !RAGGED_K || (piece + 1) * SLABS <= work.product.slabs;
@@ -53,31 +68,16 @@ DEVICE void load_weights(const Call &call, const Work &work, int piece, int slot
  * box. Where K is no multiple of 64 it sees [1][token][column], and each slab is a box. Blocks that
  * share their activations take turns.
  */
-DEVICE void load_x(const Call &call, const TensorMap &x, const Work &work, int piece, int slot)
+DEVICE void load_x(const Call &call, const Inputs &inputs, const Work &work, int piece, int slot)
 {
     if (MULTICAST > 1 && piece % 2 != rank())
         return;
 #pragma unroll 1
     for (int i = 0; i < (FLAT_X ? SLABS : 1); i++)
-        load_box<(MULTICAST > 1)>(
-            x_stage(slot) + i * 128 * call.box_tokens, x, FLAT_X ? piece * DEPTH + i * 64 : 0,
-            DIRECT ? work.x_token : work.token, FLAT_X ? 0 : piece * SLABS, full(slot));
-}
-
-/* The first `loaded` pieces already have their weights on the way. */
-DEVICE void feed(const Call &call, const TensorMap &x, const Work &work, int loaded, bool last_tile,
-                 Cursor &at)
-{
-#pragma unroll 1
-    for (int piece = work.first; piece < work.last; piece++, at.advance(call.stages)) {
-        if (piece >= work.first + loaded) {
-            barrier_wait(empty(at.slot), at.parity ^ 1);
-            load_weights(call, work, piece, at.slot);
-        }
-        load_x(call, x, work, piece, at.slot);
-        if (last_tile && work.last - piece <= LEAD)
-            start_next_kernel();
-    }
+        load_box<(MULTICAST > 1)>(x_stage(slot) + i * 128 * call.box_tokens, inputs.x,
+                                  FLAT_X ? piece * DEPTH + i * 64 : 0,
+                                  DIRECT ? work.x_token : work.token, FLAT_X ? 0 : piece * SLABS,
+                                  full(slot));
 }
 
 /* Steps that are issued together, so that they share the branches of fitting_wgmma. */

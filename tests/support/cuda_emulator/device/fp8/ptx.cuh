@@ -7,6 +7,10 @@ DEVICE void load_rows(u32 to, const TensorMap &map, int column, int row, int par
     load_box<false>(to, map, column, row, part, barrier);
 }
 
+DEVICE void prefetch_rows(const TensorMap &, int, int, int, u64)
+{
+}
+
 template <int COUNT> DEVICE void copy_floats(u32 to, const float *from)
 {
     emulator_require((to | (u64)from) % (4 * COUNT) == 0, "a copy is aligned to its size");

@@ -1,0 +1,127 @@
+/*
+ * The narrow engine, dense.cu: W8A8 on Hopper for few tokens. Its plans mean what those of the
+ * wgmma engine do. Memory bounds both alike, so that one's cost model and proposals serve it too.
+ */
+#include <stdlib.h>
+
+#include "cuda/sm90/fp8/plan.h"
+
+enum { MOST_PROPOSED_TOKENS = 128, OTHER_REGISTERS = 40, MOST_GRID_HEIGHT = 65535 };
+
+/* As in dense.cu. */
+typedef struct inputs {
+    CUtensorMap maps[2];
+    bq_fp8_extras extras;
+} inputs;
+
+static int threads_of(const bq_wgmma_plan *plan)
+{
+    return 128 * bq_wgmma_groups(plan) + 64;
+}
+
+static int shared_bytes(const bq_wgmma_plan *plan)
+{
+    int span_bytes = (plan->rows + plan->tokens) * BQ_FP8_DEPTH + 4 * (plan->tokens + 4);
+    return 1024 + bq_wgmma_groups(plan) * bq_wgmma_inbox_bytes(plan) +
+           plan->stages * plan->depth / BQ_FP8_DEPTH * span_bytes;
+}
+
+static const char *why_not(const bq_matmul *matmul, const bq_params *params)
+{
+    bq_wgmma_plan plan = { *params };
+    int spans = plan.depth / BQ_FP8_DEPTH / plan.k_groups, groups = bq_wgmma_groups(&plan);
+    if (matmul->activation == BQ_DTYPE_F32)
+        return "FP8 tensor cores add too coarsely for f32";
+    if (!spans || bq_ceil_div(matmul->k, plan.depth) < plan.split)
+        return "K is divided too finely";
+    int registers = spans * (16 + plan.tokens * 3 / 4) + plan.tokens / 2 + OTHER_REGISTERS;
+    if (groups > 4 || registers > 512 / (groups + 1) / 8 * 8)
+        return "the tile exceeds the registers";
+    if (bq_ceil_div(bq_matmul_padded_rows(matmul), plan.rows) > MOST_GRID_HEIGHT)
+        return "has too many rows";
+    if (shared_bytes(&plan) > matmul->device->caps.shared_bytes)
+        return "the ring exceeds shared memory";
+    return bq_matmul_why_not_tile(matmul, plan.rows);
+}
+
+static void propose(const bq_matmul *matmul, bq_proposals *proposals)
+{
+    if (proposals->tokens <= MOST_PROPOSED_TOKENS)
+        bq_wgmma_propose(matmul, proposals);
+}
+
+static size_t sources(const bq_matmul *matmul, const bq_params *params,
+                      bq_source_text sources[BQ_STEP_KERNELS])
+{
+    bq_wgmma_plan plan = { *params };
+    char *definitions = NULL;
+    size_t length;
+    sources[0] = (bq_source_text){ .entry = "dense_narrow" };
+    FILE *text = open_memstream(&definitions, &length);
+    if (!text)
+        return 1;
+    fprintf(text,
+            "constexpr int ROWS = %d, TOKENS = %d, DEPTH = %d, K_GROUPS = %d, SPLIT = %d,\n"
+            "THREADS = %d, INBOX_BYTES = %d, MULTICAST = 1, SHARES_TILES = 0,\n"
+            "CONSUMER_REGISTERS = 0, PRODUCER_REGISTERS = 0;\n#define STEP_ROWS TOKENS\n",
+            plan.rows, plan.tokens, plan.depth, plan.k_groups, plan.split, threads_of(&plan),
+            bq_wgmma_inbox_bytes(&plan));
+    bq_fp8_write_instruction(text, plan.tokens, true);
+    if (fclose(text) == 0)
+        sources[0].text = bq_matmul_source(matmul, "narrow/dense.cu", definitions);
+    free(definitions);
+    return 1;
+}
+
+static bq_status load(bq_matmul_plan *loaded)
+{
+    bq_wgmma_plan plan = { loaded->params };
+    return bq_wgmma_load(loaded, &plan, threads_of(&plan), shared_bytes(&plan));
+}
+
+static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call, bq_stream stream)
+{
+    const bq_matmul *matmul = &loaded->matmul;
+    bq_wgmma_call arguments;
+    inputs given = { .extras = bq_fp8_extras_of(matmul, call) };
+    bq_launch request =
+        bq_wgmma_prepare(loaded, &(bq_wgmma_plan){ loaded->params }, call, &arguments);
+    bq_fp8_find_parts(matmul, &arguments.product);
+    request.arguments = (void *[]){ &arguments, &given };
+    bool entered = bq_cuda_enter(matmul->device);
+    bq_status status = bq_fp8_map_operands(matmul, &arguments, false, given.maps);
+    if (status == BQ_OK)
+        status = bq_gpu_launch(matmul->device, loaded->kernels[0], &request, stream);
+    bq_cuda_leave(entered);
+    return status;
+}
+
+/* The epilogue keeps the pitch of y in 32 bits. */
+static const char *declines(const bq_matmul_plan *plan, const bq_matmul_call *call)
+{
+    (void)plan;
+    return call->y.pitch >> 32 ? "the rows of y are too far apart" : NULL;
+}
+
+const bq_engine bq_narrow_engine = {
+    .name = "narrow",
+    .code = BQ_CODE,
+    .arch = 90,
+    .formats = BQ_FP8_FORMATS,
+    .layout = &bq_cuda_rows,
+    .takes = 1U << BQ_X_CODES,
+    .epilogues = true,
+    .axes = BQ_AXES(
+        BQ_AXIS("rows", 64, 128, 192, 256), BQ_AXIS("tokens", 8, 16, 24, 32, 40, 48, 56, 64),
+        BQ_AXIS("depth", 128, 256, 512), BQ_AXIS("k_groups", 1, 2), BQ_AXIS("split", 1, 2, 3, 4, 8),
+        BQ_AXIS("multicast", 1), BQ_AXIS("stages", 2, 3, 4, 5, 6, 7, 8, 9, BQ_WGMMA_MOST_STAGES),
+        BQ_AXIS("prefetch_kb", 0, 6, 12, 18, 24, 36, 56), BQ_AXIS("band", 4, 8, 16),
+        BQ_AXIS("evict_first", 0, 1), BQ_AXIS("tail", 0)),
+    .why_not = why_not,
+    .estimate_us = bq_wgmma_estimate_us,
+    .launch = launch,
+    .sources = sources,
+    .propose = propose,
+    .load = load,
+    .declines = declines,
+};

@@ -1,0 +1,163 @@
+/*
+ * A block of a kernel on Hopper whose first operand is the weights. The main loop is included
+ * before this file. It gives GROUPS, FILLERS, Inputs, prefetch, load_weights, load_x and multiply.
+ *
+ * Where K is divided (k_groups, split), and under DIRECT, a cluster takes one tile, in a grid of
+ * token tiles by row tiles. Otherwise blocks are persistent, and the ring runs on into the next
+ * tile during a store. With SHARES_TILES, the tiles of the last wave can be cut along K so that
+ * every block has work until the end.
+ *
+ * A routed kernel with early stages reads its routing before it waits. That is then the work of a
+ * kernel further back, which the previous one waited for before it let this one start.
+ *
+ * A value that is loaded before the main loop must not be used before it, as that load queues
+ * behind the prefetched weights.
+ *
+ * These gained nothing on an H100: smaller or reordered kernel parameters, the tensor map in global
+ * memory or fetched earlier, a compile-time cluster size, a late wait on the cluster barrier,
+ * touching y beforehand, and asking L2 for experts' weights during the sort.
+ */
+#pragma once
+#include "tiles/lifts.cuh"
+#include "wgmma/reduce.cuh"
+#include "wgmma/schedule.cuh"
+
+/* No registers are left to hold the bias during the main loop. */
+constexpr bool CROWDED = LIFTS && CONSUMER_REGISTERS > 0 && CONSUMER_REGISTERS - TOKENS / 2 < 56;
+
+DEVICE bool is_skipped(const Work &work)
+{
+    return DIRECT && work.product.m == work.token;
+}
+
+/* The first `loaded` pieces already have their weights on the way. */
+DEVICE void feed(const Call &call, const Inputs &inputs, const Work &work, int loaded,
+                 bool last_tile, Cursor &at)
+{
+#pragma unroll 1
+    for (int piece = work.first; piece < work.last; piece++, at.advance(call.stages)) {
+        if (piece >= work.first + loaded) {
+            barrier_wait(empty(at.slot), at.parity ^ 1);
+            load_weights(call, inputs, work, piece, at.slot);
+        }
+        load_x(call, inputs, work, piece, at.slot);
+        if (last_tile && work.last - piece <= LEAD)
+            start_next_kernel();
+    }
+}
+
+DEVICE void produce(const Call &call, const Inputs &inputs)
+{
+    Cursor at;
+    if (ROUTED && !call.early_stages)
+        wait_for_previous_kernel();
+    Schedule schedule(call, LISTED ? count_token_tiles(call.product) : 0);
+    if (LISTED && !schedule.more())
+        return;
+    Work work = schedule.next(call);
+    if (is_skipped(work))
+        return;
+    int loaded = min(call.early_stages, work.last - work.first);
+#pragma unroll 1
+    for (int slot = 0; slot < loaded; slot++)
+        load_weights(call, inputs, work, work.first + slot, slot);
+    wait_for_previous_kernel();
+    for (;; work = schedule.next(call), loaded = 0) {
+        bool more = schedule.more();
+        feed(call, inputs, work, loaded, !more, at);
+        if (!more)
+            break;
+    }
+    outlive_peer(call, at);
+}
+
+template <class Store> DEVICE void for_fitted_chunks(int tokens, Store store)
+{
+#pragma unroll
+    for (int chunk = 0; chunk < CHUNKS; chunk++) {
+        if (chunk && chunk % 2 == 0 && 8 * chunk >= tokens)
+            break;
+        store(0, chunk);
+    }
+}
+
+DEVICE void consume(const Call &call, int group)
+{
+    Cursor at;
+    /* Worked out while the first weights are on their way, and not after the last. */
+    int part = once(rank() % SPLIT * K_GROUPS + group % K_GROUPS);
+    u32 lane = once(address(threadIdx.x % 128 * 16));
+    if (SPLIT > 1 && threadIdx.x % 128 == 0)
+        expect_parts(group, part);
+    wait_for_previous_kernel();
+    Schedule schedule(call, LISTED ? __shfl_sync(~0u, count_token_tiles(call.product), 0) : 0);
+    if (LISTED && !schedule.more())
+        return;
+    do {
+        Work work = schedule.next(call);
+        if (is_skipped(work))
+            return;
+        Seat seat = Seat::of(work.row_group + group / K_GROUPS);
+        RowTerms terms = RowTerms::load(work.product, seat);
+        Target target(work.product, seat, work.token, work.skip);
+        if (PARTS > 1)
+            target.settle();
+        float sums[TOKENS / 2];
+        multiply(call, work, group, terms.reference, at, sums);
+        if (CROWDED)
+            terms = RowTerms::load(work.product, seat);
+        TokenScales token_scales(work.product, work.token);
+        if (PARTS > 1)
+            reduce(group, part, lane, sums);
+        if (SHARES_TILES && !exchange<4 * GROUPS>(call, work, schedule.deal.quota, sums))
+            continue;
+        Writer writer(call.product, target, terms, token_scales);
+        target.by_alignment([&](auto whole) {
+            auto store = [&](int, int chunk) { writer.store(whole, chunk, sums + 4 * chunk); };
+            if (LISTED)
+                for_fitted_chunks(work.product.m - work.token, store);
+            else
+                for_chunks(part, true, store);
+        });
+    } while (schedule.more());
+}
+
+/* mbarrier.init calls serialise, even across the lanes of a warp, so many warps share them. */
+DEVICE void make_barriers(const Call &call, const Inputs &inputs, int warp)
+{
+    if (warp == 2)
+        prefetch_map(inputs.x);
+#pragma unroll 1
+    for (int slot = warp; slot < call.stages; slot += 4 * GROUPS) {
+        barrier_init(full(slot), FILLERS);
+        barrier_init(empty(slot), 4 * GROUPS * MULTICAST);
+    }
+    if (SPLIT > 1 && warp >= 3 * GROUPS)
+        barrier_init(landed(warp - 3 * GROUPS), 1);
+    barrier_publish();
+}
+
+/* Returns the warp's number. Any after the producer have yet to do their work. */
+DEVICE u32 run_block(const Call &call, const Inputs &inputs)
+{
+    u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0); /* so the compiler knows that it is uniform */
+    if (!ROUTED && warp == 4 * GROUPS && elect_one())
+        prefetch(call, inputs, Schedule(call, 0).next(call));
+    else if (warp < 4 * GROUPS && elect_one())
+        make_barriers(call, inputs, warp);
+    __syncthreads();
+    if (CLUSTER > 1)
+        sync_cluster();
+
+    if (warp < 4 * GROUPS) {
+        if constexpr (CONSUMER_REGISTERS > 0)
+            grow_registers<CONSUMER_REGISTERS>();
+        consume(call, warp / 4);
+    } else {
+        if constexpr (CONSUMER_REGISTERS > 0)
+            shrink_registers<PRODUCER_REGISTERS>();
+        if (warp == 4 * GROUPS && elect_one())
+            produce(call, inputs);
+    }
+    return warp;
+}
