@@ -19,7 +19,7 @@ static const struct {
     unsigned runs;
 } derivations[] = {
     [BQ_DERIVE_DENSE] = { "", RUNS_DENSE },
-    [BQ_DERIVE_EMULATED] = { "emulated_", RUNS_DENSE | BQ_RUNS_QUANTIZED_ONLY },
+    [BQ_DERIVE_EMULATED] = { "emulated_", RUNS_DENSE | BQ_RUNS_EMULATED },
     [BQ_DERIVE_EXPERTS] = { "experts_", RUNS_EXPERTS | BQ_RUNS_QUANTIZED },
     [BQ_DERIVE_DIRECT] = { "direct_", RUNS_SLOTS | BQ_RUNS_QUANTIZED },
     [BQ_DERIVE_DECODED] = { "experts_", RUNS_EXPERTS },

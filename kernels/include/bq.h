@@ -144,7 +144,8 @@ typedef struct bq_args {
      * Quantized activations. Where they are prequantized, x holds codes and x_stride counts bytes.
      * The strides of their scales count scales, and are taken as given unless both are 0, which
      * stands for row-major. A row stride of 1, and a column stride that is a multiple of 4, spare
-     * the fp8_ formats a copy on a GPU.
+     * the fp8_ formats a copy on a GPU. Under quantize_auto, a call that runs weight-only neither
+     * reads nor writes any of these.
      */
     const void *x_scales; /* static: one float; prequantized: [tokens, blocks of k] */
     int64_t x_scale_row_stride, x_scale_column_stride;
@@ -179,6 +180,7 @@ typedef struct bq_choice {
     const char *reason;
     int64_t min_tokens, max_tokens; /* of the range that the call falls in */
     size_t workspace_bytes;         /* that the call uses */
+    bool quantized;                 /* whether it multiplies quantized activations */
 } bq_choice;
 
 /* Which plan a call gets, and why. Pointers left NULL count as well aligned. */

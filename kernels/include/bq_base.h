@@ -155,7 +155,12 @@ typedef struct bq_problem {
     bq_scaling scaling;        /* of x; between moe's matmuls it is always dynamic */
     /* For the gradients: */
     bq_backward backward_override;
-    uint32_t reserved[15];
+    /*
+     * `quantize_activations: auto`: each token count gets the faster form, quantized or
+     * weight-only. It implies quantize_activations, and takes the same arguments.
+     */
+    bool quantize_auto;
+    uint32_t reserved[14];
 } bq_problem;
 
 #define BQ_MAX_EXTENT ((int64_t)1 << 30) /* the most that n, k or a token count can be */

@@ -153,6 +153,8 @@ enum {
     BQ_RUNS_QUANTIZED = 1 << 19, /* those kinds with quantized activations too, in any scaling */
     BQ_RUNS_QUANTIZED_ONLY = BQ_RUNS_QUANTIZED | 1 << 20,
     BQ_RUNS_PLAIN_IF_QUANTIZED = 1 << 21,
+    /* Quantized only, on a weight-only kernel: it gains no speed, so `auto` passes it over. */
+    BQ_RUNS_EMULATED = BQ_RUNS_QUANTIZED_ONLY | 1 << 22,
 };
 
 /* Sets of formats. The affine ones have no bit: `runs` declares them. */

@@ -80,6 +80,8 @@ static const bq_field fields[] = {
     { MEMBER(backward_override, NAME), bq_backward_name, .by_runs = true, .applies = has_backward },
     { MEMBER(quantize_activations, FLAG), .always = true, .by_runs = true },
     { MEMBER(scaling, NAME), bq_scaling_name, .by_runs = true, .applies = has_scaling },
+    /* Release 0.1.0 skips a table's entry with a new key, but refuses a flag that is a string. */
+    { MEMBER(quantize_auto, FLAG), .by_runs = true, .auto_of = "quantize_activations" },
 };
 
 _Static_assert(BQ_COUNT(fields) <= BQ_MOST_FIELDS, "callers have room for every field");
@@ -94,6 +96,14 @@ const bq_field *bq_field_find(const char *key)
 {
     for (size_t i = 0; i < BQ_COUNT(fields); i++)
         if (strcmp(fields[i].key, key) == 0)
+            return &fields[i];
+    return NULL;
+}
+
+const bq_field *bq_field_auto(const bq_field *field)
+{
+    for (size_t i = 0; i < BQ_COUNT(fields); i++)
+        if (fields[i].auto_of && strcmp(fields[i].auto_of, field->key) == 0)
             return &fields[i];
     return NULL;
 }

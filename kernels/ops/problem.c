@@ -56,10 +56,13 @@ static bq_status check_quantizing(const bq_problem *problem)
                    ? bq_fail(BQ_ERR_INPUT, "scaling is %s; that needs quantize_activations",
                              bq_scaling_name((int)problem->scaling))
                    : BQ_OK;
+    if (problem->quantize_auto && problem->scaling == BQ_SCALING_PREQUANTIZED)
+        return bq_fail(BQ_ERR_INPUT, "scaling is prequantized, which has no weight-only form; "
+                                     "quantize_activations: auto needs dynamic or static");
     return bq_scaling_check(problem->format, problem->scaling);
 }
 
-/* Floats in give floats out, so f32_output is then cleared: one problem has one identity. */
+/* One problem has one identity: floats in clear f32_output, and `auto` sets what it implies. */
 static bq_status check(bq_problem *problem)
 {
     const bq_field *field;
@@ -74,6 +77,7 @@ static bq_status check(bq_problem *problem)
     BQ_TRY(check_columns(problem->format, "hidden", problem->hidden));
     BQ_TRY(check_columns(problem->format, "intermediate", problem->intermediate));
     problem->f32_output &= problem->activation != BQ_DTYPE_F32;
+    problem->quantize_activations |= problem->quantize_auto;
     const bq_operation_row *row = bq_operation_describe(problem->op);
     if (problem->backward_override && !bq_is_gradient(problem->op))
         return bq_fail(BQ_ERR_INPUT, "backward_override is for gradients, and op is %s", row->name);
@@ -154,10 +158,15 @@ static bq_status parse_field(const bq_field *which, const json_t *value, bq_prob
 {
     if (which->type == BQ_FIELD_NAME)
         return parse_name(which, value, (int *)((char *)problem + which->offset));
+    const bq_field *automatic = bq_field_auto(which);
+    if (automatic && json_is_string(value) && strcmp(json_string_value(value), "auto") == 0) {
+        bq_field_set(automatic, problem, true);
+        return BQ_OK;
+    }
     bool flag = which->type == BQ_FIELD_FLAG;
     if (flag ? !json_is_boolean(value) : !json_is_integer(value))
-        return bq_fail(BQ_ERR_INPUT, "%s must be %s", which->key,
-                       flag ? "true or false" : "an integer");
+        return bq_fail(BQ_ERR_INPUT, "%s must be %s%s", which->key,
+                       flag ? "true or false" : "an integer", automatic ? ", or \"auto\"" : "");
     bq_field_set(which, problem, flag ? json_is_true(value) : json_integer_value(value));
     return BQ_OK;
 }

@@ -23,6 +23,9 @@ static bq_status read_call(const bq_problem *problem, const bq_tensor *const *pa
 {
     bq_args args;
     BQ_TRY(bq_problem_read(problem, &self->problem));
+    if (self->problem.quantize_auto)
+        return bq_fail(BQ_ERR_INPUT, "quantize_activations is auto, which has two answers; ask for "
+                                     "the form that bq_op_explain names");
     if (!bq_operation_describe(self->problem.op)->reference) {
         bq_fail(BQ_ERR_INPUT, "the reference of a gradient is bq_reference_gradient");
         return BQ_ERR_INPUT;

@@ -20,6 +20,17 @@ BQ_API const bq_family *bq_family_find(const char *name);
 BQ_API bool bq_family_runs(const bq_family *family, const bq_problem *problem);
 BQ_API bool bq_backend_runs(const char *backend, const bq_problem *problem);
 
+/* Whether it multiplies quantized activations and no others, without emulating that. */
+BQ_API bool bq_family_is_native(const bq_family *family);
+/* A form of an `auto` problem, or the one that a family is given. Any other problem is itself. */
+BQ_API bq_problem bq_problem_form(const bq_problem *problem, bool quantized);
+BQ_API bq_problem bq_problem_for(const bq_problem *problem, const bq_family *family);
+/* Whether an `auto` problem has a weight-only last resort and a native plan in this layout. */
+BQ_API bool bq_layout_serves_both(const bq_layout *layout, const bq_caps *caps,
+                                  const bq_problem *problem);
+/* Whether it exists only to serve both forms: families of each read it, and all read another. */
+BQ_API bool bq_layout_is_for_auto(const bq_layout *layout);
+
 /*
  * Typical caps of a target such as "sm_100", and a context that can only compile for some caps. An
  * unknown target is BQ_ERR_INPUT, or BQ_ERR_NO_DEVICE where libbq lacks its back end.

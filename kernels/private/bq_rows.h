@@ -44,6 +44,8 @@ typedef struct bq_field {
     bool by_runs; /* bq_family.runs declares it. Otherwise only bq_family.fields does. */
     /* Optional. Whether its zero is a choice here, and so worth showing. */
     bool (*applies)(const bq_problem *problem);
+    /* Optional. Outside C and canonical JSON it has no key, but is this key's value `auto`. */
+    const char *auto_of;
 } bq_field;
 
 enum { BQ_MOST_FIELDS = 32, BQ_MOST_SIZES = 4 };
@@ -52,11 +54,17 @@ BQ_API const bq_field *bq_field_at(size_t index); /* NULL past the end */
 BQ_API const bq_field *bq_field_find(const char *key);
 BQ_API int64_t bq_field_get(const bq_field *field, const bq_problem *problem);
 BQ_API void bq_field_set(const bq_field *field, bq_problem *problem, int64_t value);
+BQ_API const bq_field *bq_field_auto(const bq_field *field); /* which is its `auto`, or NULL */
 BQ_API bool bq_problem_equal(const bq_problem *a, const bq_problem *b);
 
 static inline bool bq_field_applies(const bq_field *field, const bq_problem *problem)
 {
     return field->applies ? field->applies(problem) : bq_field_get(field, problem) != 0;
+}
+
+static inline bool bq_field_is_auto(const bq_field *field, const bq_problem *problem)
+{
+    return bq_field_auto(field) && bq_field_get(bq_field_auto(field), problem);
 }
 
 /* Members of bq_args, as bits. */

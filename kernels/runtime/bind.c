@@ -44,8 +44,8 @@ void bq_op_destroy(bq_op *op)
 static bq_status load_plan(const bq_site *site, const bq_plan *plan, bq_loaded *loaded)
 {
     loaded->family = plan->family;
-    loaded->instance =
-        (bq_instance){ .site = bq_site_for(site, plan->family), .params = plan->params };
+    loaded->instance = (bq_instance){ .site = bq_site_for(site, plan->family, &loaded->form),
+                                      .params = plan->params };
     BQ_TRY(bq_plan_to_json(plan, loaded->params));
     bq_status status = bq_plan_load_kernels(site, plan, loaded->instance.kernels);
     if (status == BQ_OK && plan->family->load)
@@ -76,7 +76,7 @@ static size_t add_last_resort(bq_op *op, const bq_site *site, const bq_bars *bar
                               size_t count)
 {
     size_t place = 0;
-    while (place < count && !plans[place].family->last_resort)
+    while (place < count && !bq_is_last_resort(plans[place].family, site->problem))
         place++;
     if (place == count && bq_last_resort(site, bars, &plans[count]))
         count++;
@@ -143,7 +143,7 @@ static int64_t least_tokens(const bq_op *op, const bq_loaded *loaded)
 }
 
 static bq_status vet_unmeasured(const bq_op *op, const bq_site *site, const bq_op_options *options,
-                                bq_trial **trial, bq_bars *bars)
+                                bq_trial *trials[2], bq_bars *bars)
 {
     for (const bq_loaded *each = op->loaded; each < op->loaded + op->loaded_count; each++) {
         bq_plan plan = { each->family, each->instance.params };
@@ -152,13 +152,13 @@ static bq_status vet_unmeasured(const bq_op *op, const bq_site *site, const bq_o
         for (size_t i = 0; i < BQ_COUNT(ends); i++)
             if (bq_check_is_due(site->device, bars, &plan, from_table) &&
                 !bq_barred(bars, &plan, from_table ? BQ_SOURCE_TABLE : BQ_SOURCE_MODEL))
-                BQ_TRY(bq_plan_vet(site, &plan, ends[i], trial, bars));
+                BQ_TRY(bq_plan_vet(site, &plan, ends[i], trials, bars));
     }
     return BQ_OK;
 }
 
 static bq_status bind_all(bq_op *op, const bq_site *site, const bq_op_options *options,
-                          bq_trial **trial, bq_bars *bars)
+                          bq_trial *trials[2], bq_bars *bars)
 {
     BQ_TRY(bq_tables_bar_failures(op->weight->context, site, bars));
     for (;;) {
@@ -168,7 +168,7 @@ static bq_status bind_all(bq_op *op, const bq_site *site, const bq_op_options *o
         bq_status status = load_schedule(op, site, bars, &culprit.plan);
         bool of_the_plan = status == BQ_ERR_COMPILE || status == BQ_ERR_UNSUPPORTED;
         if (status == BQ_OK) {
-            status = vet_unmeasured(op, site, options, trial, bars);
+            status = vet_unmeasured(op, site, options, trials, bars);
         } else if (of_the_plan && is_from_table(&op->schedule, &culprit.plan)) {
             snprintf(culprit.reason, sizeof culprit.reason, "%s", bq_last_error());
             status = bq_bars_add(bars, &culprit);
@@ -217,9 +217,10 @@ static bq_status fill(bq_op *op, const bq_problem *problem, const bq_plan *plan,
     if (plan)
         return bind_one(op, &site, plan);
     bq_bars bars = { 0 };
-    bq_trial *trial = NULL;
-    bq_status status = bind_all(op, &site, &options, &trial, &bars);
-    bq_trial_destroy(trial);
+    bq_trial *trials[2] = { NULL };
+    bq_status status = bind_all(op, &site, &options, trials, &bars);
+    bq_trial_destroy(trials[false]);
+    bq_trial_destroy(trials[true]);
     free(bars.items);
     bq_problem first = bq_problem_part(&op->problem, 0);
     return bq_wrap(status, "binding %s, n %" PRId64 ", k %" PRId64,

@@ -241,17 +241,26 @@ static bool has_family(const bq_layout *layout, const bq_problem *problem)
     return false;
 }
 
+static const bq_layout *preferred_layout(const bq_caps *caps, const bq_problem *problem)
+{
+    const bq_layout *layout = NULL;
+    for (size_t i = 0; (layout = bq_layout_at(i)); i++)
+        if (strcmp(layout->backend, caps->backend) == 0 && layout->preferred &&
+            layout->preferred(caps, problem) && has_family(layout, problem))
+            return layout;
+    return first_layout(caps);
+}
+
 const bq_layout *bq_layout_for(const bq_caps *caps, const bq_problem *problem)
 {
     bq_problem ours;
     if (!caps || bq_problem_read(problem, &ours) != BQ_OK)
         return caps ? first_layout(caps) : NULL;
-    const bq_layout *layout = NULL;
-    for (size_t i = 0; (layout = bq_layout_at(i)); i++)
-        if (strcmp(layout->backend, caps->backend) == 0 && layout->preferred &&
-            layout->preferred(caps, &ours) && has_family(layout, &ours))
-            return layout;
-    return first_layout(caps);
+    bq_problem form = bq_problem_form(&ours, false);
+    const bq_layout *usual = preferred_layout(caps, &form), *layout = usual;
+    for (size_t i = 0; layout && !bq_layout_serves_both(layout, caps, &ours); i++)
+        layout = bq_layout_at(i);
+    return layout ? layout : usual;
 }
 
 bq_status bq_context_exclude_family(bq_context *context, const bq_family *family)

@@ -113,7 +113,7 @@ static void list_families(const bq_site *site, const roster *excluded, bool last
     const bq_family *family = NULL;
     for (size_t i = 0; (family = bq_family_at(i)); i++) {
         bool wanted = family->strategy != BQ_STRATEGY_RESIDENT &&
-                      (family->last_resort || !last_resorts) &&
+                      (!last_resorts || bq_is_last_resort(family, site->problem)) &&
                       bq_family_reads(family, site->layout);
         for (size_t j = 0; excluded && j < excluded->count; j++)
             wanted = wanted && excluded->families[j] != family;

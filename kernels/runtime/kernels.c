@@ -122,7 +122,8 @@ static bq_status visit_sources(const bq_site *site, const bq_plan *plan, source_
                                void *result)
 {
     bq_source_text sources[BQ_MAX_SOURCES] = { 0 };
-    bq_site own = bq_site_for(site, plan->family);
+    bq_problem form;
+    bq_site own = bq_site_for(site, plan->family, &form);
     size_t count = plan->family->sources ? plan->family->sources(&own, &plan->params, sources) : 0;
     bq_status status = BQ_OK;
     for (size_t i = 0; i < count && i < BQ_MAX_SOURCES; i++) {

@@ -37,7 +37,7 @@ bool bq_family_takes(const bq_family *family, bq_format format)
            (family->formats ? family->formats : BQ_BLOCK_FORMATS) & BQ_FORMAT_BIT(format);
 }
 
-bool bq_family_runs(const bq_family *family, const bq_problem *problem)
+static bool runs_form(const bq_family *family, const bq_problem *problem)
 {
     unsigned kind = problem->op == BQ_OP_DENSE && !bq_problem_is_plain(problem)
                         ? BQ_RUNS_DENSE_EPILOGUE
@@ -51,6 +51,12 @@ bool bq_family_runs(const bq_family *family, const bq_problem *problem)
     return bq_family_takes(family, problem->format) &&
            !bq_undeclared_field(problem, family->fields) && takes_activations &&
            (family->runs ? family->runs : BQ_RUNS_PLAIN) & kind;
+}
+
+bool bq_family_runs(const bq_family *family, const bq_problem *problem)
+{
+    bq_problem form = bq_problem_for(problem, family);
+    return runs_form(family, &form);
 }
 
 bool bq_backend_runs(const char *backend, const bq_problem *problem)
@@ -168,7 +174,12 @@ static const char *why_not_family(const bq_site *site, const bq_family *family)
         return "the family is for another back end";
     if (!bq_family_runs(family, site->problem))
         return "the family does not run this kind of problem";
-    return bq_family_reads(family, site->layout) ? NULL : "the family does not read this layout";
+    if (!bq_family_reads(family, site->layout))
+        return "the family does not read this layout";
+    if (site->problem->quantize_auto && bq_family_is_native(family) &&
+        !bq_has_last_resort(site->layout, site->problem))
+        return "this layout has no weight-only form";
+    return NULL;
 }
 
 bool bq_axis_takes(const bq_axis *axis, int32_t value)
@@ -188,13 +199,15 @@ static const char *why_not_params(const bq_site *site, const bq_family *family,
     for (size_t i = family->axis_count; i < BQ_MAX_AXES; i++)
         if (params->values[i])
             return "there are more parameters than axes";
-    bq_site own = bq_site_for(site, family);
+    bq_problem form;
+    bq_site own = bq_site_for(site, family, &form);
     return family->why_not(&own, params);
 }
 
 double bq_plan_estimate_us(const bq_site *site, const bq_plan *plan, int64_t tokens)
 {
-    bq_site own = bq_site_for(site, plan->family);
+    bq_problem form;
+    bq_site own = bq_site_for(site, plan->family, &form);
     return plan->family->estimate_us(&own, &plan->params, tokens);
 }
 
@@ -244,7 +257,8 @@ void bq_sieve_run(bq_sieve *sieve)
     if (why_not_family(sieve->site, sieve->family))
         return;
     sieve->proposals.add = sift;
-    bq_site own = bq_site_for(sieve->site, sieve->family);
+    bq_problem form;
+    bq_site own = bq_site_for(sieve->site, sieve->family, &form);
     if (sieve->family->propose)
         sieve->family->propose(&own, &sieve->proposals);
     else

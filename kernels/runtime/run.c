@@ -226,7 +226,10 @@ static size_t route_of(const bq_op *op, int64_t tokens)
     return low;
 }
 
-/* Tries the other routes in order of the ratio between their token counts and the call's. */
+/*
+ * Tries the other routes in order of the ratio between their token counts and the call's. Under
+ * `auto`, being declined never costs a call accuracy.
+ */
 static const bq_loaded *nearest_willing(const bq_op *op, size_t route, const bq_call *call)
 {
     size_t below = route;
@@ -237,7 +240,8 @@ static const bq_loaded *nearest_willing(const bq_op *op, size_t route, const bq_
                                     (double)first_tokens(op, above) / tokens <=
                                         tokens / (double)op->routes[below - 1].max_tokens);
         const bq_loaded *loaded = op->routes[go_up ? above++ : --below].loaded;
-        if (!declines(loaded, call) && fits(loaded, call))
+        bool allowed = !(op->problem.quantize_auto && loaded->form.quantize_activations);
+        if (allowed && !declines(loaded, call) && fits(loaded, call))
             return loaded;
     }
     return op->last_resort && fits(op->last_resort, call) ? op->last_resort : NULL;
@@ -303,6 +307,10 @@ bq_status bq_op_run(const bq_op *op, const bq_args *args, bq_stream stream)
     BQ_TRY(decide(op, &call, &made));
     if (made.loaded->relies_on & ~weight->relied_on)
         weight->relied_on |= made.loaded->relies_on;
+    if (!made.loaded->form.quantize_activations) {
+        call.x_scales = call.intermediates = NULL;
+        call.x_tensor_scale = call.intermediate_tensor_scale = NULL;
+    }
     return made.loaded->family->launch(&made.loaded->instance, &call, stream);
 }
 
@@ -329,6 +337,7 @@ bq_status bq_op_explain(const bq_op *op, const bq_args *args, bq_choice *choice)
         .min_tokens = first_tokens(op, made.route),
         .max_tokens = span->max_tokens,
         .workspace_bytes = workspace_of(made.loaded, call.tokens) + staging_of(made.loaded, &call),
+        .quantized = made.loaded->form.quantize_activations,
     };
     return bq_struct_write("bq_choice", &ours, sizeof ours, choice);
 }

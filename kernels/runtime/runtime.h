@@ -30,9 +30,16 @@ bool bq_axis_takes(const bq_axis *axis, int32_t value);
 struct json_t;
 bq_status bq_family_defaults(const bq_family *family, struct json_t **defaults);
 
-static inline bq_site bq_site_for(const bq_site *site, const bq_family *family)
+/* forms.c. Under `auto`, only a weight-only family counts as a last resort. */
+bool bq_is_last_resort(const bq_family *family, const bq_problem *problem);
+bool bq_has_last_resort(const bq_layout *layout, const bq_problem *problem);
+
+/* The site as a family's hooks get it. It points at `form`, which this fills in. */
+static inline bq_site bq_site_for(const bq_site *site, const bq_family *family, bq_problem *form)
 {
     bq_site own = *site;
+    *form = bq_problem_for(site->problem, family);
+    own.problem = form;
     own.family = family;
     return own;
 }
@@ -203,14 +210,15 @@ bq_status bq_trial_run(bq_trial *trial, const bq_plan *plan, int64_t tokens,
 /* verdicts.c */
 bool bq_check_is_due(const bq_device *device, const bq_bars *bars, const bq_plan *plan,
                      bool from_table);
-/* Bars the plan unless it is right. `trial` is made if no earlier verdict is known. */
-bq_status bq_plan_vet(const bq_site *site, const bq_plan *plan, int64_t tokens, bq_trial **trial,
+/* Bars the plan unless it is right. Its form's trial is made if no earlier verdict is known. */
+bq_status bq_plan_vet(const bq_site *site, const bq_plan *plan, int64_t tokens, bq_trial *trials[2],
                       bq_bars *bars);
 void bq_verdicts_free(bq_context *context);
 
 /* bind.c, run.c. An operation does not change once it is bound, so calls need no lock. */
 typedef struct bq_loaded {
     const bq_family *family;
+    bq_problem form; /* which the instance points at */
     bq_instance instance;
     char params[BQ_JSON_BYTES];
     unsigned relies_on; /* as a weight's relied_on */

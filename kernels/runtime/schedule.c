@@ -149,6 +149,8 @@ bq_status bq_schedule_make(bq_context *context, const bq_site *site, const bq_op
         state.entry = bq_entry_find(context, site->problem, site->layout, site->dependent_launch,
                                     state.no_entry);
 
+    bool one_form = site->problem->quantize_auto &&
+                    !bq_layout_serves_both(site->layout, &site->device->caps, site->problem);
     int64_t wanted = options->max_tokens ? options->max_tokens : BQ_ANY_TOKENS;
     bq_span span = { .max_tokens = 0 };
     while (span.max_tokens < wanted) {
@@ -161,6 +163,8 @@ bq_status bq_schedule_make(bq_context *context, const bq_site *site, const bq_op
             add_reason(&span, "; it passes over %zu plan%s, first of %s: %s", bars->count,
                        bars->count == 1 ? "" : "s", bars->items->plan.family->name,
                        bars->items->reason);
+        if (one_form)
+            add_reason(&span, "; every call is weight-only, for want of a native quantized kernel");
         BQ_TRY(bq_schedule_append(schedule, &span));
     }
     if (span.max_tokens == BQ_ANY_TOKENS)

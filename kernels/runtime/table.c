@@ -211,7 +211,7 @@ static bq_status bar_failure(const bq_entry *entry, const bq_site *site, bq_bars
     if (status != BQ_OK)
         return status == BQ_ERR_MEMORY ? status : BQ_OK;
     bars->doubted = true;
-    if ((bar.elsewhere && bar.plan.family->last_resort) ||
+    if ((bar.elsewhere && bq_is_last_resort(bar.plan.family, site->problem)) ||
         !has_layout(entry, site->layout, &site->device->caps))
         return BQ_OK;
     snprintf(bar.reason, sizeof bar.reason, "table %s lists it as failed%s", entry->table_name,

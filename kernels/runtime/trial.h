@@ -21,6 +21,7 @@ typedef struct bq_operand {
 } bq_operand;
 
 struct bq_trial {
+    bq_problem problem; /* of one form, which the site points at */
     bq_site site;
     bq_geometry sizes;
     bq_stream stream;

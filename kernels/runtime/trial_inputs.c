@@ -137,7 +137,9 @@ bq_status bq_trial_create(const bq_site *site, bq_trial **trial)
     *trial = calloc(1, sizeof **trial);
     if (!*trial)
         return bq_no_memory();
+    (*trial)->problem = *site->problem;
     (*trial)->site = *site;
+    (*trial)->site.problem = &(*trial)->problem;
     (*trial)->sizes = bq_problem_geometry(site->problem);
     return fill(*trial);
 }

@@ -89,13 +89,16 @@ static bq_status bar_if_wrong(const bq_plan *plan, const verdict *known, bq_bars
     return bq_bars_add(bars, &bar);
 }
 
-bq_status bq_plan_vet(const bq_site *site, const bq_plan *plan, int64_t tokens, bq_trial **trial,
+bq_status bq_plan_vet(const bq_site *site, const bq_plan *plan, int64_t tokens, bq_trial *trials[2],
                       bq_bars *bars)
 {
     bq_context *context = bq_context_of(site->device);
+    bq_problem form;
+    bq_site own = bq_site_for(site, plan->family, &form);
+    bq_trial **trial = &trials[form.quantize_activations];
     char *key = NULL;
-    tokens = tokens_to_try(site->problem, tokens);
-    BQ_TRY(make_key(site, plan, tokens, &key));
+    tokens = tokens_to_try(&form, tokens);
+    BQ_TRY(make_key(&own, plan, tokens, &key));
     const verdict *known = recall(context, key);
     if (known) {
         free(key);
@@ -104,7 +107,7 @@ bq_status bq_plan_vet(const bq_site *site, const bq_plan *plan, int64_t tokens, 
     verdict *made = calloc(1, sizeof *made);
     if (made)
         made->key = key;
-    bq_status status = made ? reach(site, plan, tokens, trial, made) : bq_no_memory();
+    bq_status status = made ? reach(&own, plan, tokens, trial, made) : bq_no_memory();
     if (status != BQ_OK) {
         free(key);
         free(made);
