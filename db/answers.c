@@ -13,8 +13,9 @@
 /* clang-format off */
 static const char *const questions[] = {
     [BQ_DB_PROBLEMS] =
-        "SELECT problem_id, device_id, timing, device, op, format, activation, n, k,"
-        " experts, top_k, hidden, intermediate, max(stale) AS stale FROM best GROUP BY device_id, timing, problem_id"
+        "SELECT problem_id, device_id, timing, device, op, format, activation, n, k, experts,"
+        " top_k, hidden, intermediate, quantize_activations, max(stale) AS stale FROM best"
+        " GROUP BY device_id, timing, problem_id"
         " ORDER BY device_id, timing, op, format, activation, n, k",
 
     [BQ_DB_FAILURES] =
@@ -35,8 +36,7 @@ static const char *const questions[] = {
         " ON s.tokens = x.tokens WHERE " THE_PROBLEM("x") " ORDER BY x.tokens",
 
     [BQ_DB_RANGES] =
-        "SELECT min_tokens, max_tokens, strategy, family, params FROM thresholds t"
-        " WHERE " THE_PROBLEM("t") " ORDER BY max_tokens",
+        "SELECT * FROM thresholds t WHERE " THE_PROBLEM("t") " ORDER BY max_tokens",
 
     [BQ_DB_AXES] =
         "SELECT family, axis, CAST(value AS TEXT) AS value, worst_us / min(best_us) AS ratio FROM ("

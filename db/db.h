@@ -60,6 +60,7 @@ typedef struct bq_db_family {
     const char *name, *strategy;
     const char *code;    /* with that of its layouts, where they have their own */
     const char *library; /* the vendor library and its version; NULL for none */
+    bool quantizes;      /* the activations, where a problem leaves that open */
 } bq_db_family;
 
 typedef struct bq_db_run_info {

@@ -44,7 +44,8 @@ static const table tables[] = {
       "name" },
 
     { "build", { "device" },
-      "INSERT INTO build (" BUILD ") SELECT DISTINCT " BUILD " FROM in_build ORDER BY " BUILD,
+      "INSERT INTO build (" BUILD ", quantizes) SELECT " BUILD ", coalesce(max(quantizes), 0)"
+      " FROM in_build GROUP BY " BUILD " ORDER BY " BUILD,
       BUILD },
 
     { "member", { "environment", "build" },
@@ -123,7 +124,10 @@ static void stage_table(bq_db *db, bq_db *other, size_t source, const char *name
     int width = sqlite3_column_count(row);
 
     text = sqlite3_str_new(NULL);
-    sqlite3_str_appendf(text, "INSERT INTO in_%s VALUES (%lld, NULL", name, (long long)source);
+    sqlite3_str_appendf(text, "INSERT INTO in_%s (source", name);
+    for (int i = 0; i < width; i++) /* by name, since an older version has fewer */
+        sqlite3_str_appendf(text, ", \"%w\"", sqlite3_column_name(row, i));
+    sqlite3_str_appendf(text, ") VALUES (%lld", (long long)source);
     for (int i = 0; i < width; i++)
         sqlite3_str_appendall(text, ", ?");
     sqlite3_str_appendall(text, ")");

@@ -179,7 +179,14 @@ static bq_db_status query_table(bq_db *db, const char *sql, const bq_db_selectio
 
 bq_db_status bq_db_query_results(bq_db *db, const bq_db_selection *selection, bq_db_rows **rows)
 {
-    return query_table(db, RESULTS OF_ONE_TABLE, selection, rows);
+    bq_sql_begin(db, BQ_SQL_READING);
+    bool knows_auto = bq_sql_run(db, "PRAGMA user_version", NULL, 0) >= 2;
+    if (bq_sql_end(db) != BQ_DB_OK)
+        return db->status;
+    return query_table(db,
+                       knows_auto ? RESULTS ", quantized" OF_ONE_TABLE
+                                  : RESULTS ", quantize_activations AS quantized" OF_ONE_TABLE,
+                       selection, rows);
 }
 
 bq_db_status bq_db_query_least_times(bq_db *db, const bq_db_selection *selection, bq_db_rows **rows)

@@ -76,11 +76,13 @@ static void add_member(const bq_db_run *run, const bq_db_family *family)
 {
     int64_t build_id = bq_sql_run(
         run->db,
-        "INSERT INTO build (device_id, timing, driver, compiler, family, strategy, code, library)"
-        " SELECT device_id, timing, driver, compiler, ?2, ?3, ?4, ?5 FROM environment WHERE id = ?1"
-        " ON CONFLICT DO UPDATE SET stale = 0 RETURNING id",
+        "INSERT INTO build (device_id, timing, driver, compiler, family, strategy, code, library,"
+        " quantizes) SELECT device_id, timing, driver, compiler, ?2, ?3, ?4, ?5, ?6"
+        " FROM environment WHERE id = ?1"
+        " ON CONFLICT DO UPDATE SET stale = 0, quantizes = ?6 RETURNING id",
         BQ_VALUES(BQ_INTEGER(run->environment_id), BQ_TEXT(family->name), BQ_TEXT(family->strategy),
-                  BQ_TEXT(or_empty(family->code)), BQ_TEXT(or_empty(family->library))));
+                  BQ_TEXT(or_empty(family->code)), BQ_TEXT(or_empty(family->library)),
+                  BQ_INTEGER(family->quantizes)));
     bq_sql_run(
         run->db, "INSERT OR IGNORE INTO member VALUES (?1, ?2, ?3)",
         BQ_VALUES(BQ_INTEGER(run->environment_id), BQ_TEXT(family->name), BQ_INTEGER(build_id)));
@@ -158,7 +160,8 @@ bq_db_status bq_db_problem_id(bq_db *db, const bq_db_problem *problem, int64_t *
         db,
         "INSERT INTO problem VALUES (NULL, ?1, json_extract(?1, '$.op'),"
         " json_extract(?1, '$.format'), json_extract(?1, '$.activation'),"
-        " coalesce(json_extract(?1, '$.quantize_activations'), 0), json_extract(?1, '$.n'),"
+        " iif(json_extract(?1, '$.quantize_auto'), 'auto',"
+        "     coalesce(json_extract(?1, '$.quantize_activations'), 0)), json_extract(?1, '$.n'),"
         " json_extract(?1, '$.k'), json_extract(?1, '$.experts'), json_extract(?1, '$.top_k'),"
         " json_extract(?1, '$.hidden'), json_extract(?1, '$.intermediate'), ?2, ?3, ?4)"
         " ON CONFLICT DO UPDATE SET flops_per_token = ?2, weight_bytes = ?3, bytes_per_token = ?4"

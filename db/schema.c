@@ -96,7 +96,9 @@ static const char version_2[] =
     "  problem_id INTEGER NOT NULL REFERENCES problem,\n"
     "  environment_id INTEGER NOT NULL REFERENCES environment,\n"
     "  visits INTEGER NOT NULL, finished_work INTEGER NOT NULL,\n"
-    "  PRIMARY KEY (problem_id, environment_id)) WITHOUT ROWID;\n";
+    "  PRIMARY KEY (problem_id, environment_id)) WITHOUT ROWID;\n"
+
+    "ALTER TABLE build ADD COLUMN quantizes INTEGER NOT NULL DEFAULT 0;\n";
 
 /* Reading never migrates, so every version must still answer what readers ask. */
 static const char *const migrations[] = { version_1, version_2 };
@@ -106,7 +108,10 @@ static const char *const migrations[] = { version_1, version_2 };
     "p.id AS problem_id, d.name AS device, b.driver, b.timing, p.op, p.format, p.activation,\n"    \
     "  p.quantize_activations, p.n, p.k, p.experts, p.top_k, p.hidden, p.intermediate,\n"          \
     "  p.json AS problem"
-#define PLAN_COLUMNS "b.strategy, b.family, c.layout, c.params"
+#define PLAN_COLUMNS                                                                               \
+    "b.strategy, b.family, c.layout, c.params,\n"                                                  \
+    "  CASE p.quantize_activations WHEN 'auto' THEN b.quantizes ELSE p.quantize_activations END\n" \
+    "    AS quantized"
 #define PLAN_JOINS(subject)                                                                        \
     "  CROSS JOIN candidate c ON c.id = " subject ".candidate_id\n"                                \
     "  CROSS JOIN build b ON b.id = c.build_id\n"                                                  \

@@ -105,8 +105,8 @@ void bq_sql_release_file(bq_db *db);
 #define BQ_SQL_BEST_COLUMNS                                                                        \
     "problem_id, device, driver, timing, op, format, activation, quantize_activations,\n"          \
     "  n, k, experts, top_k, hidden, intermediate, problem, tokens, strategy, family, layout,\n"   \
-    "  params, status, median_us, spread, rel_error, stale, default_us, speedup, tflops, gbps,\n"  \
-    "  roofline, confirmed, run_id, device_id"
+    "  params, quantized, status, median_us, spread, rel_error, stale, default_us, speedup,\n"     \
+    "  tflops, gbps, roofline, confirmed, run_id, device_id"
 
 extern const bq_sql_format bq_results_format;
 

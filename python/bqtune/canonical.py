@@ -4,7 +4,7 @@ import ctypes
 import functools
 import json
 from dataclasses import asdict, dataclass, replace
-from typing import Self, TypeVar
+from typing import Literal, Self, TypeVar
 
 import torch
 
@@ -37,7 +37,7 @@ def _with_every_field(cls: type[_Class]) -> type[_Class]:
 @dataclass(frozen=True)
 @_with_every_field
 class Problem:
-    """A bq_problem without its activation type. It also has those of libbq's fields not named here."""
+    """A bq_problem without its activation type. It also has libbq's fields not named here."""
 
     op: str
     format: str
@@ -49,7 +49,7 @@ class Problem:
     intermediate: int = 0
     function: str = "none"
     gating: str = "none"
-    quantize_activations: bool = False
+    quantize_activations: bool | Literal["auto"] = False
     backward_override: str = "quantized"
 
     def keys_set(self) -> dict[str, str | int]:

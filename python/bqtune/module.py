@@ -6,7 +6,15 @@ from typing import Any, Self
 import torch
 
 from . import native, payload
-from .canonical import Device, Matrix, Problem, QuantizedTensor, activation_name, format_row, problem_of
+from .canonical import (
+    Device,
+    Matrix,
+    Problem,
+    QuantizedTensor,
+    activation_name,
+    format_row,
+    problem_of,
+)
 from .weight import Choice, Parts, Site
 
 # A field of QuantizedTensor, and its name in a state_dict. Checkpoints use the same names.

@@ -133,6 +133,7 @@ class bq_choice(Sized):
         ("min_tokens", c_int64),
         ("max_tokens", c_int64),
         ("workspace_bytes", c_size_t),
+        ("quantized", c_bool),
     )
 
 
@@ -292,7 +293,8 @@ def _default_of(key: str) -> str | int:
 
 FORMATS = _names_of("format")  # affine aside
 BACKWARDS = _names_of("backward_override")
-FIELD_DEFAULTS = {key: _default_of(key) for key in _FIELDS}
+# quantize_auto is spelled quantize_activations="auto".
+FIELD_DEFAULTS = {key: _default_of(key) for key in _FIELDS if key != "quantize_auto"}
 
 
 def value_of(what: str, name: str, names: tuple[str, ...]) -> int:

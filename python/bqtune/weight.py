@@ -26,6 +26,7 @@ class Choice:
     params: str
     layout: str
     reason: str
+    quantized: bool = False  # whether the activations are
 
 
 @dataclass(frozen=True)
@@ -148,4 +149,6 @@ class Weight:
             self._operation(problem, dtype), native.bq_args(tokens=tokens), choice
         )
         texts = choice.family, choice.params, choice.layout, choice.reason
-        return Choice(native.SOURCES[choice.source], *(text.decode() for text in texts))
+        family, params, layout, reason = (text.decode() for text in texts)
+        source = native.SOURCES[choice.source]
+        return Choice(source, family, params, layout, reason, choice.quantized)

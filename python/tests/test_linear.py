@@ -116,3 +116,16 @@ REFUSALS = {
 def test_bad_input_is_refused(message):
     with pytest.raises((ValueError, bqtune.Error), match=message):
         REFUSALS[message]()
+
+
+def test_auto_is_weight_only_on_the_cpu():
+    tensor, x = random_tensor("fp8_block"), torch.randn(3, K, dtype=torch.bfloat16)
+    linear = bqtune.Linear(tensor)
+    weight, y = payload.weight_of(linear.payload), x.new_empty(3, N)
+    quantized = replace(linear.problem, quantize_activations=True)
+    either = replace(linear.problem, quantize_activations="auto")
+    assert weight.explain(quantized, 3, x.dtype).quantized
+    assert not weight.explain(either, 3, x.dtype).quantized
+    assert "every call is weight-only" in weight.explain(either, 3, x.dtype).reason
+    weight.run(either, y, {"x": x})
+    assert_product(y, x, tensor)

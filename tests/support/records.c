@@ -18,9 +18,9 @@ static const char *or_else(const char *text, const char *usual)
 bq_db_run begin_run(bq_db *db, setting given)
 {
     const bq_db_family families[] = {
-        { "fused", "inline", or_else(given.fused_code, "f1"), NULL },
-        { "vendor", "dequant", "v1", or_else(given.vendor_library, "blas 1") },
-        { "mine", "native", "m1", NULL },
+        { "fused", "inline", or_else(given.fused_code, "f1"), NULL, false },
+        { "vendor", "dequant", "v1", or_else(given.vendor_library, "blas 1"), false },
+        { "mine", "native", "m1", NULL, false },
     };
     const bq_db_run_info info = {
         .name = or_else(given.name, "test"),

@@ -32,14 +32,17 @@ static void add_fields(const bq_config *config, bool all, const bq_problem *prob
 {
     const bq_field *field;
     for (size_t i = 0; (field = bq_field_at(i)); i++) {
+        if (field->auto_of)
+            continue;
         bool shown = field->name == bq_format_name || field->name == bq_dtype_name;
         for (size_t j = 0; !shown && j < config->workload_count; j++)
             shown = bq_field_applies(field, &config->workloads[j].problem);
         int64_t value = bq_field_get(field, problem);
         bool absent = field->applies && !field->applies(problem);
+        bq_cell cell =
+            field->name ? BQ_TEXT(absent ? NULL : field->name((int)value)) : BQ_INTEGER(value);
         add_column(made, field->key, all || shown,
-                   field->name ? BQ_TEXT(absent ? NULL : field->name((int)value))
-                               : BQ_INTEGER(value));
+                   bq_field_is_auto(field, problem) ? BQ_TEXT("auto") : cell);
     }
 }
 
@@ -54,11 +57,12 @@ static row row_of(const bq_bench *bench, bq_rows_format format, const bq_bench_c
     const double *times_us = cell->times_us;
     const bool *compare = bench->compare;
     const bool all = format != BQ_ROWS_TABLE;
-    bool layers = false, quantized = false;
+    bool layers = false, quantized = false, either = false;
     for (size_t i = 0; i < bench->config->workload_count; i++) {
         const bq_problem *each = &bench->config->workloads[i].problem;
         layers |= !bq_problem_is_plain(each);
         quantized |= each->quantize_activations;
+        either |= each->quantize_auto;
     }
     const struct {
         const char *name;
@@ -68,6 +72,7 @@ static row row_of(const bq_bench *bench, bq_rows_format format, const bq_bench_c
         { "routing", layers,
           BQ_TEXT(problem->experts ? bq_routing_name(cell->workload->routing) : NULL) },
         { "tokens", true, BQ_INTEGER(cell->tokens) },
+        { "quantized", either, BQ_INTEGER(plan->quantized) },
         { "median_us", true, rounded(timed->median_us) },
         { "unquantized_error", quantized,
           rounded(hypot(timed->rel_error, plan->quantization_error)) },

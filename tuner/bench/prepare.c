@@ -31,13 +31,17 @@ static const bq_layout *layout_for(const bq_bench *bench, const bq_problem *prob
     return bq_layout_find(family->layouts[0]);
 }
 
-/* The lowest estimates of the first family that has the strategy, or is a last resort, and runs. */
+/*
+ * The lowest estimates of the first family that has the strategy, or is a last resort, and runs.
+ * Under `auto` those are weight-only.
+ */
 static bq_status list_plans(bq_bench *bench, bq_subject subject, const bq_strategy *strategy,
                             bq_rival *rival)
 {
     const bq_family *family = NULL;
     for (size_t i = 0; !rival->count && (family = bq_family_at(i)); i++) {
         if (strcmp(family->backend, bq_worker_caps(bench->worker)->backend) != 0 ||
+            (subject.problem.quantize_auto && bq_family_is_native(family)) ||
             (strategy ? family->strategy != *strategy : !family->last_resort))
             continue;
         subject.layout = rival->layout = layout_for(bench, &subject.problem, family);

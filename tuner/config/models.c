@@ -52,12 +52,15 @@ static bool can_tune(const request *asked, const bq_layer *layer, bq_config_laye
                            .k = shape->k, .experts = shape->experts, .hidden = shape->hidden,
                            .intermediate = shape->intermediate,
                            .quantize_activations = asked->mention.problem.quantize_activations,
+                           .quantize_auto = asked->mention.problem.quantize_auto,
                            .scaling = asked->mention.problem.scaling),
         .rows_per_token = op == BQ_OP_GROUPED   ? shape->top_k
                           : op == BQ_OP_BATCHED ? shape->experts
                                                 : 1,
         .routing = shape->top_k ? asked->mention.routing : NULL,
     };
+    if (op == BQ_OP_EMBEDDING || !bq_format_row_of(shape->scheme.format)->activations)
+        tuned->problem = bq_problem_form(&tuned->problem, false); /* all that `auto` can be */
     if (op == BQ_OP_MOE) {
         tuned->problem.top_k = shape->top_k;
         set_epilogue(asked, shape, &tuned->problem);
@@ -107,6 +110,8 @@ static char *variant_of(const request *asked, const bq_config_model *model)
         bq_text_add(&text, " expert_parallel=%lld", (long long)asked->options.expert_parallel);
     if (given->quantize_activations)
         bq_text_add(&text, " scaling=%s", bq_scaling_name((int)given->scaling));
+    if (given->quantize_auto)
+        bq_text_add(&text, " quantize_activations=auto");
     if (asked->nodes->function)
         bq_text_add(&text, " function=%s", bq_function_name((int)given->function));
     if (asked->nodes->gating)

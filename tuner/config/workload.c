@@ -64,7 +64,7 @@ static void add_fields(void)
 {
     const bq_field *field;
     for (size_t i = 0; (field = bq_field_at(i)); i++)
-        if (field->type != BQ_FIELD_SIZE)
+        if (field->type != BQ_FIELD_SIZE && !field->auto_of)
             keys[index_of(field->key)] = field->key;
 }
 
@@ -220,17 +220,26 @@ static void add_training(bq_reader *reader, bq_node *const *values, bq_workload 
     }
 }
 
-/* A bit for unquantized activations, then one for each scaling. */
+enum { WEIGHT_ONLY, QUANTIZED, AUTO, SCALINGS = BQ_SCALING_PREQUANTIZED + 1 };
+
+/* For each of those forms in turn, a bit for each scaling. */
 static unsigned read_forms(bq_reader *reader, bq_node *const *values)
 {
+    static const char *const names[] = { "false", "true", "auto", NULL };
     unsigned scalings = values[SCALING] ? 0 : 1U << BQ_SCALING_DYNAMIC;
     unsigned forms = values[QUANTIZE_ACTIVATIONS] ? 0 : 1;
     const char *key = keys[QUANTIZE_ACTIVATIONS];
     bq_node *item;
     for (size_t i = 0; (item = bq_read_item(reader, values[SCALING], "scaling", i)); i++)
         scalings |= 1U << bq_read_named(reader, item, "scaling", bq_scaling_name, INT_MAX);
-    for (size_t i = 0; (item = bq_read_item(reader, values[QUANTIZE_ACTIVATIONS], key, i)); i++)
-        forms |= bq_read_boolean(reader, item, key) ? scalings << 1 : 1;
+    for (size_t i = 0; (item = bq_read_item(reader, values[QUANTIZE_ACTIVATIONS], key, i)); i++) {
+        int form = bq_read_choice(reader, item, key, names);
+        forms |= form == WEIGHT_ONLY ? 1 : scalings << form * SCALINGS;
+    }
+    if (forms >> (AUTO * SCALINGS + BQ_SCALING_PREQUANTIZED))
+        bq_refuse(reader, bq_node_line(values[SCALING]),
+                  "scaling is prequantized, which has no weight-only form; expected dynamic or "
+                  "static beside quantize_activations: auto");
     if (values[SCALING] && forms == 1)
         bq_refuse(reader, bq_node_line(values[SCALING]),
                   "scaling is for quantized activations; expected quantize_activations: true too");
@@ -290,15 +299,17 @@ void bq_read_workload(bq_reader *reader, bq_node *node)
                                    values[index_of("gating")] };
     const bq_filter *allowed = bq_read_filter(reader, &filter);
     unsigned forms = read_forms(reader, values);
-    if (values[BACKWARD_OVERRIDE] && values[QUANTIZE_ACTIVATIONS] && forms != 2)
+    if (values[BACKWARD_OVERRIDE] && values[QUANTIZE_ACTIVATIONS] &&
+        forms != 1U << QUANTIZED * SCALINGS)
         bq_refuse(reader, bq_node_line(values[QUANTIZE_ACTIVATIONS]),
                   "training quantizes activations dynamically; expected no quantize_activations "
                   "and no scaling beside backward_override");
     for (int form = 0; forms >> form; form++) {
         if (!(forms >> form & 1))
             continue;
-        mention.problem.quantize_activations = form > 0;
-        mention.problem.scaling = form > 0 ? form - 1 : 0;
+        mention.problem.quantize_activations = form / SCALINGS != WEIGHT_ONLY;
+        mention.problem.quantize_auto = form / SCALINGS == AUTO;
+        mention.problem.scaling = form % SCALINGS;
         if (values[MODEL])
             bq_read_models(reader, &model, &mention, allowed);
         else

@@ -29,4 +29,7 @@ bq_status bq_export_to_context(const char *db_path, const char *timing, bq_conte
 bq_status bq_table_write_header(const bq_table *table, FILE *out);
 bq_status bq_table_write_json(const bq_table *table, FILE *out);
 
+/* Under `auto`, "quantized" or "weight-only". Otherwise, or if its plug-in is not loaded, NULL. */
+const char *bq_range_form(const bq_table_entry *entry, const bq_table_range *range);
+
 #endif

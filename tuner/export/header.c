@@ -46,7 +46,11 @@ static void put_ranges(FILE *out, const bq_table_entry *entry, size_t index, con
             fprintf(out, "    { %" PRId64, range->max_tokens);
         put_string(out, ", ", range->family);
         put_string(out, ", ", range->params);
-        fputs(" },\n", out);
+        const char *form = bq_range_form(entry, range);
+        if (form)
+            fprintf(out, " }, /* %s */\n", form);
+        else
+            fputs(" },\n", out);
     }
     fputs("};\n\n", out);
 }

@@ -3,7 +3,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "bq_plans.h"
 #include "tuner/export/export.h"
+
+const char *bq_range_form(const bq_table_entry *entry, const bq_table_range *range)
+{
+    bq_problem problem = { .size = sizeof problem };
+    const bq_family *family = bq_family_find(range->family);
+    if (!family || bq_problem_from_json(entry->problem, &problem) != BQ_OK ||
+        !problem.quantize_auto)
+        return NULL;
+    return bq_family_is_native(family) ? "quantized" : "weight-only";
+}
 
 /* Takes over `object`. With `open`, its closing brace is left off so that members can follow. */
 static bool put_object(FILE *out, const char *before, json_t *object, bool open)
@@ -17,11 +28,12 @@ static bool put_object(FILE *out, const char *before, json_t *object, bool open)
     return true;
 }
 
-static json_t *range_object(const bq_table_range *range)
+static json_t *range_object(const bq_table_entry *entry, const bq_table_range *range)
 {
     json_t *end =
         range->max_tokens == BQ_ANY_TOKENS ? json_null() : json_integer(range->max_tokens);
-    return json_pack("{s:o, s:s, s:o}", "max_tokens", end, "family", range->family, "params",
+    return json_pack("{s:o, s:s*, s:s, s:o}", "max_tokens", end, "form",
+                     bq_range_form(entry, range), "family", range->family, "params",
                      json_loads(range->params, 0, NULL));
 }
 
@@ -34,7 +46,8 @@ static bool put_entry(FILE *out, const char *before, const bq_table_entry *entry
     bool whole = put_object(out, before, heading, true);
     fputs(", \"ranges\": [", out);
     for (size_t i = 0; whole && i < entry->range_count; i++)
-        whole = put_object(out, i ? ",\n    " : "\n    ", range_object(&entry->ranges[i]), false);
+        whole = put_object(out, i ? ",\n    " : "\n    ", range_object(entry, &entry->ranges[i]),
+                           false);
     fputs("]}", out);
     return whole;
 }

@@ -15,7 +15,9 @@ const char *bq_problem_label(const bq_problem *problem, char text[BQ_LABEL_BYTES
                          ? field->type == BQ_FIELD_NAME
                          : bq_field_applies(field, problem);
         size_t room = (size_t)(BQ_LABEL_BYTES - used);
-        if (shown && field->type == BQ_FIELD_SIZE)
+        if (shown && field->auto_of)
+            used += snprintf(text + used, room, " %s=auto", field->auto_of);
+        else if (shown && field->type == BQ_FIELD_SIZE)
             used += snprintf(text + used, room, " %s=%lld", field->key, (long long)value);
         else if (shown)
             used += snprintf(text + used, room, "%s%s", i ? " " : "",

@@ -61,6 +61,12 @@ static bool ends_strategy(const chart *plot, size_t range)
                   bq_field_text(json_array_get(plot->ranges, range + 1), "strategy")) != 0;
 }
 
+static bool ends_form(const chart *plot, size_t range)
+{
+    return strcmp(bq_row_form(json_array_get(plot->ranges, range)),
+                  bq_row_form(json_array_get(plot->ranges, range + 1))) != 0;
+}
+
 static double end_of(const chart *plot, size_t range)
 {
     return x_of(plot, bq_field_real(json_array_get(plot->ranges, range), "max_tokens") + 0.5);
@@ -79,17 +85,20 @@ static void draw_bands(const chart *plot)
     }
 }
 
-/* A change of strategy gets a line and, where there is room, its count. Any other gets a notch. */
+/* A new strategy or form gets a line and, where there is room, its count. Others get a notch. */
 static void draw_thresholds(const chart *plot)
 {
     double labelled = LEFT - LABEL_WIDTH;
     for (size_t i = 0; i + 1 < json_array_size(plot->ranges); i++) {
         double x = end_of(plot, i);
-        bool major = ends_strategy(plot, i);
+        bool major = ends_strategy(plot, i) || ends_form(plot, i);
         if (x <= LEFT || x >= RIGHT)
             continue;
         bq_html(plot->out, "<path class='%s' d='M%.1f %gv%g'/>", major ? "threshold" : "notch", x,
                 major ? TOP : BOTTOM - NOTCH, major ? BOTTOM - TOP : NOTCH);
+        if (ends_form(plot, i))
+            bq_html(plot->out, "<text x='%.1f' y='%g'>%s →</text>", x, TOP + 14,
+                    bq_row_form(json_array_get(plot->ranges, i + 1)));
         if (!major || x < labelled + LABEL_WIDTH)
             continue;
         bq_html(plot->out, "<text class='switch' x='%.1f' y='%g'>%lld</text>", x, TOP - 6,

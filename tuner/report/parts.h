@@ -26,6 +26,19 @@ static inline double bq_mean_value(bq_mean mean)
     return mean.count ? exp(mean.log_sum / (double)mean.count) : NAN;
 }
 
+static inline bool bq_row_is_auto(const json_t *row)
+{
+    return json_is_string(json_object_get(row, "quantize_activations"));
+}
+
+/* Of a range under `auto`; otherwise empty. */
+static inline const char *bq_row_form(const json_t *row)
+{
+    if (!bq_row_is_auto(row))
+        return "";
+    return bq_field_integer(row, "quantized") ? "quantized" : "weight-only";
+}
+
 /* ---- html.c ---- */
 
 /* fprintf, except that each %s is escaped and NaN is a dash. It takes %s, %f, %g, %lld and %zu. */

@@ -33,6 +33,10 @@ static void write_heading(FILE *out, const entry *shown, bool name_table, bool o
             bq_field_text(problem, "format"), bq_field_text(problem, "op"),
             bq_field_text(problem, "activation"));
     bq_write_sizes(out, problem);
+    if (bq_row_is_auto(problem))
+        bq_html(out, " quantize_activations=auto");
+    else if (bq_field_integer(problem, "quantize_activations"))
+        bq_html(out, " quantize_activations");
     if (name_table)
         bq_html(out, " <small>%s, %s</small>", bq_field_text(problem, "device"),
                 bq_field_text(problem, "timing"));
@@ -48,6 +52,8 @@ static void write_family(FILE *out, const json_t *range, json_t *params)
 {
     bq_html(out, "<tbody><tr><th><b>%s</b> %s", bq_field_text(range, "family"),
             bq_field_text(range, "strategy"));
+    if (bq_row_is_auto(range))
+        bq_html(out, ", %s", bq_row_form(range));
     for (void *at = json_object_iter(params); at; at = json_object_iter_next(params, at))
         bq_html(out, "<th>%s", json_object_iter_key(at));
 }

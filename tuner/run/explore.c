@@ -160,14 +160,21 @@ static bool is_untried(const point_search *one, size_t place)
     return one->told[place] == 0;
 }
 
-/* How many more trials a strategy is owed here: few where it is hopeless, more where it is near. */
-static bool strategy_is_owed(const bq_study *study, const point_search *one, bq_strategy strategy)
+/* Families that compete as one: those of a strategy and, under `auto`, of a form. */
+static bool are_alike(const bq_study *study, const bq_family *a, const bq_family *b)
+{
+    return a->strategy == b->strategy && (!study->site.problem->quantize_auto ||
+                                          bq_family_is_native(a) == bq_family_is_native(b));
+}
+
+/* Whether a family's like are owed more trials here: few where hopeless, more where near. */
+static bool like_is_owed(const bq_study *study, const point_search *one, const bq_family *family)
 {
     size_t timed = 0;
     size_t tried = 0;
     double best_us = INFINITY;
     for (size_t i = 0; i < one->count; i++) {
-        if (one->plans[i]->plan.family->strategy != strategy || is_untried(one, i))
+        if (!are_alike(study, one->plans[i]->plan.family, family) || is_untried(one, i))
             continue;
         tried++;
         timed += isfinite(one->told[i]);
@@ -186,34 +193,33 @@ static bool family_is_owed(const bq_study *study, const bq_family *family)
     return true;
 }
 
-/* The most promising untried plan of a family or, with NULL, of a strategy. */
-static bq_run_candidate *best_untried(point_search *one, const bq_family *family,
-                                      bq_strategy strategy)
+/* The most promising untried plan of a family, or of its like too. */
+static bq_run_candidate *best_untried(const bq_study *study, point_search *one,
+                                      const bq_family *family, bool like_too)
 {
     for (size_t i = 0; i < one->count; i++) {
         const bq_family *its = one->plans[i]->plan.family;
-        one->mask[i] = family ? its == family : its->strategy == strategy;
+        one->mask[i] = like_too ? are_alike(study, its, family) : its == family;
     }
     size_t place = 0;
     return bq_search_wanted(one->search, one->mask, NULL, &place, 1) ? one->plans[place] : NULL;
 }
 
 /*
- * Plans that are timed whatever the search thinks. Each strategy has its own best at every listed
- * count, and each family is timed somewhere, since its cost model may be far out.
+ * Plans that are timed whatever the search thinks. Each strategy and form has its own best at
+ * every listed count, and each family is timed somewhere, since its cost model may be far out.
  */
 static bq_candidate_set owed(const bq_thread *thread, bq_study *study, point_search *one)
 {
     bq_candidate_set set = { .count = 0 };
-    if (study->points[one->point].listed) {
-        for (int strategy = 0; strategy < BQ_STRATEGY_RESIDENT; strategy++)
-            if (strategy_is_owed(study, one, (bq_strategy)strategy))
-                bq_set_add(&set, best_untried(one, NULL, (bq_strategy)strategy));
-        for (size_t i = 0; i < thread->session->family_count; i++) {
-            const bq_family *family = thread->session->families[i];
-            if (bq_study_can_use(study, family) && family_is_owed(study, family))
-                bq_set_add(&set, best_untried(one, family, family->strategy));
-        }
+    for (size_t i = 0; study->points[one->point].listed && i < thread->session->family_count; i++) {
+        const bq_family *family = thread->session->families[i];
+        if (!bq_study_can_use(study, family))
+            continue;
+        if (like_is_owed(study, one, family))
+            bq_set_add(&set, best_untried(study, one, family, true));
+        if (family_is_owed(study, family))
+            bq_set_add(&set, best_untried(study, one, family, false));
     }
     bq_candidate_set hints = hints_for(study, one->point);
     for (size_t i = 0; i < hints.count && one->kind == BQ_SEARCH_BAYESIAN; i++)

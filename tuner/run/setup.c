@@ -87,7 +87,7 @@ static bq_status start_workers(bq_session *session)
 /* Emulation runs the weight-only kernels, and so keeps their layout. */
 static bool is_emulated(const bq_session *session, const bq_problem *problem)
 {
-    return problem->quantize_activations &&
+    return problem->quantize_activations && !problem->quantize_auto &&
            bq_layout_for(&session->caps, problem) == bq_usual_layout(session->offline);
 }
 
@@ -147,9 +147,9 @@ static bq_status begin_run(bq_session *session, bq_db *db)
     for (size_t i = 0; i < session->family_count; i++) {
         const bq_family *family = session->families[i];
         const char *library = bq_worker_library(session->threads[0].worker, family);
-        families[i] =
-            (bq_db_family){ family->name, bq_strategy_name((int)family->strategy),
-                            family->code ? family->code : "", library[0] ? library : NULL };
+        families[i] = (bq_db_family){ family->name, bq_strategy_name((int)family->strategy),
+                                      family->code ? family->code : "", library[0] ? library : NULL,
+                                      bq_family_is_native(family) };
     }
     const bq_config *config = session->config;
     bq_db_run_info info = { .name = config->name,

@@ -84,6 +84,27 @@ static void print_ranges(const bq_study *study)
     }
 }
 
+/* Under `auto`, where the table changes its form. */
+static void print_forms(const bq_study *study)
+{
+    const bq_site *site = &study->site;
+    const bq_range *ranges = study->table.items;
+    if (!site->problem->quantize_auto)
+        return;
+    if (!bq_layout_serves_both(site->layout, &site->device->caps, site->problem)) {
+        printf("  every call is weight-only, for want of a native quantized kernel\n");
+        return;
+    }
+    for (size_t i = 0; i < study->table.count; i++) {
+        bool quantized = bq_family_is_native(ranges[i].candidate->plan.family);
+        if (i && quantized == bq_family_is_native(ranges[i - 1].candidate->plan.family))
+            continue;
+        printf("%s%s from %lld", i ? ", " : "  ", quantized ? "quantized" : "weight-only",
+               i ? (long long)study->points[ranges[i - 1].last].tokens + 1 : 1);
+    }
+    printf("\n");
+}
+
 static void print_checks(const bq_study *study)
 {
     size_t count = 0;
@@ -169,6 +190,7 @@ void bq_print_summary(const bq_session *session)
                routing ? routing->name : "");
         print_gain(task);
         print_ranges(task->chosen);
+        print_forms(task->chosen);
         print_checks(task->chosen);
         printf("\n");
     }

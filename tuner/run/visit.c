@@ -53,17 +53,28 @@ static void add_study(bq_thread *thread, const bq_layout *layout, bq_counts earl
         bq_study_destroy(study);
 }
 
+/* Under `auto` a layout of one form is no rival to one of both, and elsewhere it is the reverse. */
+static bool is_rival(const bq_layout *layout, const bq_layout *usual, const bq_caps *caps,
+                     const bq_problem *problem)
+{
+    return bq_layout_serves_both(usual, caps, problem)
+               ? bq_layout_serves_both(layout, caps, problem)
+               : !bq_layout_is_for_auto(layout);
+}
+
 /* All or nothing: a task that lacked its best layout would store a worse table than it had. */
 static bool load_task(bq_thread *thread)
 {
     bq_task *task = thread->task;
     if (task->loaded)
         return true;
-    const bq_layout *usual = bq_layout_for(&thread->session->caps, &task->workload->problem);
+    const bq_caps *caps = &thread->session->caps;
+    const bq_problem *problem = &task->workload->problem;
+    const bq_layout *usual = bq_layout_for(caps, problem);
     bq_counts earlier = bq_record_decided(thread);
     add_study(thread, usual, earlier);
     for (size_t i = 0; bq_layout_at(i) && bq_thread_going(thread, INFINITY); i++)
-        if (bq_layout_at(i) != usual)
+        if (bq_layout_at(i) != usual && is_rival(bq_layout_at(i), usual, caps, problem))
             add_study(thread, bq_layout_at(i), earlier);
     free(earlier.items);
     task->loaded = bq_thread_going(thread, INFINITY);

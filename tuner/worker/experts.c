@@ -158,7 +158,7 @@ void bq_experts_free(bq_harness *harness, bq_experts *experts)
 bq_status bq_experts_pack(bq_harness *harness, const bq_fixture *fixture,
                           const bq_weight_options *options, bq_weight **weight)
 {
-    return bq_weight_create_parts(harness->context, &fixture->problem, fixture->experts->parts.list,
+    return bq_weight_create_parts(harness->context, &fixture->asked, fixture->experts->parts.list,
                                   fixture->experts->parts.count, options, weight);
 }
 

@@ -193,7 +193,7 @@ static void free_fixture(bq_harness *harness, bq_fixture *fixture)
 
 static bool is_wanted(const bq_harness *harness, const bq_fixture *fixture)
 {
-    return bq_problem_equal(&fixture->problem, &harness->request->problem) &&
+    return bq_problem_equal(&fixture->asked, &harness->request->problem) &&
            !strcmp(fixture->routing, harness->request->routing.name);
 }
 
@@ -221,10 +221,10 @@ bool bq_fixtures_reclaim(bq_harness *harness)
 }
 
 /* Puts the request's fixture first. */
-static bq_status find_fixture(bq_harness *harness)
+static bq_status find_fixture(bq_harness *harness, const bq_problem *form)
 {
     bq_fixture **link = &harness->fixtures;
-    while (*link && !is_wanted(harness, *link))
+    while (*link && !(is_wanted(harness, *link) && bq_problem_equal(&(*link)->problem, form)))
         link = &(*link)->next;
     bq_fixture *fixture = *link;
     if (fixture) {
@@ -233,7 +233,8 @@ static bq_status find_fixture(bq_harness *harness)
         fixture = calloc(1, sizeof *fixture);
         if (!fixture)
             return bq_out_of_memory();
-        fixture->problem = harness->request->problem;
+        fixture->asked = harness->request->problem;
+        fixture->problem = *form;
         memcpy(fixture->routing, harness->request->routing.name, sizeof fixture->routing);
         bq_status status = fill_fixture(harness, fixture);
         if (status != BQ_OK) {
@@ -289,9 +290,9 @@ static bq_status fill_packing(bq_harness *harness, bq_packing *packing)
     bq_fixture *fixture = packing->fixture;
     bq_weight_options options = BQ_INIT(bq_weight_options, .stream = harness->stream,
                                         .layout = packing->layout ? packing->layout->name : NULL);
-    BQ_TRY(bq_weight_bytes(harness->context, &fixture->problem, &options, &packing->copy_bytes));
+    BQ_TRY(bq_weight_bytes(harness->context, &fixture->asked, &options, &packing->copy_bytes));
     BQ_TRY(fixture->experts ? bq_experts_pack(harness, fixture, &options, &packing->copies[0])
-                            : bq_weight_create(harness->context, &fixture->problem,
+                            : bq_weight_create(harness->context, &fixture->asked,
                                                fixture->gradients ? NULL : &fixture->weights,
                                                &options, &packing->copies[0]));
     fixture->bytes += packing->copy_bytes;
@@ -354,14 +355,14 @@ static bq_status check_fits(const bq_harness *harness)
     return BQ_OK;
 }
 
-bq_status bq_packing_get(bq_harness *harness, bq_packing **packing)
+bq_status bq_packing_get(bq_harness *harness, const bq_problem *form, bq_packing **packing)
 {
     const bq_request *request = harness->request;
     BQ_TRY(bq_problem_check(&request->problem));
     if (request->tokens < 1 || request->tokens > BQ_MAX_EXTENT)
         return bq_fail(BQ_ERR_INPUT, "a call to be timed needs 1 to 2^30 tokens");
     BQ_TRY(check_fits(harness));
-    BQ_TRY(find_fixture(harness));
+    BQ_TRY(find_fixture(harness, form));
     BQ_TRY(reserve_x(harness, harness->fixtures, request->tokens));
     BQ_TRY(bq_quantized_lay_scales(harness, harness->fixtures));
     if (request->problem.experts)

@@ -2,7 +2,7 @@
  * Inside a worker process.
  *
  *     harness   the device, with one output and one workspace that all calls share
- *     fixture   a problem's inputs and the reference's answers
+ *     fixture   a problem's inputs and the reference's answers; under `auto`, those of one form
  *     packing   its weights in one layout, with the copies that keep them cold
  *     runner    a plan, bound to a packing and checked at one token count
  *
@@ -74,7 +74,7 @@ typedef struct bq_gradients bq_gradients;
 
 typedef struct bq_fixture {
     struct bq_fixture *next;
-    bq_problem problem;
+    bq_problem asked, problem; /* the request's, and its form that the answers are for */
     bq_geometry sizes;
     char routing[sizeof((bq_routing *)0)->name];
     bq_inputs inputs;
@@ -176,7 +176,7 @@ bq_status bq_quantized_make(bq_harness *harness, bq_fixture *fixture);
 void bq_quantized_free(bq_harness *harness, bq_quantized *quantized);
 bq_status bq_quantized_lay_scales(bq_harness *harness,
                                   bq_fixture *fixture); /* for the request's tokens */
-void bq_quantized_add_scales(const bq_fixture *fixture, bq_args *args);
+void bq_quantized_add_scales(const bq_fixture *fixture, const bq_problem *bound, bq_args *args);
 /* Gives a call the scales of the rows from `first` on. */
 bq_status bq_quantized_move_window(bq_harness *harness, bq_fixture *fixture, int64_t first,
                                    bq_args *args);
@@ -228,20 +228,22 @@ bq_status bq_answers_checksum(bq_harness *harness, const bq_fixture *fixture, in
 bq_status bq_answers_compare(bq_harness *harness, const bq_fixture *fixture, int64_t first,
                              int64_t tokens, bq_tally *tally);
 
-/* fixture.c. The request's packing, with x and the output large enough for its tokens. */
-bq_status bq_packing_get(bq_harness *harness, bq_packing **packing);
+/* fixture.c. The request's packing for a form, with room in x and the output for its tokens. */
+bq_status bq_packing_get(bq_harness *harness, const bq_problem *form, bq_packing **packing);
 int64_t bq_tokens_to_fill_a_check(const bq_problem *problem);
 /* Allocates device memory, and fills it with the pattern. */
 bq_status bq_fixture_lay(bq_harness *harness, bq_fixture *fixture, const bq_pattern *pattern,
                          size_t bytes, void **memory);
 bq_status bq_region_reserve(bq_harness *harness, bq_region *region, size_t bytes);
 void bq_region_free(bq_harness *harness, bq_region *region);
-/* Frees every fixture but the request's. False if there was none. */
+/* Frees all fixtures but the request's. False if there was none. */
 bool bq_fixtures_reclaim(bq_harness *harness);
 
 /* runner.c. With BQ_OK, either `runner` is set or `failure` says what is wrong with the plan. */
 bq_status bq_runner_get(bq_harness *harness, bq_packing *packing, const bq_plan *plan,
                         bq_runner **runner, bq_measurement *failure);
+/* The request's packing for the form that a plan runs. */
+bq_status bq_runner_packing(bq_harness *harness, const bq_plan *plan, bq_packing **packing);
 /* Fails, and spoils the process, if a verdict of "wrong" may be due to overwritten inputs. */
 bq_status bq_runner_doubt(bq_harness *harness, bq_packing *packing, const bq_measurement *verdict);
 void bq_runners_free(bq_harness *harness, bq_runner **runners);

@@ -79,12 +79,14 @@ static bq_status quantize_period(bq_fixture *fixture, const void *x)
 
 bq_status bq_quantized_make(bq_harness *harness, bq_fixture *fixture)
 {
-    if (!fixture->problem.quantize_activations)
+    if (!fixture->asked.quantize_activations)
         return BQ_OK;
     void *memory = NULL;
     BQ_TRY(bq_memory_allocate(harness->context, sizeof constants, &memory));
     fixture->quantized.constants = memory;
     BQ_TRY(bq_memory_copy(harness->context, memory, constants, sizeof constants, harness->stream));
+    if (!fixture->problem.quantize_activations)
+        return BQ_OK;
     void *x = first_rows(fixture, fixture->period);
     bq_status status = quantize_period(fixture, x);
     free(x);
@@ -151,9 +153,9 @@ bq_status bq_quantized_lay_scales(bq_harness *harness, bq_fixture *fixture)
     return status;
 }
 
-void bq_quantized_add_scales(const bq_fixture *fixture, bq_args *args)
+void bq_quantized_add_scales(const bq_fixture *fixture, const bq_problem *bound, bq_args *args)
 {
-    add_constants(&fixture->problem, fixture->quantized.constants, args);
+    add_constants(bound, fixture->quantized.constants, args);
     if (fixture->problem.scaling == BQ_SCALING_PREQUANTIZED) {
         args->x_scales = fixture->quantized.x_scales.start;
         set_strides(fixture, args);

@@ -26,6 +26,13 @@ void bq_runners_free(bq_harness *harness, bq_runner **runners)
     }
 }
 
+/* Only libbq's own dispatch needs to know of `auto`. */
+static const bq_problem *problem_of(const bq_runner *runner)
+{
+    const bq_fixture *fixture = runner->packing->fixture;
+    return runner->plan.family ? &fixture->problem : &fixture->asked;
+}
+
 bq_args bq_runner_args(const bq_harness *harness, bq_runner *runner)
 {
     bq_packing *packing = runner->packing;
@@ -35,7 +42,7 @@ bq_args bq_runner_args(const bq_harness *harness, bq_runner *runner)
                            .workspace = harness->workspace.start,
                            .workspace_bytes = runner->workspace_bytes, .weight = weight);
     bq_set_input(packing->fixture, packing->fixture->x, &args);
-    bq_quantized_add_scales(packing->fixture, &args);
+    bq_quantized_add_scales(packing->fixture, problem_of(runner), &args);
     if (packing->fixture->gradients)
         bq_gradients_add_operands(packing->fixture, packing->turn, &args);
     if (packing->fixture->draws)
@@ -45,11 +52,9 @@ bq_args bq_runner_args(const bq_harness *harness, bq_runner *runner)
 
 static bq_site site_of(const bq_harness *harness, const bq_packing *packing)
 {
-    const bq_problem *problem = &packing->fixture->problem;
     return (bq_site){ .device = harness->device,
-                      .problem = problem,
-                      .layout = packing->layout ? packing->layout
-                                                : bq_layout_for(&harness->device->caps, problem),
+                      .problem = &packing->fixture->problem,
+                      .layout = bq_layout_find(bq_weight_layout(packing->copies[0])),
                       .dependent_launch = harness->request->method.dependent_launch &&
                                           harness->device->caps.dependent_launch };
 }
@@ -99,18 +104,40 @@ bq_status bq_runner_failed(bq_harness *harness, bq_status status, bq_measurement
     return BQ_OK;
 }
 
-static bq_status bind_and_check(bq_harness *harness, bq_runner *runner, bq_measurement *failure)
+static bq_status bind_runner(bq_harness *harness, bq_runner *runner, bq_choice *choice)
 {
     bq_packing *packing = runner->packing;
-    const bq_problem *problem = &packing->fixture->problem;
+    const bq_problem *problem = problem_of(runner);
     bq_op_options options = BQ_INIT(bq_op_options, .max_tokens = runner->tokens,
                                     .dependent_launch = harness->request->method.dependent_launch);
     bq_watchdog_set(harness->watchdog, BQ_STAGE_LOAD, harness->request->compile_timeout_s);
     BQ_TRY(runner->plan.family
                ? bq_op_bind_plan(packing->copies[0], problem, &runner->plan, &options, &runner->op)
                : bq_op_bind(packing->copies[0], problem, &options, &runner->op));
+    return bq_op_explain(runner->op, &BQ_INIT(bq_args, .tokens = runner->tokens), choice);
+}
+
+/* A dispatched call's form is known once it is bound. If that fails, its runner will say why. */
+bq_status bq_runner_packing(bq_harness *harness, const bq_plan *plan, bq_packing **packing)
+{
+    const bq_problem *asked = &harness->request->problem;
+    bq_problem form = bq_problem_form(asked, plan->family && bq_family_is_native(plan->family));
+    BQ_TRY(bq_packing_get(harness, &form, packing));
+    if (plan->family || !asked->quantize_auto)
+        return BQ_OK;
+    bq_runner probe = { .packing = *packing, .tokens = harness->request->tokens };
     bq_choice choice = { .size = sizeof choice };
-    BQ_TRY(bq_op_explain(runner->op, &BQ_INIT(bq_args, .tokens = runner->tokens), &choice));
+    bool quantized = bind_runner(harness, &probe, &choice) == BQ_OK && choice.quantized;
+    bq_op_destroy(probe.op);
+    bq_watchdog_set(harness->watchdog, BQ_STAGE_SETUP, BQ_SETUP_SECONDS);
+    form = bq_problem_form(asked, quantized);
+    return bq_packing_get(harness, &form, packing);
+}
+
+static bq_status bind_and_check(bq_harness *harness, bq_runner *runner, bq_measurement *failure)
+{
+    bq_choice choice = { .size = sizeof choice };
+    BQ_TRY(bind_runner(harness, runner, &choice));
     /* The dispatched operation's smaller calls may take other plans. */
     runner->workspace_bytes = runner->plan.family
                                   ? choice.workspace_bytes

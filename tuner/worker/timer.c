@@ -342,6 +342,7 @@ static bq_status describe(const bq_harness *harness, bq_runner *runner, bq_dispa
     dispatch->quantization_error = runner->packing->fixture->quantized.error;
     dispatch->source = choice.source;
     dispatch->strategy = choice.strategy;
+    dispatch->quantized = choice.quantized;
     snprintf(dispatch->family, sizeof dispatch->family, "%s", choice.family);
     snprintf(dispatch->layout, sizeof dispatch->layout, "%s", choice.layout);
     snprintf(dispatch->params, sizeof dispatch->params, "%s", choice.params);
@@ -446,22 +447,34 @@ static bq_status race(bq_harness *harness, batch *batches, bq_finding *results)
     return BQ_OK;
 }
 
+static bq_status find_plans(bq_harness *harness, bq_plan *plans, bq_packing **packings)
+{
+    for (size_t i = 0; i < harness->request->plan_count; i++) {
+        BQ_TRY(bq_plan_find(&harness->request->plans[i], &plans[i]));
+        if (i && !harness->request->problem.quantize_auto)
+            packings[i] = packings[0];
+        else
+            BQ_TRY(bq_runner_packing(harness, &plans[i], &packings[i]));
+    }
+    return BQ_OK;
+}
+
 bq_status bq_measure(bq_harness *harness, bq_finding *results)
 {
     const bq_request *request = harness->request;
-    bq_packing *packing = NULL;
-    bq_status status = bq_packing_get(harness, &packing);
+    bq_plan plans[BQ_MAX_RACED];
+    bq_packing *packings[BQ_MAX_RACED] = { 0 };
+    bq_status status = find_plans(harness, plans, packings);
     if (status == BQ_ERR_MEMORY && bq_fixtures_reclaim(harness))
-        status = bq_packing_get(harness, &packing);
+        status = find_plans(harness, plans, packings);
     BQ_TRY(bq_wrap(status, "preparing the inputs"));
 
     batch batches[BQ_MAX_RACED] = { 0 };
     for (size_t i = 0; i < request->plan_count; i++) {
-        bq_plan plan;
         harness->watchdog->plan_index = i;
         results[i].dispatch.host_us = NAN;
-        BQ_TRY(bq_plan_find(&request->plans[i], &plan));
-        BQ_TRY(bq_runner_get(harness, packing, &plan, &batches[i].runner, &results[i].measurement));
+        BQ_TRY(bq_runner_get(harness, packings[i], &plans[i], &batches[i].runner,
+                             &results[i].measurement));
         if (request->kind == BQ_REQUEST_RACE && batches[i].runner)
             BQ_TRY(excuse(harness, qualify(harness, &batches[i], &results[i].measurement),
                           &batches[i], &results[i]));
@@ -471,5 +484,5 @@ bq_status bq_measure(bq_harness *harness, bq_finding *results)
     if (!batches[0].runner)
         return BQ_OK;
     BQ_TRY(excuse(harness, time_alone(harness, batches[0].runner, results), batches, results));
-    return bq_runner_doubt(harness, packing, &results->measurement);
+    return bq_runner_doubt(harness, packings[0], &results->measurement);
 }

@@ -147,6 +147,7 @@ double bq_worker_time_s(double call_us, bool after_race);
 typedef struct bq_dispatch {
     bq_source source;
     bq_strategy strategy;
+    bool quantized;
     char family[64], layout[64], params[BQ_JSON_BYTES];
     char reason[256];
     double host_us;            /* spent in bq_op_run; NaN unless asked for */

@@ -61,6 +61,22 @@ static void test_bad_problems(void **state)
     FAILS(bq_problem_check(&(bq_problem){ .n = 1, .k = 1 }), BQ_ERR_INPUT, "bq_problem.size is 0");
 }
 
+/* A key of its own, since release 0.1.0 refuses a whole table for a flag that is a string. */
+static void test_auto_has_one_identity(void **state)
+{
+    static const char *const spellings[] = {
+        "{\"n\":8,\"k\":8,\"quantize_activations\":\"auto\"}",
+        "{\"n\":8,\"k\":8,\"quantize_auto\":true}",
+        "{\"n\":8,\"k\":8,\"quantize_auto\":true,\"quantize_activations\":true}",
+    };
+    for (size_t i = 0; i < BQ_COUNT(spellings); i++) {
+        char json[BQ_JSON_BYTES];
+        OK(bq_problem_from_json(spellings[i], &the.problem));
+        OK(bq_problem_to_json(&the.problem, json));
+        assert_non_null(strstr(json, ",\"quantize_activations\":true,\"quantize_auto\":true,"));
+    }
+}
+
 static void test_plan_json(void **state)
 {
     static const struct {
@@ -142,13 +158,10 @@ static void test_reserved_members_are_refused(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        MOCK_TEST(test_identity_is_fixed),
-        MOCK_TEST(test_every_problem_round_trips),
-        MOCK_TEST(test_bad_problems),
-        MOCK_TEST(test_plan_json),
-        MOCK_TEST(test_older_callers),
-        MOCK_TEST(test_newer_callers),
-        MOCK_TEST(test_reserved_members_are_refused),
+        MOCK_TEST(test_identity_is_fixed), MOCK_TEST(test_every_problem_round_trips),
+        MOCK_TEST(test_bad_problems),      MOCK_TEST(test_auto_has_one_identity),
+        MOCK_TEST(test_plan_json),         MOCK_TEST(test_older_callers),
+        MOCK_TEST(test_newer_callers),     MOCK_TEST(test_reserved_members_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

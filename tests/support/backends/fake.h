@@ -18,6 +18,9 @@
  *     shared=PATH       another process uses the device for as long as this file exists
  *     tie=1             every plan takes the same time
  *     faults=A,B        makes the families fake_A and fake_B legal; faults.h lists the names
+ *     native=F          makes fake_native legal, estimated at F times its time, and fake_emulated
+ *                       too; fake_inline then declines a bias
+ *     swapped=FAMILY    that family quantizes activations where it should not, and the reverse
  *     lost=PATH         the device is lost for as long as this file exists
  *     lose_after=N      a process creates that file when it binds its Nth plan
  *     log=PATH          gets "bind DEVICE PID FAMILY PARAMS FORMAT N K" for each plan bound, and
@@ -59,6 +62,16 @@ static inline double fake_plain_us(int64_t tokens)
 static inline double fake_resident_us(int64_t tokens)
 {
     return 10 + 0.04 * (double)tokens;
+}
+
+/*
+ * fake_native quantizes activations: stages 2 to 4, of which 3 is best. It overtakes all the above
+ * past 192 tokens. It shares fake_both.1 with them, and has fake_codes.1 to itself. fake_emulated
+ * is faster than any, so that offering it would show.
+ */
+static inline double fake_native_us(int stages, int64_t tokens)
+{
+    return (20 + 0.005 * (double)tokens) * (stages == 3 ? 1 : 1.1);
 }
 
 /*

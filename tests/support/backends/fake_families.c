@@ -16,6 +16,8 @@ enum {
     PLAIN,
     RESIDENT,
     BATCHED,
+    NATIVE,
+    EMULATED,
     FIRST_FAULTY,
     FAMILY_COUNT = FIRST_FAULTY + FAULT_COUNT
 };
@@ -40,17 +42,18 @@ static bq_status pack(const bq_site *site, const bq_tensor *tensor, const bq_sur
     return bq_dequantize(tensor, 0, tensor->n, packed);
 }
 
+static bool is_quantized(const bq_caps *caps, const bq_problem *problem)
+{
+    return problem->quantize_activations;
+}
+
+#define FLOATS .backend = "fake", .bytes = packed_bytes, .survey = survey, .pack = pack
+
 static const bq_layout layouts[] = {
-    { .name = "fake_rows.1",
-      .backend = "fake",
-      .bytes = packed_bytes,
-      .survey = survey,
-      .pack = pack },
-    { .name = "fake_resident.1",
-      .backend = "fake",
-      .bytes = packed_bytes,
-      .survey = survey,
-      .pack = pack },
+    { "fake_rows.1", FLOATS },
+    { "fake_resident.1", FLOATS },
+    { "fake_codes.1", FLOATS, .preferred = is_quantized },
+    { "fake_both.1", FLOATS },
 };
 
 static void multiply_row(const bq_problem *problem, const bq_call *call, const float *x, char *y)
@@ -72,6 +75,10 @@ static bq_status multiply(const bq_instance *instance, const bq_call *call)
 {
     const bq_problem *problem = instance->site.problem;
     size_t size = bq_dtype_bytes(problem->activation);
+    char swapped[FAKE_TEXT_BYTES];
+    bool quantizes = problem->quantize_activations !=
+                     !strcmp(fake_text("swapped", "", swapped), instance->site.family->name);
+    bq_activations all = bq_call_activations(problem, call);
     float *floats = malloc((size_t)problem->k * sizeof *floats);
     if (!floats)
         return BQ_ERR_MEMORY;
@@ -83,7 +90,9 @@ static bq_status multiply(const bq_instance *instance, const bq_call *call)
         if (period && memcmp(x, x - period * call->x_stride * size, problem->k * size) == 0) {
             memcpy(y, y - period * call->y_stride * size, problem->n * size);
         } else {
-            bq_to_floats(problem->activation, x, floats, (size_t)problem->k);
+            bq_activations row = bq_activations_rows(&all, token, 1);
+            if (!quantizes || bq_activations_decode(&row, floats) != BQ_OK)
+                bq_to_floats(problem->activation, x, floats, (size_t)problem->k);
             multiply_row(problem, call, floats, y);
         }
     }
@@ -135,6 +144,26 @@ static const char *unless_planted(const bq_site *site, const bq_params *params)
     return "BQ_FAKE does not ask for this fault";
 }
 
+static const char *unless_native(const bq_site *site, const bq_params *params)
+{
+    return fake_number("native", 0) ? NULL : "BQ_FAKE does not ask for quantized activations";
+}
+
+static const char *declines_bias(const bq_instance *instance, const bq_call *call)
+{
+    return call->bias && fake_number("native", 0) ? "it takes no bias" : NULL;
+}
+
+static double estimate_native(const bq_site *site, const bq_params *params, int64_t tokens)
+{
+    return fake_number("native", 0) * fake_native_us(3, tokens) * (1 + 1e-3 * params->values[0]);
+}
+
+static double estimate_emulated(const bq_site *site, const bq_params *params, int64_t tokens)
+{
+    return FAKE_FAULTY_US;
+}
+
 static double estimate_inline(const bq_site *site, const bq_params *params, int64_t tokens)
 {
     const int32_t *values = params->values;
@@ -157,15 +186,10 @@ static double estimate_faulty(const bq_site *site, const bq_params *params, int6
     return 1.7 * estimate_inline(site, &(bq_params){ { 128 } }, tokens);
 }
 
-static const bq_family *family_of(const bq_instance *instance)
-{
-    return instance->state;
-}
-
 static double time_us(const bq_instance *instance, int64_t tokens)
 {
     const int32_t *values = instance->params.values;
-    switch (family_of(instance) - families) {
+    switch (instance->site.family - families) {
     case INLINE:
         return fake_inline_us(values[TILE], values[SPLIT], values[STAGES], tokens);
     case DEQUANT:
@@ -174,6 +198,8 @@ static double time_us(const bq_instance *instance, int64_t tokens)
         return fake_plain_us(tokens);
     case RESIDENT:
         return fake_resident_us(tokens);
+    case NATIVE:
+        return fake_native_us(values[0], tokens);
     default:
         return FAKE_FAULTY_US;
     }
@@ -181,7 +207,7 @@ static double time_us(const bq_instance *instance, int64_t tokens)
 
 static bq_status launch(const bq_instance *instance, const bq_call *call, bq_stream stream)
 {
-    bool faulty = family_of(instance) - families >= FIRST_FAULTY;
+    bool faulty = instance->site.family - families >= FIRST_FAULTY;
     return fake_launch(instance, call, faulty ? multiply_badly : multiply,
                        is_tied() ? FAKE_TIE_US : time_us(instance, call->tokens));
 }
@@ -192,12 +218,12 @@ static bq_status launch_batched(const bq_instance *instance, const bq_call *call
     return fake_launch(instance, call, multiply_by_experts, instance->params.values[0]);
 }
 
-static bq_status load_as(bq_family *family, bq_instance *instance)
+static bq_status load(bq_instance *instance)
 {
     static int bound;
+    const bq_family *family = instance->site.family;
     const bq_problem *problem = instance->site.problem;
     char text[BQ_JSON_BYTES];
-    instance->state = family;
     bq_plan_to_json(&(bq_plan){ family, instance->params }, text);
     fake_log("bind %d %d %s %s %s %lld %lld\n", *(const int *)instance->site.device->state,
              (int)getpid(), family->name, text, bq_format_name((int)problem->format),
@@ -206,26 +232,6 @@ static bq_status load_as(bq_family *family, bq_instance *instance)
     if (++bound == fake_number("lose_after", 0))
         close(creat(fake_text("lost", "", text), 0600));
     return BQ_OK;
-}
-
-static bq_status load_inline(bq_instance *instance)
-{
-    return load_as(&families[INLINE], instance);
-}
-
-static bq_status load_dequant(bq_instance *instance)
-{
-    return load_as(&families[DEQUANT], instance);
-}
-
-static bq_status load_plain(bq_instance *instance)
-{
-    return load_as(&families[instance->site.layout == &layouts[0] ? PLAIN : RESIDENT], instance);
-}
-
-static bq_status load_faulty(bq_instance *instance)
-{
-    return load_as(&families[FIRST_FAULTY + instance->params.values[0]], instance);
 }
 
 /* The split is left to the launch, so three plans share each kernel. */
@@ -261,7 +267,9 @@ static const bq_axis inline_axes[] = { BQ_AXIS("tile", 8, 16, 32, 64, 128),
                                        BQ_AXIS("split", 1, 2, 4), BQ_AXIS("stages", 2, 3, 4) };
 static const bq_axis dequant_axes[] = { BQ_AXIS("algorithm", 0, 1, 2) };
 static const bq_axis batched_axes[] = { BQ_AXIS("us", 10, 300) };
-static const char *const rows_only[] = { "fake_rows.1", NULL };
+static const bq_axis native_axes[] = { BQ_AXIS("stages", 2, 3, 4) };
+static const char *const rows_and_both[] = { "fake_rows.1", "fake_both.1", NULL };
+static const char *const codes_and_both[] = { "fake_codes.1", "fake_both.1", NULL };
 static const char *const resident_only[] = { "fake_resident.1", NULL };
 
 static bq_family families[FAMILY_COUNT] = {
@@ -270,30 +278,38 @@ static bq_family families[FAMILY_COUNT] = {
                  .axis_count = BQ_COUNT(inline_axes),
                  .code = inline_code,
                  .estimate_us = estimate_inline,
-                 .sources = inline_sources,
-                 .load = load_inline },
+                 .declines = declines_bias,
+                 .sources = inline_sources },
     [DEQUANT] = { .name = "fake_dequant",
                   .strategy = BQ_STRATEGY_DEQUANT,
                   .axes = dequant_axes,
                   .axis_count = BQ_COUNT(dequant_axes),
                   .estimate_us = estimate_dequant,
                   .library = library,
-                  .load = load_dequant,
                   .workspace_bytes = workspace_bytes },
-    [PLAIN] = { .name = "fake_plain",
-                .last_resort = true,
-                .estimate_us = estimate_plain,
-                .load = load_plain },
+    [PLAIN] = { .name = "fake_plain", .last_resort = true, .estimate_us = estimate_plain },
     [RESIDENT] = { .name = "fake_resident",
                    .strategy = BQ_STRATEGY_RESIDENT,
-                   .estimate_us = estimate_plain,
-                   .load = load_plain },
+                   .layouts = resident_only,
+                   .estimate_us = estimate_plain },
     [BATCHED] = { .name = "fake_batched",
                   .axes = batched_axes,
                   .axis_count = BQ_COUNT(batched_axes),
                   .estimate_us = estimate_plain,
                   .launch = launch_batched,
                   .runs = BQ_RUNS_BATCHED },
+    [NATIVE] = { .name = "fake_native",
+                 .layouts = codes_and_both,
+                 .axes = native_axes,
+                 .axis_count = BQ_COUNT(native_axes),
+                 .why_not = unless_native,
+                 .estimate_us = estimate_native,
+                 .last_resort = true,
+                 .runs = BQ_RUNS_PLAIN | BQ_RUNS_QUANTIZED_ONLY },
+    [EMULATED] = { .name = "fake_emulated",
+                   .why_not = unless_native,
+                   .estimate_us = estimate_emulated,
+                   .runs = BQ_RUNS_PLAIN | BQ_RUNS_EMULATED },
 };
 
 static const bq_family *listed[FAMILY_COUNT + 1];
@@ -304,13 +320,13 @@ __attribute__((constructor)) static void complete_families(void)
     bq_family faulty = { .why_not = unless_planted,
                          .estimate_us = estimate_faulty,
                          .sources = faulty_sources,
-                         .load = load_faulty,
                          .workspace_bytes = workspace_bytes };
     fault_families("fake", &faulty, families + FIRST_FAULTY);
     for (int i = 0; i < FAMILY_COUNT; i++) {
         bq_family *family = &families[i];
         family->backend = "fake";
-        family->layouts = i == RESIDENT ? resident_only : rows_only;
+        family->layouts = family->layouts ? family->layouts : rows_and_both;
+        family->load = i == BATCHED ? NULL : load;
         family->code = family->code ? family->code : "1";
         family->why_not = family->why_not ? family->why_not : never;
         family->launch = family->launch ? family->launch : launch;
@@ -322,6 +338,7 @@ BQ_API const bq_plugin bq_plugin_entry;
 const bq_plugin bq_plugin_entry = {
     .version = BQ_PLUGIN_VERSION,
     .families = listed,
-    .layouts = (const bq_layout *const[]){ &layouts[0], &layouts[1], NULL },
+    .layouts =
+        (const bq_layout *const[]){ &layouts[0], &layouts[1], &layouts[2], &layouts[3], NULL },
     .drivers = (const bq_driver *const[]){ &fake_driver, NULL },
 };

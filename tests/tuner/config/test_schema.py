@@ -111,7 +111,7 @@ def test_both_want_the_same_sizes(op: str) -> None:
         (workload, "format", ["affine4_g32", "affine4_g128", [], ["mxfp4", "mxfp8"]]),
         (workload, "tokens", [0, 1, 2**30, 2**30 + 1, 1.5, {"min": 2}, [1, {"max": 4}]]),
         (workload, "weight", [0, 0.5, 1e9, 2e9, "heavy"]),
-        (workload, "quantize_activations", [True, [False, True], [], 2]),
+        (workload, "quantize_activations", [True, "auto", [False, True, "auto"], [], 2]),
         (workload, "scaling", ["dynamic"]),
         (workload, "fqns", ["mlp"]),
         (workload, "model", ["folder"]),

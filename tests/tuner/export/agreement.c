@@ -123,8 +123,8 @@ static void plant_ranges(const bq_db_run *run, bq_context *context, bq_format fo
 
 static void test_planted_thresholds(void **state)
 {
-    static const bq_db_family families[] = { { "cpu_portable", "inline", "1", NULL },
-                                             { "cpu_dequant", "dequant", "1", NULL } };
+    static const bq_db_family families[] = { { "cpu_portable", "inline", "1", NULL, false },
+                                             { "cpu_dequant", "dequant", "1", NULL, false } };
     bq_context *context = NULL;
     OK(bq_context_create("cpu", &context));
     const bq_db_run_info info = { .name = "t",

@@ -15,8 +15,8 @@ static bq_db_run begin_planting(void)
     bq_db_family families[MOST_FAMILIES];
     size_t count = 0;
     for (const bq_family *family; count < MOST_FAMILIES && (family = bq_family_at(count)); count++)
-        families[count] =
-            (bq_db_family){ family->name, bq_strategy_name((int)family->strategy), "1", NULL };
+        families[count] = (bq_db_family){ family->name, bq_strategy_name((int)family->strategy),
+                                          "1", NULL, false };
     const bq_db_run_info info = { .name = "t",
                                   .timing = "graph,cold",
                                   .device = bq_device_for_db(&bq_context_device(context)->caps),

@@ -43,6 +43,18 @@ static void test_the_summary_adds_up_the_model(void **state)
                         "tiny,model.layers.*.self_attn.qkv_proj,1,3,192,64");
 }
 
+static void test_auto_reaches_every_matmul_and_only_when_asked(void **state)
+{
+    write_model("tiny", "{" SIZES ", " QUANTIZED "}", NULL);
+    configure("native=1", "", "model: tiny, tokens: [1, 256], quantize_activations: [false, auto]");
+    tune();
+    expect_rows("SELECT variant, tokens, sum(count), sum(count * quantized) FROM layers"
+                " JOIN best USING (problem_id) GROUP BY 1, 2",
+                "nvfp4 bf16,1,12,0\nnvfp4 bf16,256,12,0\n"
+                "nvfp4 bf16 scaling=dynamic quantize_activations=auto,1,12,0\n"
+                "nvfp4 bf16 scaling=dynamic quantize_activations=auto,256,12,12");
+}
+
 static void test_layers_survive_shards_and_a_merge(void **state)
 {
     write_model("tiny", "{" SIZES "}", NULL);
@@ -172,6 +184,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(test_the_summary_adds_up_the_model),
+        FOLDER_TEST(test_auto_reaches_every_matmul_and_only_when_asked),
         FOLDER_TEST(test_layers_survive_shards_and_a_merge),
         FOLDER_TEST(test_a_model_stands_for_a_config),
         FOLDER_TEST(test_a_model_may_have_a_shipped_name),
