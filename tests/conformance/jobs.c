@@ -120,7 +120,8 @@ void add_example(example self)
             continue;
         work.plan = (bq_plan){ family, self.params };
         /* A family's other layouts take every other example, and all of a thorough run's. */
-        bool all = self.pick == GIVEN || chosen.plans > 1 || mix(seed_of(&self), family->name) % 2;
+        bool all = self.pick == GIVEN || self.problem.quantize_auto || chosen.plans > 1 ||
+                   mix(seed_of(&self), family->name) % 2;
         for (size_t i = 0; family->layouts[i] && (i == 0 || all); i++) {
             work.layout = bq_layout_find(family->layouts[i]);
             if (self.pick == GIVEN)

@@ -267,8 +267,67 @@ static const example tiles[] = {
     { 0 },
 };
 
+static void restore_problem(void *problem)
+{
+    trial.weights.problem = *(const bq_problem *)problem;
+}
+
+/* Under `auto`. A weight-only call is given the other form's arguments, and must leave them be. */
+static void in_its_form(call *spec)
+{
+    const staged *stage = begin_call(spec, "");
+    if (!stage)
+        return;
+    bq_choice choice = { .size = sizeof choice };
+    OK(bq_op_explain(trial.op, &stage->device, &choice));
+    OK(bq_op_run(trial.op, &stage->device, own_stream));
+    const float *y = take_unjudged(stage, spec);
+    bq_args *args = &spec->args;
+    if (!choice.quantized) {
+        if (args->intermediates && *(const uint16_t *)args->intermediates != UINT16_MAX)
+            give_up("a weight-only call wrote intermediates");
+        args->x_scales = args->intermediates = NULL;
+        args->x_tensor_scale = args->intermediate_tensor_scale = NULL;
+    }
+    const void *mark = scratch_mark();
+    const bq_problem *either = hold(&trial.work->example.problem, restore_problem);
+    trial.weights.problem = bq_problem_form(either, choice.quantized);
+    judge_outputs(spec, y);
+    release_scratch(mark);
+}
+
+static const scenario either_scenarios[] = {
+    { "one token", TOKENS(1), .run = in_its_form },
+    { "biases", TOKENS(SOME), .changes = { with_biases }, .run = in_its_form },
+    { "many tokens", TOKENS(1500), .run = in_its_form, .applies = is_card },
+    { 0 },
+};
+
+#define AUTO .quantize_auto = true
+
+static const example either_examples[] = {
+    { MATMUL(DENSE, FP8_BLOCK, DYNAMIC, 1024, 512, AUTO), .family = "cuda_fp8", .small = "sm_90" },
+    { LAYER(FP8_CHANNEL, STATIC, 256, 128, SWIGLU, AUTO), .family = "cuda_experts_fp8" },
+    { 0 },
+};
+
 void add_quantized_examples(void)
 {
+    example either = { "auto",
+                       .script = either_scenarios,
+                       .tokens = is_card() ? 1500 : SOME,
+                       .change = with_uneven_rows,
+                       .pick = FAVOURITE,
+                       .dispatch = true,
+                       .max_tokens = is_frugal(),
+                       .target = "sm_90",
+                       .each_call = true };
+    add_variants(either, either_examples);
+    either.target = NULL;
+    either.pick = NO_PLAN;
+    add_variants(either, (const example[]){ { LAYER(NVFP4, DYNAMIC, 144, 80, SWIGLU, AUTO) },
+                                            { MATMUL(GROUPED, FP8_TENSOR, STATIC, 128, 256, AUTO) },
+                                            { 0 } });
     add_variants((example){ "large FP8 tiles", .script = tile_scenarios,
                             .tokens = 96 * device->caps.units + 20, .pick = GIVEN,
                             .dependent = true, .target = "sm_90", .small = "sm_90",
