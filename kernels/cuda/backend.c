@@ -22,6 +22,7 @@ static const bq_gpu_backend backend = {
     .code = BQ_CODE_cuda_driver BQ_CODE_cuda_target,
     .records = "cuda_records.1",
     .row_records = "cuda_row_records.1",
+    .prefers_row_records = bq_cuda_prefers_row_records,
     .engines = (const bq_engine *const[]){ ENGINES(BQ_LIST_ENGINE) NULL },
     /* cuBLASLt has no GEMM whose groups are on the device, so dequant runs an engine of ours. */
     .decoded = { BQ_AXES(BQ_AXIS("tokens", 16, 32, 64, 96, 128, 192, 256)),

@@ -133,7 +133,7 @@ static void derive_decoded(roster *all)
     uint64_t digest = BQ_HASH_START;
     for (size_t i = 0; i < all->count; i++)
         digest = bq_hash(digest, all->entries[i].code, sizeof all->entries[i].code);
-    while (!(*engines)->reads_decoded)
+    while (engines[1] && !(*engines)->reads_decoded)
         engines++;
     entry *made = derive(all, engines, BQ_DERIVE_DECODED, all->backend->decoded);
     snprintf(made->code, sizeof made->code, "%016" PRIx64, digest);
@@ -161,6 +161,7 @@ void bq_gpu_register(const bq_gpu_backend *backend, bq_status (*add)(const bq_pl
 
     all->records = named(bq_gpu_records, backend->records, backend);
     all->row_records = named(bq_gpu_row_records, backend->row_records, backend);
+    all->row_records.preferred = backend->prefers_row_records;
     const bq_layout *layouts[MOST_LAYOUTS + 2] = { &all->records };
     size_t count = 1;
     for (; backend->layouts[count - 1] && count < MOST_LAYOUTS; count++)

@@ -14,6 +14,7 @@ typedef struct bq_gpu_backend {
     const char *code;        /* of what all its kernels are compiled with */
     const char *records;     /* its name for that layout */
     const char *row_records; /* and for that one, if it has it */
+    bool (*prefers_row_records)(const bq_caps *caps, const bq_problem *problem);
     const bq_engine *const *engines;
     bq_routed_axes decoded;           /* of the family that decodes experts first */
     const bq_family *const *families; /* that have no engine */

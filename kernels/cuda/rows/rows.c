@@ -1,5 +1,6 @@
 #include "cuda/rows/rows.h"
 
+#include "bq_rows.h"
 #include "bq_tensor.h"
 
 enum { THREADS = 256, ALIGNMENT = 256 };
@@ -102,10 +103,22 @@ static bool avoided(const bq_caps *caps, const bq_problem *problem)
 }
 
 /* Only Hopper has kernels on this layout for experts and epilogues. */
-static bool preferred(const bq_caps *caps, const bq_problem *problem)
+static bool is_native(const bq_caps *caps, const bq_problem *problem)
 {
     return problem->quantize_activations && problem->activation != BQ_DTYPE_F32 &&
-           bq_cuda_multiplies(caps, problem->format) &&
+           bq_cuda_multiplies(caps, problem->format);
+}
+
+/* There a few tokens can skip the sort, on a weight-only kernel. */
+bool bq_cuda_prefers_row_records(const bq_caps *caps, const bq_problem *problem)
+{
+    return is_native(caps, problem) && caps->arch == 90 &&
+           bq_operation_describe(problem->op)->routing == BQ_BY_IDS;
+}
+
+static bool preferred(const bq_caps *caps, const bq_problem *problem)
+{
+    return is_native(caps, problem) && !bq_cuda_prefers_row_records(caps, problem) &&
            (caps->arch == 90 || bq_problem_is_plain(problem)) && !avoided(caps, problem);
 }
 

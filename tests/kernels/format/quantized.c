@@ -145,6 +145,11 @@ static void tensor_cores_decide_the_usual_layout(void **state)
         problem.quantize_activations = true;
         assert_string_equal(bq_layout_for(&caps, &problem)->name, cases[i].layout);
     }
+    bq_caps hopper = { .size = sizeof hopper };
+    OK(bq_caps_of_target("sm_90", &hopper));
+    bq_problem routed = BQ_INIT(bq_problem, .op = BQ_OP_BATCHED, .experts = 2, .n = 64, .k = 64,
+                                .quantize_activations = true);
+    assert_string_equal(bq_layout_for(&hopper, &routed)->name, "cuda_row_records.1");
 }
 
 static void expect_a_default_plan(const bq_caps *caps, bq_problem problem)
