@@ -1,11 +1,12 @@
-# Makes h100.json and h200.json: the problems of ../h100.yaml and the three ../bench_*.yaml.
+# Makes h100.json and h200.json: the problems of ../h100.yaml and ../bench_*.yaml, but
+# for the always-quantized ones of bench_auto.yaml.
 #
 #     bqtune run configs/tables/hopper.yaml
 #     bqtune export --db hopper.db --name h100 -o configs/tables/h100.json
 name: hopper
 device: gpu
 expect: sm_90
-budget: 400s
+budget: 480s
 x-layer: &layer
   op: moe
   activation: bf16
@@ -54,4 +55,13 @@ workloads:
     shapes:
       - {experts: 16, hidden: 4096, intermediate: 6400, top_k: 2}
       - {experts: 128, hidden: 2048, intermediate: 768, top_k: 8}
+    tokens: {min: 1, max: 8192}
+  - op: dense # Llama-3.1-8B
+    format: fp8_block
+    quantize_activations: auto
+    shapes:
+      - {n: 6144, k: 4096}
+      - {n: 4096, k: 4096}
+      - {n: 28672, k: 4096}
+      - {n: 4096, k: 14336}
     tokens: {min: 1, max: 8192}
