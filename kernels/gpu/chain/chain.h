@@ -13,7 +13,9 @@
  *
  * moe has the steps from quantize to multiply twice, as two stages. Within a call, kernels overlap
  * by dependent launch where the device has it. Each waits before it lets the next one start, so a
- * kernel may read, even before its own wait, what was written two or more kernels back.
+ * kernel may read, even before its own wait, what was written two or more kernels back. The
+ * quantizer between the stages, and redo, do not count as such a kernel: they let the next one
+ * start at once.
  */
 #ifndef BQ_GPU_CHAIN_H
 #define BQ_GPU_CHAIN_H

@@ -60,6 +60,7 @@ static bq_gpu_quantizing job_for(const bq_flow *flow, const bq_stage *stage)
         .x_rows = (int)(down ? flow->extent.rows : x.count),
         .k = (int)stage->plan.matmul.k,
         .rows = (int)flow->extent.rows,
+        .stands_aside = down, /* so memory is busy with the next weights meanwhile */
     };
     if (!down && chain->sorts && chain->stage_count == 2) { /* once for all of a token's experts */
         job.places = (const int *)flow->slots[BQ_SLOT_PLACES];

@@ -32,6 +32,9 @@ typedef struct bq_gpu_quantizing {
     /* NULL, or two floats that receive *weight_scale times the tensor scale, and 0. */
     float *alpha_beta;
     const float *weight_scale;
+
+    /* Whether the next kernel may start at once: what it reads early is older than the previous. */
+    int stands_aside;
 } bq_gpu_quantizing;
 
 #endif

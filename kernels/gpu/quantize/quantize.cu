@@ -265,6 +265,8 @@ DEVICE void quantize_row(const Job &job)
 extern "C" __global__ void __launch_bounds__(BOUNDS)
     quantize(const __grid_constant__ Job job, u32 row_runs, u32 rows)
 {
+    if (job.stands_aside)
+        start_next_kernel();
     wait_for_previous_kernel();
     if (!SWIZZLES) /* a library's kernel is not trusted to wait before it reads scales or alpha */
         start_next_kernel();

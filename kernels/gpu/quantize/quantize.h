@@ -1,7 +1,7 @@
 /*
  * The quantizer, as a link in another family's chain of kernels. It gives the bits that
  * bq_activations.h does. It waits for the kernel before it, and then lets the next one start,
- * unless it swizzles.
+ * unless it swizzles or stands aside.
  */
 #ifndef BQ_GPU_QUANTIZE_H
 #define BQ_GPU_QUANTIZE_H
