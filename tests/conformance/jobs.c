@@ -124,7 +124,8 @@ void add_example(example self)
                    mix(seed_of(&self), family->name) % 2;
         for (size_t i = 0; family->layouts[i] && (i == 0 || all); i++) {
             work.layout = bq_layout_find(family->layouts[i]);
-            if (self.pick == GIVEN)
+            bq_site site = site_of(&work);
+            if (self.pick == GIVEN && (i == 0 || !bq_plan_why_not(&site, &work.plan)))
                 add_job(work);
             plans += self.pick == GIVEN ? 1 : add_family(work, family);
         }

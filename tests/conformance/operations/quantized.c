@@ -260,6 +260,9 @@ static const example tiles[] = {
     { MATMUL(DENSE, FP8_BLOCK, DYNAMIC, 200, 384, .f32_output = true),
       DENSE(192, 128, 1, 3, 0, 2) },
     { MATMUL(DENSE, FP8_TENSOR, DYNAMIC, 131, 640, BF16), DENSE(128, 256, 1, 3, 0, 4) },
+    /* Tiles that straddle blocks of scales, and end inside their last group. */
+    { MATMUL(DENSE, FP8_BLOCK, DYNAMIC, 330, 256, BF16), DENSE(96, 128, 2, 4, 1, 1) },
+    { MATMUL(DENSE, FP8_CHANNEL, DYNAMIC, 200, 256, F16), DENSE(96, 256, 1, 3, 0, 2) },
     /* Weights first: persistent, with a short last stage; K in six parts; a gate of its own. */
     { MATMUL(DENSE, FP8_BLOCK, DYNAMIC, 136, 300, BF16), NARROW(64, 40, 256, 1, 1) },
     { MATMUL(DENSE, FP8_BLOCK, DYNAMIC, 70, 800, F16), NARROW(64, 64, 256, 2, 3) },

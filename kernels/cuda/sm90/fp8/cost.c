@@ -164,15 +164,17 @@ static const struct {
 } deals[] = { { 1, 0, 1 }, { 1, 1, 1 }, { 1, 2, 1 }, { 2, 0, 1 },
               { 2, 1, 1 }, { 2, 2, 1 }, { 1, 0, 2 }, { 1, 0, 4 } };
 
-enum { TILES = 4 * 4 * BQ_COUNT(deals) };
+static const int32_t heights[] = { 64, 96, 128, 192, 256 };
+
+enum { HEIGHTS = BQ_COUNT(heights), SHAPES = 4 * HEIGHTS, TILES = SHAPES * BQ_COUNT(deals) };
 
 static bq_fp8_plan tile_at(const bq_matmul *matmul, int64_t tokens, int index)
 {
-    bq_fp8_plan plan = { .rows = 64 * (1 + index % 4),
-                         .tokens = 64 * (1 + index / 4 % 4),
-                         .multicast = deals[index / 16].multicast,
-                         .tail = deals[index / 16].tail,
-                         .split = deals[index / 16].split };
+    bq_fp8_plan plan = { .rows = heights[index % HEIGHTS],
+                         .tokens = 64 * (1 + index / HEIGHTS % 4),
+                         .multicast = deals[index / SHAPES].multicast,
+                         .tail = deals[index / SHAPES].tail,
+                         .split = deals[index / SHAPES].split };
     bq_fp8_settle(matmul, tokens, &plan.params);
     return plan;
 }

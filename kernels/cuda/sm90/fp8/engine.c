@@ -19,8 +19,9 @@ static int threads_of(const bq_fp8_plan *plan)
 int bq_fp8_staged_bytes(const bq_matmul *matmul, const bq_fp8_plan *plan)
 {
     int bytes = plan->tokens * plan->rows * (matmul->gating ? 1 : 2);
-    bool suits = !matmul->f32_output && matmul->gating != BQ_GATING_INTERLEAVED &&
-                 matmul->rows != BQ_ROWS_SCATTERED && !bq_fp8_requantizes(matmul, &plan->params);
+    bool suits = plan->rows % 64 == 0 && !matmul->f32_output &&
+                 matmul->gating != BQ_GATING_INTERLEAVED && matmul->rows != BQ_ROWS_SCATTERED &&
+                 !bq_fp8_requantizes(matmul, &plan->params);
     bool fits = bq_fp8_ring_bytes(plan) + bytes <= matmul->device->caps.shared_bytes;
     return suits && fits && bq_fp8_borrows(plan) && plan->split == 1 ? bytes : 0;
 }
@@ -42,6 +43,8 @@ const char *bq_fp8_why_not(const bq_matmul *matmul, const bq_params *params)
         return "has too many rows to divide K";
     if (bq_fp8_ring_bytes(&plan) > matmul->device->caps.shared_bytes)
         return "the ring exceeds shared memory";
+    if (plan.rows % 64)
+        return matmul->gating || matmul->row_records ? "the tile must be whole records" : NULL;
     return bq_matmul_why_not_tile(matmul, plan.rows);
 }
 
@@ -123,7 +126,7 @@ const bq_engine bq_fp8_engine = {
     .takes = 1U << BQ_X_CODES,
     .epilogues = true,
     .reads_row_records = true,
-    .axes = BQ_AXES(BQ_AXIS("rows", 64, 128, 192, 256), BQ_AXIS("tokens", 64, 128, 192, 256),
+    .axes = BQ_AXES(BQ_AXIS("rows", 64, 96, 128, 192, 256), BQ_AXIS("tokens", 64, 128, 192, 256),
                     BQ_AXIS("multicast", 1, 2),
                     BQ_AXIS("stages", 3, 4, 5, 6, 7, 8, 9, 10, 11, BQ_FP8_MOST_STAGES),
                     BQ_AXIS("band", 4, 8, 16), BQ_AXIS("evict_first", 0, 1),

@@ -27,8 +27,8 @@ static bq_status map_rows(const void *start, unsigned element_bytes, const cuuin
     return bq_cuda_status(result, "describing an FP8 product to the copy engine");
 }
 
-bq_status bq_fp8_map_operands(const bq_matmul *matmul, const bq_wgmma_call *call, bool with_y,
-                              CUtensorMap *maps)
+bq_status bq_fp8_map_operands(const bq_matmul *matmul, const bq_wgmma_call *call, int group_rows,
+                              bool with_y, CUtensorMap *maps)
 {
     const bq_gpu_product *product = &call->product;
     int parts = bq_matmul_parts(matmul);
@@ -41,7 +41,7 @@ bq_status bq_fp8_map_operands(const bq_matmul *matmul, const bq_wgmma_call *call
                         (cuuint64_t[]){ product->k, matmul->n / parts, matmul->experts * parts },
                         (cuuint64_t[]){ bq_cuda_rows_pitch(matmul->format, matmul->k),
                                         product->tail_pitch / parts },
-                        64, &maps[1]));
+                        group_rows, &maps[1]));
     return with_y ? map_rows(product->y, 2, (cuuint64_t[]){ product->n, product->m, 1 },
                              (cuuint64_t[]){ product->y_pitch, BQ_FP8_CELL_BYTES },
                              BQ_FP8_BOX_BYTES / LINE_BYTES, &maps[2])
@@ -85,7 +85,7 @@ bq_status bq_fp8_launch(const bq_matmul_plan *loaded, const bq_matmul_call *call
         arguments.box_tokens = BQ_FP8_STRIP_TOKENS;
     request.arguments = (void *[]){ &arguments, &extras, maps };
     bool entered = bq_cuda_enter(matmul->device);
-    bq_status status = bq_fp8_map_operands(matmul, &arguments,
+    bq_status status = bq_fp8_map_operands(matmul, &arguments, plan.rows % 64 ? 32 : 64,
                                            extras.wide && bq_fp8_staged_bytes(matmul, &plan), maps);
     if (status == BQ_OK)
         status = bq_gpu_launch(matmul->device, loaded->kernels[0], &request, stream);

@@ -159,7 +159,8 @@ DEVICE void run_steps(const Call &call, Reader &reader, int pieces, float (&tota
 #pragma unroll
         for (int i = 0, place = step * STEP_SUMS; i < STEP_SUMS; i++, place++) {
             pin(sums[i]);
-            totals[place] = fmaf(sums[i], factors.products[place / 32][i / 2 % 2], totals[place]);
+            totals[place] =
+                fmaf(sums[i], factors.products[place / (GROUP_ROWS / 2)][i / 2 % 2], totals[place]);
         }
     };
     auto finish = [&](bool more) {

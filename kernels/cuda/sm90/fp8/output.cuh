@@ -19,9 +19,10 @@ DEVICE void finish_rows(const Work &work, float (&totals)[TOTALS])
         return;
 #pragma unroll
     for (int i = 0; i < ROWS / 4; i++) {
-        RowGroup group(product, work.row_group + i / 16);
-        int own = i % 16 / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
-        int row = (work.row_group + i / 16 >> PAIRED) * 64 + own;
+        constexpr int HELD = GROUP_ROWS / 4; /* of a group's rows, by a thread */
+        RowGroup group(product, work.row_group + i / HELD);
+        int own = i % HELD / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
+        int row = (work.row_group + i / HELD >> PAIRED) * GROUP_ROWS + own;
         const u16 *biases = (const u16 *)product.bias + (group.is_up ? product.n : 0);
         float scale = BY_BLOCK ? 1 : group.row_scale(product, own);
         float bias = product.bias && row < product.n ? Activation::decode(biases[row]) : 0;
@@ -162,7 +163,7 @@ DEVICE void store_codes(const Line &line, u8 *codes, float *scale, int outputs)
 
 DEVICE int first_output(const Work &work)
 {
-    return work.row_group * (GATE ? 32 : 64);
+    return work.row_group * (GATE ? 32 : GROUP_ROWS);
 }
 
 DEVICE void store(const Extras &extras, const Work &work, int warp, const float (&totals)[TOTALS])

@@ -99,8 +99,8 @@ bq_status bq_fp8_launch(const bq_matmul_plan *loaded, const bq_matmul_call *call
 /* Its parts: the maps are of x, the weights, and y if asked. The device must have been entered. */
 bq_fp8_extras bq_fp8_extras_of(const bq_matmul *matmul, const bq_matmul_call *call);
 void bq_fp8_find_parts(const bq_matmul *matmul, bq_gpu_product *product);
-bq_status bq_fp8_map_operands(const bq_matmul *matmul, const bq_wgmma_call *call, bool with_y,
-                              CUtensorMap *maps);
+bq_status bq_fp8_map_operands(const bq_matmul *matmul, const bq_wgmma_call *call, int group_rows,
+                              bool with_y, CUtensorMap *maps);
 
 /* cost.c */
 double bq_fp8_estimate_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens);

@@ -14,14 +14,15 @@ constexpr int ROW_BYTES = ROW_RECORDS ? 64 : DEPTH;
 constexpr int PIECE_FLOATS =
     ROW_RECORDS ? SLABS * RECORD_BYTES / 4 : 1; /* between blocks' scales */
 
-/* 64 rows of the weights. Under PAIRED, odd groups are up's. */
+/* GROUP_ROWS rows of the weights. Under PAIRED, odd groups are up's. */
 struct RowGroup {
     int row; /* the first, in its tensor. Past the last group any will do. */
     bool is_up;
 
     DEVICE RowGroup(const bq_gpu_product &product, u32 group) : is_up(PAIRED && group % 2)
     {
-        row = min(group >> PAIRED, (u32)(product.n - 1) / 64) * 64 + (is_up ? product.up_row : 0);
+        row = min(group >> PAIRED, (u32)(product.n - 1) / GROUP_ROWS) * GROUP_ROWS +
+              (is_up ? product.up_row : 0);
     }
 
     DEVICE const float *scales(const bq_gpu_product &product) const
@@ -54,7 +55,7 @@ DEVICE void load_weights(const Call &call, const Extras &extras, const TensorMap
     for (int i = 0; i < ROW_GROUPS; i++) {
         RowGroup group(work.product, work.row_group + i);
         if (!ROW_RECORDS)
-            load_rows(to + i * 64 * DEPTH, map, piece * DEPTH, group.row,
+            load_rows(to + i * GROUP_ROWS * DEPTH, map, piece * DEPTH, group.row,
                       work.expert * extras.parts + (group.is_up && extras.parts > 1), barrier,
                       call.weight_policy);
 #pragma unroll

@@ -89,7 +89,7 @@ static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call
     bq_fp8_find_parts(matmul, &arguments.product);
     request.arguments = (void *[]){ &arguments, &given };
     bool entered = bq_cuda_enter(matmul->device);
-    bq_status status = bq_fp8_map_operands(matmul, &arguments, false, given.maps);
+    bq_status status = bq_fp8_map_operands(matmul, &arguments, 64, false, given.maps);
     if (status == BQ_OK)
         status = bq_gpu_launch(matmul->device, loaded->kernels[0], &request, stream);
     bq_cuda_leave(entered);

@@ -6,7 +6,8 @@
 
 typedef bq_wgmma_call Call;
 
-constexpr int ROW_GROUPS = ROWS / 64, CLUSTER = SPLIT * MULTICAST;
+constexpr int GROUP_ROWS = ROWS % 64 ? 32 : 64; /* only the FP8 kernel has such tiles */
+constexpr int ROW_GROUPS = ROWS / GROUP_ROWS, CLUSTER = SPLIT * MULTICAST;
 constexpr int PARTS = SPLIT * K_GROUPS;            /* an output is the sum of this many */
 constexpr bool PERSISTENT = PARTS == 1 && !DIRECT; /* or else a block takes one tile */
 constexpr int SLABS = DEPTH / 64;                  /* records a stage, along K */
