@@ -180,9 +180,9 @@ static const bq_entry *find_in(const held_table *table, const bq_problem *proble
     return NULL;
 }
 
-const bq_entry *bq_entry_find(bq_context *context, const bq_problem *problem,
-                              const bq_layout *layout, bool dependent_launch,
-                              char why[BQ_REASON_BYTES])
+static const bq_entry *find_exactly(bq_context *context, const bq_problem *problem,
+                                    const bq_layout *layout, bool dependent_launch,
+                                    char why[BQ_REASON_BYTES])
 {
     const held_table *tables = latest_table(context);
     const char *otherwise = tables ? tables->misfit : "there is no table";
@@ -202,14 +202,33 @@ const bq_entry *bq_entry_find(bq_context *context, const bq_problem *problem,
     return latest;
 }
 
+/* Where `auto` can only be weight-only, that form's entry serves it too. */
+const bq_entry *bq_entry_find(bq_context *context, const bq_problem *problem,
+                              const bq_layout *layout, bool dependent_launch,
+                              char why[BQ_REASON_BYTES])
+{
+    const bq_entry *entry = find_exactly(context, problem, layout, dependent_launch, why);
+    if (entry || !problem->quantize_auto)
+        return entry;
+    const bq_caps *caps = &context->device.caps;
+    const bq_layout *packed = layout ? layout : bq_layout_for(caps, problem);
+    if (!packed || bq_layout_serves_both(packed, caps, problem))
+        return NULL;
+    bq_problem form = bq_problem_form(problem, false);
+    return find_exactly(context, &form, layout, dependent_launch, (char[BQ_REASON_BYTES]){ 0 });
+}
+
 /* A last resort may merely have been too slow for the other problem, and has no substitute. */
 static bq_status bar_failure(const bq_entry *entry, const bq_site *site, bq_bars *bars)
 {
-    bool here = bq_problem_equal(&entry->problem, site->problem);
-    bq_bar bar = { .faulty = here, .elsewhere = !here };
+    bq_bar bar = { 0 };
     bq_status status = bq_plan_from_json(entry->ranges->family, entry->ranges->params, &bar.plan);
     if (status != BQ_OK)
         return status == BQ_ERR_MEMORY ? status : BQ_OK;
+    bq_problem failed = bq_problem_for(&entry->problem, bar.plan.family);
+    bq_problem wanted = bq_problem_for(site->problem, bar.plan.family);
+    bar.faulty = bq_problem_equal(&failed, &wanted);
+    bar.elsewhere = !bar.faulty;
     bars->doubted = true;
     if ((bar.elsewhere && bq_is_last_resort(bar.plan.family, site->problem)) ||
         !has_layout(entry, site->layout, &site->device->caps))

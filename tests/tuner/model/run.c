@@ -9,6 +9,7 @@
     "'hidden_size': 64, 'num_hidden_layers': 3, 'num_attention_heads': 2, 'intermediate_size': "   \
     "128"
 #define QUANTIZED "'quantization_config': {'quant_algo': 'NVFP4'}"
+#define MLX SIZES ", 'vocab_size': 256, 'quantization': {"
 #define EXPERTS "'num_experts': 4, 'num_experts_per_tok': 2, 'mlp_only_layers': [0]"
 #define LAYERS                                                                                     \
     "SELECT DISTINCT model, module, tensor_parallel, count, n, k FROM layers"                      \
@@ -53,6 +54,17 @@ static void test_auto_reaches_every_matmul_and_only_when_asked(void **state)
                 "nvfp4 bf16,1,12,0\nnvfp4 bf16,256,12,0\n"
                 "nvfp4 bf16 scaling=dynamic quantize_activations=auto,1,12,0\n"
                 "nvfp4 bf16 scaling=dynamic quantize_activations=auto,256,12,12");
+}
+
+static void test_auto_leaves_embeddings_and_affine_layers_weight_only(void **state)
+{
+    write_model("affine", "{" MLX "'bits': 4, 'group_size': 64}}", NULL);
+    write_model("mx", "{" MLX "'bits': 8, 'group_size': 32, 'mode': 'mxfp8'}}", NULL);
+    configure("", "", "model: [affine, mx], quantize_activations: auto");
+    const char *problems = expect_exit(BQTUNE("run", "t.yaml", "--dry-run"), 0);
+    expect_text(problems, "dense affine4_g64 bf16 n=256 k=64  tokens");
+    expect_text(problems, "embedding mxfp8 bf16 n=256 k=64  tokens");
+    expect_text(problems, "dense mxfp8 bf16 n=256 k=64 dynamic quantize_activations=auto");
 }
 
 static void test_layers_survive_shards_and_a_merge(void **state)
@@ -185,6 +197,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(test_the_summary_adds_up_the_model),
         FOLDER_TEST(test_auto_reaches_every_matmul_and_only_when_asked),
+        FOLDER_TEST(test_auto_leaves_embeddings_and_affine_layers_weight_only),
         FOLDER_TEST(test_layers_survive_shards_and_a_merge),
         FOLDER_TEST(test_a_model_stands_for_a_config),
         FOLDER_TEST(test_a_model_may_have_a_shipped_name),

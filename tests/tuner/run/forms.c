@@ -129,6 +129,30 @@ static void with_no_native_kernel_every_call_is_weight_only(void **state)
     unbind(&binding);
 }
 
+static void a_weight_only_entry_serves_where_there_is_no_other_form(void **state)
+{
+    static const char *const devices[] = { "", "native=1" };
+    for (size_t native = 0; native < BQ_COUNT(devices); native++) {
+        forget_results();
+        configure(devices[native], "", ONE_SHAPE ", tokens: 8");
+        tune();
+        bound binding = bind_problem("fake", "t_table.json", AUTO_PROBLEM(), LENIENT);
+        assert_int_equal(choice_at(&binding, 8).source, native ? BQ_SOURCE_MODEL : BQ_SOURCE_TABLE);
+        unbind(&binding);
+    }
+}
+
+static void a_plan_that_failed_in_one_form_has_failed_under_auto(void **state)
+{
+    configure("swapped=fake_inline", "", ONE_SHAPE ", tokens: 8");
+    tune();
+    bound binding = bind_problem("fake", "t_table.json", AUTO_PROBLEM(),
+                                 BQ_INIT(bq_op_options, .ignore_tables = true));
+    expect_text(choice_at(&binding, 8).reason, "lists it as failed");
+    assert_null(strstr(choice_at(&binding, 8).reason, "for another problem"));
+    unbind(&binding);
+}
+
 static void a_weight_serves_the_forms_that_its_layout_has(void **state)
 {
     static const struct {
@@ -192,6 +216,8 @@ int main(void)
         FOLDER_TEST(a_plan_of_the_other_form_is_wrong),
         FOLDER_TEST(nothing_is_quantized_unless_asked),
         FOLDER_TEST(with_no_native_kernel_every_call_is_weight_only),
+        FOLDER_TEST(a_weight_only_entry_serves_where_there_is_no_other_form),
+        FOLDER_TEST(a_plan_that_failed_in_one_form_has_failed_under_auto),
         FOLDER_TEST(a_weight_serves_the_forms_that_its_layout_has),
         FOLDER_TEST(some_problems_have_one_form),
     };
