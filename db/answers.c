@@ -13,15 +13,14 @@
 /* clang-format off */
 static const char *const questions[] = {
     [BQ_DB_PROBLEMS] =
-        "SELECT problem_id, device_id, timing, device, op, format, activation, n, k, experts,"
-        " top_k, hidden, intermediate, quantize_activations, max(stale) AS stale FROM best"
+        "SELECT problem_id, device_id, timing, device, problem, n, k, experts, hidden,"
+        " intermediate, max(stale) AS stale FROM best"
         " GROUP BY device_id, timing, problem_id"
         " ORDER BY device_id, timing, op, format, activation, n, k",
 
     [BQ_DB_FAILURES] =
         "SELECT device, family, status, message, count(*) AS count, max(run_id), stale,"
-        " format, activation, n, k, experts, top_k, hidden, intermediate, tokens, params"
-        " FROM failures"
+        " problem, tokens, params FROM failures"
         " GROUP BY device_id, family, status ORDER BY count DESC, family, status, device_id",
 
     [BQ_DB_DEVICES] = "SELECT * FROM devices",

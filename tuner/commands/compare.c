@@ -51,7 +51,7 @@ static bq_change pair_counts(comparison *all, const char *problem)
     }
 }
 
-static bq_status judge_problems(comparison *all, bq_rows *rows)
+static bq_status judge_problems(comparison *all, bq_rows *rows, bq_rows_format format)
 {
     for (;;) {
         const bq_best_row *before = peek(&all->before, NULL), *after = peek(&all->after, NULL);
@@ -66,7 +66,7 @@ static bq_status judge_problems(comparison *all, bq_rows *rows)
             all->verdicts[bq_change_verdict(&change)]++;
         }
         all->unmatched += !change.counts;
-        BQ_TRY(bq_verdicts_add(rows, problem, verdict, &change));
+        BQ_TRY(bq_verdicts_add(rows, format, problem, verdict, &change));
     }
 }
 
@@ -99,7 +99,7 @@ static bq_status compare(comparison *all, char *const *paths, const request *ask
     BQ_TRY(read_side(paths[1], asked, &all->after));
     warn_of_settings(all->before.best.items, all->after.best.items);
     bq_rows *rows = bq_verdicts_begin(stdout, format);
-    BQ_TRY(bq_rows_end(rows, judge_problems(all, rows)));
+    BQ_TRY(bq_rows_end(rows, judge_problems(all, rows, format)));
     return conclude(all);
 }
 

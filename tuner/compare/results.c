@@ -7,6 +7,7 @@
 
 #include "tuner/base/memory.h"
 #include "tuner/base/text.h"
+#include "tuner/problem/label.h"
 #include "tuner/store/store.h"
 
 static const bq_db_value *named(const bq_db_rows *rows, const bq_db_value *values, const char *name)
@@ -77,21 +78,24 @@ void bq_best_rows_free(bq_best_rows *best)
     free(best->items);
 }
 
-/* The first few are keys of the problem's JSON. */
+/* The first few are keys of the problem's JSON. A table has its label in their place. */
 static const char *const columns[] = {
     "op",     "format",       "activation",  "n",      "k",      "verdict", "ratio",
     "counts", "worst_tokens", "worst_ratio", "device", "timing", "problem",
 };
-enum { PROBLEM_KEYS = 5, WIDE_COLUMNS = 3 };
+enum { PROBLEM_KEYS = 5, LABEL = PROBLEM_KEYS - 1, TABLE_COLUMNS = 6 };
 
 bq_rows *bq_verdicts_begin(FILE *file, bq_rows_format format)
 {
-    size_t count = BQ_COUNT(columns) - (format == BQ_ROWS_TABLE ? WIDE_COLUMNS : 0);
-    return bq_rows_begin(file, format, columns, count);
+    const char *names[TABLE_COLUMNS];
+    memcpy(names, columns + LABEL, sizeof names);
+    names[0] = "problem";
+    return format == BQ_ROWS_TABLE ? bq_rows_begin(file, format, names, TABLE_COLUMNS)
+                                   : bq_rows_begin(file, format, columns, BQ_COUNT(columns));
 }
 
-bq_status bq_verdicts_add(bq_rows *rows, const bq_best_row *problem, const char *verdict,
-                          const bq_change *change)
+bq_status bq_verdicts_add(bq_rows *rows, bq_rows_format format, const bq_best_row *problem,
+                          const char *verdict, const bq_change *change)
 {
     bq_cell cells[BQ_COUNT(columns)] = {
         [PROBLEM_KEYS] = BQ_TEXT(verdict),
@@ -103,6 +107,11 @@ bq_status bq_verdicts_add(bq_rows *rows, const bq_best_row *problem, const char 
         BQ_TEXT(problem->timing),
         BQ_TEXT(problem->problem),
     };
+    if (format == BQ_ROWS_TABLE) {
+        char label[BQ_LABEL_BYTES];
+        cells[LABEL] = BQ_TEXT(bq_stored_label(problem->problem, label));
+        return bq_rows_add(rows, cells + LABEL);
+    }
     json_t *fields = json_loads(problem->problem, 0, NULL);
     for (size_t i = 0; i < PROBLEM_KEYS; i++) {
         const json_t *field = json_object_get(fields, columns[i]);

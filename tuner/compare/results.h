@@ -29,7 +29,7 @@ void bq_best_rows_free(bq_best_rows *best);
 
 /* A row for each problem, with its verdict. A table leaves out what would not fit a screen. */
 bq_rows *bq_verdicts_begin(FILE *file, bq_rows_format format);
-bq_status bq_verdicts_add(bq_rows *rows, const bq_best_row *problem, const char *verdict,
-                          const bq_change *change);
+bq_status bq_verdicts_add(bq_rows *rows, bq_rows_format format, const bq_best_row *problem,
+                          const char *verdict, const bq_change *change);
 
 #endif

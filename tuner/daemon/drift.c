@@ -79,7 +79,8 @@ static bq_status judge_problem(survey *all, const bq_best_row *first, const bq_b
     }
     bq_compare_verdict verdict = bq_change_verdict(&change);
     all->drifted += broken || verdict != BQ_VERDICT_SAME;
-    return bq_verdicts_add(all->rows, first, broken ? "broken" : bq_verdict_name(verdict), &change);
+    return bq_verdicts_add(all->rows, BQ_ROWS_JSON, first,
+                           broken ? "broken" : bq_verdict_name(verdict), &change);
 }
 
 static bq_status judge_table(survey *all, bq_method method, const bq_best_rows *best)

@@ -1,6 +1,8 @@
 #include "tuner/problem/label.h"
 
+#include <jansson.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "bq_rows.h"
 
@@ -23,5 +25,19 @@ const char *bq_problem_label(const bq_problem *problem, char text[BQ_LABEL_BYTES
             used += snprintf(text + used, room, "%s%s", i ? " " : "",
                              field->name ? field->name((int)value) : field->key);
     }
+    return text;
+}
+
+const char *bq_stored_label(const char *json, char text[BQ_LABEL_BYTES])
+{
+    bq_problem problem = { .size = sizeof problem };
+    if (bq_problem_from_json(json, &problem) != BQ_OK)
+        return json;
+    json_t *object = json_loads(json, 0, NULL);
+    const char *routing = json_string_value(json_object_get(object, "routing"));
+    size_t used = strlen(bq_problem_label(&problem, text));
+    if (routing)
+        snprintf(text + used, BQ_LABEL_BYTES - used, ", %s", routing);
+    json_decref(object);
     return text;
 }

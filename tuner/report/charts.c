@@ -63,8 +63,8 @@ static bool ends_strategy(const chart *plot, size_t range)
 
 static bool ends_form(const chart *plot, size_t range)
 {
-    return strcmp(bq_row_form(json_array_get(plot->ranges, range)),
-                  bq_row_form(json_array_get(plot->ranges, range + 1))) != 0;
+    return strcmp(bq_form_shown(json_array_get(plot->ranges, range)),
+                  bq_form_shown(json_array_get(plot->ranges, range + 1))) != 0;
 }
 
 static double end_of(const chart *plot, size_t range)
@@ -98,7 +98,7 @@ static void draw_thresholds(const chart *plot)
                 major ? TOP : BOTTOM - NOTCH, major ? BOTTOM - TOP : NOTCH);
         if (ends_form(plot, i))
             bq_html(plot->out, "<text x='%.1f' y='%g'>%s →</text>", x, TOP + 14,
-                    bq_row_form(json_array_get(plot->ranges, i + 1)));
+                    bq_form_shown(json_array_get(plot->ranges, i + 1)));
         if (!major || x < labelled + LABEL_WIDTH)
             continue;
         bq_html(plot->out, "<text class='switch' x='%.1f' y='%g'>%lld</text>", x, TOP - 6,

@@ -60,11 +60,3 @@ void bq_html(FILE *out, const char *format, ...)
     fputs(format, out);
     va_end(arguments);
 }
-
-void bq_write_sizes(FILE *out, const json_t *row)
-{
-    static const char *const names[] = { "experts", "top_k", "hidden", "intermediate", "n", "k" };
-    for (size_t i = 0; i < BQ_COUNT(names); i++)
-        if (bq_field_integer(row, names[i]))
-            bq_html(out, " %s=%lld", names[i], bq_field_integer(row, names[i]));
-}

@@ -26,15 +26,10 @@ static inline double bq_mean_value(bq_mean mean)
     return mean.count ? exp(mean.log_sum / (double)mean.count) : NAN;
 }
 
-static inline bool bq_row_is_auto(const json_t *row)
-{
-    return json_is_string(json_object_get(row, "quantize_activations"));
-}
-
 /* Of a range under `auto`; otherwise empty. */
-static inline const char *bq_row_form(const json_t *row)
+static inline const char *bq_form_shown(const json_t *row)
 {
-    if (!bq_row_is_auto(row))
+    if (!json_is_string(json_object_get(row, "quantize_activations")))
         return "";
     return bq_field_integer(row, "quantized") ? "quantized" : "weight-only";
 }
@@ -43,9 +38,6 @@ static inline const char *bq_row_form(const json_t *row)
 
 /* fprintf, except that each %s is escaped and NaN is a dash. It takes %s, %f, %g, %lld and %zu. */
 void bq_html(FILE *out, const char *format, ...) __attribute__((format(printf, 2, 3)));
-
-/* " n=64 k=32": the sizes that a row's problem has. */
-void bq_write_sizes(FILE *out, const json_t *row);
 
 /* ---- charts.c ---- */
 

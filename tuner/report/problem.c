@@ -4,6 +4,7 @@
 
 #include "tuner/base/memory.h"
 #include "tuner/base/text.h"
+#include "tuner/problem/label.h"
 #include "tuner/report/parts.h"
 #include "tuner/store/store.h"
 
@@ -26,17 +27,12 @@ static void write_heading(FILE *out, const entry *shown, bool name_table, bool o
 {
     const json_t *problem = shown->problem;
     double speedup = bq_mean_value(shown->speedup), roofline = bq_mean_value(shown->roofline);
+    char label[BQ_LABEL_BYTES];
     bq_html(out,
             "<details class='problem' data-speedup='%.4f' data-roofline='%.4f' data-size='%g'%s>"
-            "<summary><span class='name'><b>%s</b> %s %s",
+            "<summary><span class='name'>%s",
             speedup, roofline, size_of(problem), open ? " open" : "",
-            bq_field_text(problem, "format"), bq_field_text(problem, "op"),
-            bq_field_text(problem, "activation"));
-    bq_write_sizes(out, problem);
-    if (bq_row_is_auto(problem))
-        bq_html(out, " quantize_activations=auto");
-    else if (bq_field_integer(problem, "quantize_activations"))
-        bq_html(out, " quantize_activations");
+            bq_stored_label(bq_field_text(problem, "problem"), label));
     if (name_table)
         bq_html(out, " <small>%s, %s</small>", bq_field_text(problem, "device"),
                 bq_field_text(problem, "timing"));
@@ -52,8 +48,8 @@ static void write_family(FILE *out, const json_t *range, json_t *params)
 {
     bq_html(out, "<tbody><tr><th><b>%s</b> %s", bq_field_text(range, "family"),
             bq_field_text(range, "strategy"));
-    if (bq_row_is_auto(range))
-        bq_html(out, ", %s", bq_row_form(range));
+    if (*bq_form_shown(range))
+        bq_html(out, ", %s", bq_form_shown(range));
     for (void *at = json_object_iter(params); at; at = json_object_iter_next(params, at))
         bq_html(out, "<th>%s", json_object_iter_key(at));
 }

@@ -1,5 +1,6 @@
 /* What went wrong, and what the results were measured on. Long lists are cut, and say so. */
 #include "tuner/base/text.h"
+#include "tuner/problem/label.h"
 #include "tuner/report/parts.h"
 
 enum { MOST_FAILURES = 50, MOST_RUNS = 20 };
@@ -19,10 +20,9 @@ static void write_failure(FILE *out, const json_t *failure)
             bq_plural(bq_field_integer(failure, "count")),
             bq_field_integer(failure, "stale") ? " (stale)" : "",
             bq_field_text(failure, "message"));
-    bq_html(out, "<small>For example at %s %s", bq_field_text(failure, "format"),
-            bq_field_text(failure, "activation"));
-    bq_write_sizes(out, failure);
-    bq_html(out, ", %lld tokens, with <code>%s</code></small>\n",
+    char label[BQ_LABEL_BYTES];
+    bq_html(out, "<small>For example at %s, %lld tokens, with <code>%s</code></small>\n",
+            bq_stored_label(bq_field_text(failure, "problem"), label),
             bq_field_integer(failure, "tokens"), bq_field_text(failure, "params"));
 }
 

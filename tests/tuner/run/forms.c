@@ -51,6 +51,9 @@ static void every_output_shows_the_form(void **state)
     expect_exit(BQTUNE("report", "--db", "t.db", "-o", "t.html"), 0);
     expect_text(file_read("t.html", NULL), "<b>fake_native</b> inline, quantized");
     expect_text(file_read("t.html", NULL), ">quantized →<");
+    expect_text(file_read("t.html", NULL), "k=64 static quantize_activations=auto<");
+    expect_text(expect_exit(BQTUNE("compare", "t.db", "t.db"), 0),
+                "k=64 static quantize_activations=auto  same");
     const char *calls =
         expect_exit(BQTUNE("bench", "t.yaml", "--db", "t.db", "--format", "csv"), 0);
     expect_text(calls, ",quantize_activations,scaling,tokens,quantized,");
