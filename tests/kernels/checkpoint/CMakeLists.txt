@@ -5,13 +5,11 @@ if(BQ_SANITIZE MATCHES address)
     find_program(BQ_CLANG clang REQUIRED)
     set(kernels ${PROJECT_SOURCE_DIR}/kernels)
     file(GLOB fuzzed CONFIGURE_DEPENDS fuzz_target.c ${kernels}/checkpoint/*.c
-        ${kernels}/format/*.c ${kernels}/runtime/error.c
-        ${kernels}/runtime/problem.c ${kernels}/runtime/sized.c)
-    list(FILTER fuzzed EXCLUDE REGEX "/format/inputs\\.c$") # which needs the rest of the runtime
+        ${kernels}/ops/*.c ${kernels}/format/*.c ${kernels}/base/*.c)
     add_custom_command(OUTPUT ${PROJECT_BINARY_DIR}/fuzz_checkpoint
         COMMAND ${BQ_CLANG} -std=c11 -D_GNU_SOURCE -g -fsanitize=fuzzer,address,undefined
                 -fno-sanitize-recover=all -DBQ_VERSION="${PROJECT_VERSION}"
-                -I${kernels} -I${kernels}/include ${fuzzed}
+                -I${kernels} -I${kernels}/include -I${kernels}/private ${fuzzed}
                 ${JANSSON_LDFLAGS} ${PCRE2_LDFLAGS} -lm -o ${PROJECT_BINARY_DIR}/fuzz_checkpoint
         DEPENDS ${fuzzed} bq_checkpoint VERBATIM)
     add_custom_target(checkpoint_fuzzer DEPENDS ${PROJECT_BINARY_DIR}/fuzz_checkpoint)
