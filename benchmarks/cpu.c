@@ -5,11 +5,11 @@
  * cold. libbq runs the plans of BQ_TABLE, or else the cost model's. Memory is left to the exit.
  */
 #include "benchmarks/cpu.h"
+#include "benchmarks/common.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "bq_plans.h"
@@ -165,13 +165,6 @@ static void open_contender(contender *self, bq_context *context, const bq_tensor
     self->open(self);
 }
 
-static double now_us(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
-}
-
 static void take_turn(const contender *self, double *times_us)
 {
     for (int copy = 0; copy < self->copies; copy++) {
@@ -193,12 +186,6 @@ static double error_of(const contender *self)
     bq_tally tally = { 0 };
     bq_reference_compare(self->dtype, self->y, n, answers, 1, n, &tally);
     return bq_tally_error(&tally);
-}
-
-static int ascending(const void *left, const void *right)
-{
-    double difference = *(const double *)left - *(const double *)right;
-    return (difference > 0) - (difference < 0);
 }
 
 static void report(const contender *self, double *times_us)

@@ -5,6 +5,7 @@
  */
 #include <curl/curl.h>
 
+#include "benchmarks/common.h"
 #include "tests/support/campaign.h"
 #include "tests/support/daemon.h"
 #include "tuner/base/cli.h"
@@ -31,11 +32,6 @@ static const char *fetch(const char *path, const char *body)
     const char *kept = text_format("%s", text);
     free(text);
     return kept;
-}
-
-static int ascending(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
 static void print_times(const char *what, double *seconds, size_t count)

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "benchmarks/common.h"
 #include "tests/support/backends/mock.h"
 
 enum { BATCHES = 25 };
@@ -15,14 +16,6 @@ static bq_context *context;
 static bq_problem problem = { .size = sizeof problem, .format = BQ_FORMAT_NVFP4, .n = 8, .k = 64 };
 static bq_weight *weight;
 static bq_op *op;
-
-static void must(bq_status status)
-{
-    if (status != BQ_OK) {
-        fprintf(stderr, "bench_dispatch: %s\n", bq_last_error());
-        exit(1);
-    }
-}
 
 static void call(int64_t tokens, int64_t y_stride)
 {

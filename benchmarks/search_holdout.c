@@ -8,7 +8,6 @@
  */
 #include <libgen.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "tuner/base/cli.h"

@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "benchmarks/common.h"
 #include "bq_plans.h"
 
 enum { MOST_TOKENS = 8192, MOST_COPIES = 32, MOST_PARTS = 256, SAMPLES = 15, PATTERN = 1000003 };
@@ -59,14 +60,6 @@ static bq_context *context;
 static const bq_device *device;
 static bq_stream stream;
 static float pattern[PATTERN];
-
-static void must(bq_status status)
-{
-    if (status != BQ_OK) {
-        fprintf(stderr, "bench_cliffs: %s\n", bq_last_error());
-        exit(1);
-    }
-}
 
 static void *host_memory(int64_t count, size_t bytes)
 {
@@ -160,11 +153,6 @@ static char *route(const bq_problem *problem, bq_args *args)
     args->routing_weights = picks ? (float *)memory + picks : NULL;
     args->offsets = problem->op == BQ_OP_GROUPED ? (int32_t *)memory : NULL;
     return memory;
-}
-
-static int ascending(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
 static double time_us(const bq_op *op, bq_args args, bq_weight *const *copies, int copy_count)

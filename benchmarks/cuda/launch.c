@@ -4,8 +4,8 @@
  */
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
+#include "benchmarks/common.h"
 #include "bq_format.h"
 #include "bq_plans.h"
 #include "cuda/driver/driver.h"
@@ -22,27 +22,12 @@ static CUresult count_launch(const CUlaunchConfig *config, CUfunction function, 
     return CUDA_SUCCESS;
 }
 
-static void must(bq_status status)
-{
-    if (status != BQ_OK) {
-        fprintf(stderr, "bench_launch: %s\n", bq_last_error());
-        exit(1);
-    }
-}
-
 static void *zeros(const bq_device *device, size_t bytes)
 {
     void *memory = NULL;
     must(device->driver->allocate(device, bytes, &memory));
     must(device->driver->fill(device, memory, 0, bytes, NULL));
     return memory;
-}
-
-static double now_us(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return 1e6 * (double)time.tv_sec + 1e-3 * (double)time.tv_nsec;
 }
 
 static double mean_us(const bq_op *op, const bq_args *args)

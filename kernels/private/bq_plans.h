@@ -5,6 +5,8 @@
 #ifndef BQ_PLANS_H
 #define BQ_PLANS_H
 
+#include <string.h>
+
 #include "bq_inputs.h"
 #include "bq_rows.h"
 #include "bq_tuning.h"
@@ -19,6 +21,11 @@ BQ_API const bq_family *bq_family_find(const char *name);
 /* Whether a family, or any of a back end's, is offered problems of this one's kind. */
 BQ_API bool bq_family_runs(const bq_family *family, const bq_problem *problem);
 BQ_API bool bq_backend_runs(const char *backend, const bq_problem *problem);
+
+static inline bool bq_plan_equal(const bq_plan *a, const bq_plan *b)
+{
+    return a->family == b->family && memcmp(&a->params, &b->params, sizeof a->params) == 0;
+}
 
 /* Whether it multiplies quantized activations and no others, without emulating that. */
 BQ_API bool bq_family_is_native(const bq_family *family);

@@ -232,21 +232,12 @@ const bq_layout *bq_usual_layout(const bq_context *context)
     return context ? first_layout(&context->device.caps) : NULL;
 }
 
-static bool has_family(const bq_layout *layout, const bq_problem *problem)
-{
-    const bq_family *family = NULL;
-    for (size_t i = 0; (family = bq_family_at(i)); i++)
-        if (bq_family_reads(family, layout) && bq_family_runs(family, problem))
-            return true;
-    return false;
-}
-
 static const bq_layout *preferred_layout(const bq_caps *caps, const bq_problem *problem)
 {
     const bq_layout *layout = NULL;
     for (size_t i = 0; (layout = bq_layout_at(i)); i++)
         if (strcmp(layout->backend, caps->backend) == 0 && layout->preferred &&
-            layout->preferred(caps, problem) && has_family(layout, problem))
+            layout->preferred(caps, problem) && bq_layout_runs(layout, problem, false))
             return layout;
     return first_layout(caps);
 }

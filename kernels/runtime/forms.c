@@ -38,12 +38,12 @@ bool bq_is_last_resort(const bq_family *family, const bq_problem *problem)
     return family->last_resort && !(problem->quantize_auto && bq_family_is_native(family));
 }
 
-bool bq_has_last_resort(const bq_layout *layout, const bq_problem *problem)
+bool bq_layout_runs(const bq_layout *layout, const bq_problem *problem, bool as_last_resort)
 {
     const bq_family *family = NULL;
     for (size_t i = 0; (family = bq_family_at(i)); i++)
-        if (bq_is_last_resort(family, problem) && bq_family_reads(family, layout) &&
-            bq_family_runs(family, problem))
+        if ((!as_last_resort || bq_is_last_resort(family, problem)) &&
+            bq_family_reads(family, layout) && bq_family_runs(family, problem))
             return true;
     return false;
 }
@@ -69,7 +69,7 @@ static bool holds_parts(const bq_layout *layout, const bq_problem *problem)
 bool bq_layout_serves_both(const bq_layout *layout, const bq_caps *caps, const bq_problem *problem)
 {
     if (!problem->quantize_auto || strcmp(layout->backend, caps->backend) != 0 ||
-        !bq_has_last_resort(layout, problem) || !holds_parts(layout, problem) ||
+        !bq_layout_runs(layout, problem, true) || !holds_parts(layout, problem) ||
         (layout->avoided && layout->avoided(caps, problem)))
         return false;
     bq_device device = { .driver = bq_driver_find(caps->backend), .offline = true, .caps = *caps };

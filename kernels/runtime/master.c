@@ -22,7 +22,7 @@ static bq_status check_problem(const bq_problem *problem)
 static size_t scales_offset(const bq_problem *problem)
 {
     size_t codes = bq_codes_bytes(problem->format, problem->n, problem->k);
-    return (codes + BQ_ALIGNMENT - 1) / BQ_ALIGNMENT * BQ_ALIGNMENT;
+    return bq_round_up((int64_t)codes, BQ_ALIGNMENT);
 }
 
 size_t bq_master_workspace_bytes(const bq_problem *problem)

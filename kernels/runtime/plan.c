@@ -11,11 +11,6 @@
 #include "base/json.h"
 #include "runtime/runtime.h"
 
-bool bq_plan_equal(const bq_plan *a, const bq_plan *b)
-{
-    return a->family == b->family && memcmp(&a->params, &b->params, sizeof a->params) == 0;
-}
-
 bool bq_family_reads(const bq_family *family, const bq_layout *layout)
 {
     for (const char *const *name = family->layouts; *name; name++)
@@ -177,7 +172,7 @@ static const char *why_not_family(const bq_site *site, const bq_family *family)
     if (!bq_family_reads(family, site->layout))
         return "the family does not read this layout";
     if (site->problem->quantize_auto && bq_family_is_native(family) &&
-        !bq_has_last_resort(site->layout, site->problem))
+        !bq_layout_runs(site->layout, site->problem, true))
         return "this layout has no weight-only form";
     return NULL;
 }

@@ -21,7 +21,6 @@ bq_status bq_plugin_check(const bq_plugin *plugin);
 
 /* plan.c */
 bq_status bq_require_family(const bq_device *device, const bq_problem *problem);
-bool bq_plan_equal(const bq_plan *a, const bq_plan *b);
 bool bq_family_takes(const bq_family *family, bq_format format);
 bool bq_family_reads(const bq_family *family, const bq_layout *layout);
 bool bq_family_has_library(const bq_family *family);
@@ -32,7 +31,7 @@ bq_status bq_family_defaults(const bq_family *family, struct json_t **defaults);
 
 /* forms.c. Under `auto`, only a weight-only family counts as a last resort. */
 bool bq_is_last_resort(const bq_family *family, const bq_problem *problem);
-bool bq_has_last_resort(const bq_layout *layout, const bq_problem *problem);
+bool bq_layout_runs(const bq_layout *layout, const bq_problem *problem, bool as_last_resort);
 
 /* The site as a family's hooks get it. It points at `form`, which this fills in. */
 static inline bq_site bq_site_for(const bq_site *site, const bq_family *family, bq_problem *form)

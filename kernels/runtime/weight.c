@@ -80,7 +80,7 @@ static bq_status begin_staging(const bq_weight *weight, const bq_tensor *tensor,
 
     stage->codes_bytes = bq_codes_bytes(ours->format, ours->n, ours->k);
     stage->scales_bytes = bq_scales_bytes(ours->format, ours->n, ours->k);
-    size_t offset = (stage->codes_bytes + BQ_ALIGNMENT - 1) / BQ_ALIGNMENT * BQ_ALIGNMENT;
+    size_t offset = bq_round_up((int64_t)stage->codes_bytes, BQ_ALIGNMENT);
     BQ_TRY(bq_memory_allocate(stage->context, offset + stage->scales_bytes, &stage->memory));
     ours->codes = stage->memory;
     ours->scales = (char *)stage->memory + offset;

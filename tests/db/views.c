@@ -1,6 +1,5 @@
 /* What is written comes back, through the views and through the readers that a run resumes by. */
 #include <math.h>
-#include <string.h>
 
 #include "tests/support/records.h"
 

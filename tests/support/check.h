@@ -1,8 +1,6 @@
-/*
- * What the format tests share.
- */
-#ifndef TESTS_FORMAT_CHECK_H
-#define TESTS_FORMAT_CHECK_H
+/* Checks of libbq's statuses and numbers, for cmocka's tests. */
+#ifndef BQ_TESTS_CHECK_H
+#define BQ_TESTS_CHECK_H
 
 #include <float.h>
 #include <math.h>
@@ -28,6 +26,12 @@ static inline bq_tensor new_tensor(bq_format format, int64_t n, int64_t k)
     bq_tensor tensor;
     assert_int_equal(bq_tensor_allocate(format, n, k, &tensor), BQ_OK);
     return tensor;
+}
+
+static inline void expect_ok(bq_status status)
+{
+    if (status != BQ_OK)
+        fail_msg("status %d: %s", status, bq_last_error());
 }
 
 static inline void expect_refusal(bq_status status, const char *words)

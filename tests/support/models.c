@@ -110,12 +110,6 @@ const char *write_model(const char *folder, const char *config, const char *tens
     return folder;
 }
 
-void expect_ok(bq_status status)
-{
-    if (status != BQ_OK)
-        fail_msg("%s", bq_last_error());
-}
-
 bq_checkpoint *open_model(const char *path)
 {
     bq_checkpoint *checkpoint = NULL;

@@ -12,7 +12,7 @@
 #include <stdio.h>
 
 #include "bq_checkpoint.h"
-#include "bq_format.h"
+#include "tests/support/check.h"
 #include "tests/support/support.h"
 
 #define SETTINGS(members) "{'quantization_config': {" members "}}"
@@ -25,7 +25,6 @@ void write_header(const char *path, const char *header, size_t data_bytes);
 /* Makes the folder, with config.json and model.safetensors unless either is NULL. */
 const char *write_model(const char *folder, const char *config, const char *tensors);
 
-void expect_ok(bq_status status);
 bq_checkpoint *open_model(const char *path);
 const bq_module *module_of(const bq_checkpoint *checkpoint, const char *name);
 /* "nvfp4", "bf16" or "affine4_g64". */

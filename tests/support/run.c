@@ -1,4 +1,5 @@
 #include "tests/support/run.h"
+#include "tests/support/check.h"
 
 #include <poll.h>
 #include <unistd.h>
@@ -66,12 +67,6 @@ void await_text(const char *path, const char *part, size_t count)
         poll(NULL, 0, POLL_MS);
     }
     fail_msg("%s never held %zu of \"%s\"", path, count, part);
-}
-
-static void expect_ok(bq_status status)
-{
-    if (status != BQ_OK)
-        fail_msg("%s", bq_last_error());
 }
 
 bound bind_problem(const char *device, const char *table, bq_problem problem, bq_op_options options)

@@ -41,7 +41,7 @@ void bq_remove_draft(void)
         nftw(draft, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
 }
 
-static bq_status cannot_write(const char *path)
+bq_status bq_cannot_write(const char *path)
 {
     return bq_fail(BQ_ERR_IO, "writing %s: %s", path, strerror(errno));
 }
@@ -69,7 +69,7 @@ bq_status bq_output_open(const char *path, bq_output *output)
     output->path = exists && !special ? realpath(path, NULL) : strdup(path);
     output->file = special ? fopen(path, "we") : open_temporary(output);
     if (!output->file) {
-        bq_status status = cannot_write(path);
+        bq_status status = bq_cannot_write(path);
         free(output->path);
         free(output->temporary);
         *output = (bq_output){ 0 };
@@ -88,11 +88,11 @@ bq_status bq_output_close(bq_output *output, bq_status status)
     if (status == BQ_OK)
         status = bq_cli_flush(output->file, output->path ? output->path : "standard output");
     if (status == BQ_OK && output->temporary && fsync(fileno(output->file)) != 0)
-        status = cannot_write(output->path);
+        status = bq_cannot_write(output->path);
     if (output->file != stdout && fclose(output->file) != 0 && status == BQ_OK)
-        status = cannot_write(output->path);
+        status = bq_cannot_write(output->path);
     if (status == BQ_OK && output->temporary && rename(output->temporary, output->path) != 0)
-        status = cannot_write(output->path);
+        status = bq_cannot_write(output->path);
     if (status != BQ_OK && output->temporary)
         unlink(output->temporary);
     bq_set_draft(NULL);
@@ -120,11 +120,11 @@ bq_status bq_output_check(const char *path)
 {
     struct stat old;
     if (stat(path, &old) == 0 && !S_ISREG(old.st_mode) && !S_ISDIR(old.st_mode))
-        return access(path, W_OK) == 0 ? BQ_OK : cannot_write(path);
+        return access(path, W_OK) == 0 ? BQ_OK : bq_cannot_write(path);
     bq_output output;
     bq_status status = bq_output_open(path, &output);
     if (output.temporary && !may_replace(output.path))
-        status = cannot_write(path);
+        status = bq_cannot_write(path);
     bq_output_close(&output, BQ_ERR_IO);
     return status;
 }

@@ -34,6 +34,8 @@ void bq_remove_draft(void);
 /* Whether the file could be written now, for asking before long work. It changes nothing. */
 bq_status bq_output_check(const char *path);
 
+bq_status bq_cannot_write(const char *path); /* fails with errno's cause */
+
 /* A whole file at once. */
 bq_status bq_output_text(const char *path, const char *text);
 

@@ -35,11 +35,6 @@ static bq_status tolerate(bq_status status, bq_measurement *measurement)
     return BQ_OK;
 }
 
-static bool is_same_plan(const bq_plan *a, const bq_plan *b)
-{
-    return a->family == b->family && memcmp(&a->params, &b->params, sizeof a->params) == 0;
-}
-
 /* An earlier cell that differs in its format alone, and has a time for this rival; or NULL. */
 static const bq_bench_cell *twin_of(const bq_bench *bench, const bq_bench_cell *cell, int which)
 {
@@ -56,7 +51,7 @@ static const bq_bench_cell *twin_of(const bq_bench *bench, const bq_bench_cell *
 static void follow(bq_rival *rival, const bq_plan *chosen)
 {
     for (size_t i = 0; i < rival->count; i++) {
-        if (is_same_plan(&rival->shortlist[i], chosen)) {
+        if (bq_plan_equal(&rival->shortlist[i], chosen)) {
             rival->shortlist[0] = *chosen;
             rival->count = 1;
         }
@@ -82,7 +77,7 @@ static bool is_dispatched(const bq_rival *rival, const bq_dispatch *dispatch)
     bq_plan plan;
     return strcmp(rival->layout->name, dispatch->layout) == 0 &&
            bq_plan_from_json(dispatch->family, dispatch->params, &plan) == BQ_OK &&
-           is_same_plan(&plan, &rival->shortlist[0]);
+           bq_plan_equal(&plan, &rival->shortlist[0]);
 }
 
 static bq_status time_rival(bq_bench *bench, const bq_bench_cell *cell, bq_rival *rival,

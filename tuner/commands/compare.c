@@ -5,7 +5,6 @@
 #include "tuner/base/text.h"
 #include "tuner/commands/commands.h"
 #include "tuner/compare/results.h"
-#include "tuner/store/store.h"
 
 typedef struct request {
     const char *format, *tolerance;

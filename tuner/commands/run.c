@@ -14,7 +14,6 @@
 #include "tuner/export/export.h"
 #include "tuner/model/arguments.h"
 #include "tuner/problem/label.h"
-#include "tuner/run/ranges.h"
 #include "tuner/run/run.h"
 
 enum { MOST_COMPILERS = 64 };

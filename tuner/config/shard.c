@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "tuner/base/cli.h"
 #include "tuner/base/memory.h"
 #include "tuner/base/text.h"
 

@@ -15,11 +15,6 @@
 
 enum { OPEN_FOLDERS = 4 };
 
-static bq_status cannot_write(const char *path)
-{
-    return bq_fail(BQ_ERR_IO, "writing %s: %s", path, strerror(errno));
-}
-
 static int is_entry(const struct dirent *entry)
 {
     return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
@@ -44,14 +39,14 @@ bq_status bq_staging_open(const char *path, bq_staging *staging)
                        "\"%s\" is in use; expected a new or empty folder for the output", path);
     staging->path = absent ? bq_text("%s", path) : realpath(path, NULL);
     if (!staging->path)
-        return cannot_write(path);
+        return bq_cannot_write(path);
     for (size_t end = strlen(staging->path); end > 1 && staging->path[end - 1] == '/';)
         staging->path[--end] = '\0';
     char *temporary = bq_text("%s.tmp-XXXXXX", staging->path), *parent = bq_text("%s", temporary);
     bq_status status = bq_output_folder(dirname(parent));
     free(parent);
     if (status == BQ_OK && !mkdtemp(temporary))
-        status = cannot_write(path);
+        status = bq_cannot_write(path);
     if (status == BQ_OK)
         staging->temporary = temporary;
     else
@@ -81,7 +76,7 @@ static bool publish(const bq_staging *staging)
 bq_status bq_staging_close(bq_staging *staging, bq_status status)
 {
     if (status == BQ_OK && !publish(staging))
-        status = cannot_write(staging->path);
+        status = bq_cannot_write(staging->path);
     if (status != BQ_OK)
         bq_remove_draft();
     bq_set_draft(NULL);
@@ -95,7 +90,7 @@ bq_status bq_write_text(const char *folder, const char *name, const char *text)
     char *path = bq_text("%s/%s", folder, name);
     FILE *file = fopen(path, "wxe");
     bool failed = !file || (fprintf(file, "%s\n", text) < 0) + (fclose(file) != 0);
-    bq_status status = failed ? cannot_write(path) : BQ_OK;
+    bq_status status = failed ? bq_cannot_write(path) : BQ_OK;
     free(path);
     return status;
 }

@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "tuner/base/output.h"
 #include "tuner/convert/convert.h"
 
 typedef struct shard {
@@ -21,7 +22,7 @@ static bq_status write_at(const char *path, size_t offset, const char *data, siz
     for (size_t done = 0; file >= 0 && done < bytes && written >= 0; done += (size_t)written)
         written = pwrite(file, data + done, bytes - done, (off_t)(offset + done));
     if (file < 0 || (close(file) != 0) + (written < 0))
-        return bq_fail(BQ_ERR_IO, "writing %s: %s", path, strerror(errno));
+        return bq_cannot_write(path);
     return BQ_OK;
 }
 

@@ -5,7 +5,6 @@
 #include "tuner/base/cli.h"
 #include "tuner/bench/bench.h"
 #include "tuner/daemon/daemon.h"
-#include "tuner/store/store.h"
 
 /* A microbenchmark's calls are held in the daemon's own memory. */
 enum { MOST_CALLS = 2000 };

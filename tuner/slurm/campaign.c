@@ -69,7 +69,7 @@ static char *database_of(const bq_campaign *campaign, size_t number)
 static bq_status check_database(const char *path)
 {
     if (access(path, W_OK) != 0 && errno != ENOENT)
-        return bq_fail(BQ_ERR_IO, "writing %s: %s", path, strerror(errno));
+        return bq_cannot_write(path);
     return bq_output_check(path);
 }
 

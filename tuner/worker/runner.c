@@ -156,8 +156,7 @@ static bq_status find_or_make(bq_harness *harness, bq_packing *packing, const bq
 {
     for (bq_runner **link = &packing->runners; (*found = *link); link = &(*link)->next) {
         bq_runner *runner = *link;
-        if (runner->tokens == harness->request->tokens && runner->plan.family == plan->family &&
-            memcmp(&runner->plan.params, &plan->params, sizeof plan->params) == 0) {
+        if (runner->tokens == harness->request->tokens && bq_plan_equal(&runner->plan, plan)) {
             *link = runner->next;
             runner->next = NULL;
             return BQ_OK;

@@ -1,6 +1,5 @@
 /* Checkpoints that MLX and Qwen wrote, against the weights and products that others computed. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "bq.h"
 #include "tests/support/models.h"

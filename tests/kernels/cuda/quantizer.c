@@ -20,12 +20,6 @@ static struct {
     size_t used;
 } arena;
 
-static void expect_ok(bq_status status)
-{
-    if (status != BQ_OK)
-        fail_msg("%s", bq_last_error());
-}
-
 static void *take(int64_t bytes)
 {
     char *start = arena.host + arena.used;

@@ -3,7 +3,6 @@
  */
 #include <glob.h>
 #include <sched.h>
-#include <unistd.h>
 
 #include "fixture.h"
 #include "tests/support/backends/mock_table.h"

@@ -1,5 +1,4 @@
 /* Problems, weights and calls that are refused, and what a refusal leaves. */
-#include "tests/support/backends/fake.h"
 #include "tests/support/layers.h"
 
 #define MOE "\"op\":\"moe\",\"experts\":2,\"top_k\":1,\"hidden\":32,"

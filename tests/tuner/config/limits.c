@@ -1,6 +1,5 @@
 /* Input beyond each stated limit is refused by that limit's name, in little memory. */
 #include <stdio.h>
-#include <string.h>
 #include <sys/stat.h>
 
 #include "bq_base.h"

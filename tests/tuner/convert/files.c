@@ -1,7 +1,6 @@
 /* bqtune convert: the files that it writes, and that a failure leaves none. */
 #include <poll.h>
 #include <signal.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 

@@ -1,7 +1,6 @@
 /* Plans that misbehave, and machines that do: a run goes on, or stops and loses nothing. */
 #include <signal.h>
 #include <sqlite3.h>
-#include <unistd.h>
 
 #include "tests/support/run.h"
 

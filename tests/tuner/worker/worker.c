@@ -11,17 +11,12 @@
 
 #include "tests/support/backends/fake.h"
 #include "tests/support/backends/faults.h"
+#include "tests/support/check.h"
 #include "tests/support/support.h"
 #include "tuner/base/cli.h"
 #include "tuner/worker/worker.h"
 
 static const char *const plugins[] = { BQ_FAKE_PLUGIN, BQ_PLANTED_PLUGIN };
-
-static void expect_ok(bq_status status)
-{
-    if (status != BQ_OK)
-        fail_msg("status %d: %s", status, bq_last_error());
-}
 
 static bq_worker *start_with(bq_worker_options options, const char *settings)
 {
