@@ -11,7 +11,7 @@ set_source_files_properties(format/quantize.c format/numbers.c format/tensor.c f
     PROPERTIES COMPILE_OPTIONS -O3)
 
 # With code_hashes.h, a file's BQ_CODE digests all that its folder compiles, for bq_family.code.
-file(GLOB_RECURSE hashed CONFIGURE_DEPENDS format/* cpu/* gpu/* cuda/* hip/*)
+file(GLOB_RECURSE hashed CONFIGURE_DEPENDS format/* ops/epilogue.h cpu/* gpu/* cuda/* hip/*)
 foreach(path IN LISTS hashed)
     get_filename_component(folder ${path} DIRECTORY)
     file(RELATIVE_PATH folder ${CMAKE_CURRENT_SOURCE_DIR} ${folder})

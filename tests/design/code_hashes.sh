@@ -5,6 +5,7 @@ objects=$2/kernels/CMakeFiles/bq_objects.dir
 tree=$(mktemp -d)
 trap 'rm -r "$tree"' EXIT
 cp -r "$1"/kernels/{format,cpu,gpu,cuda,hip} "$tree"
+install -D "$1"/kernels/ops/epilogue.h "$tree"/ops/epilogue.h
 
 # digests [HOST OPTION]
 digests() {
@@ -29,6 +30,7 @@ while read -r edit changed kept; do
     expect keeps "$kept" "$after"
     before=$after
 done <<'END'
+ops/epilogue.h cpu/layer gpu/affine
 gpu/records/scales.cuh cuda/sm90/fp8 cpu/inline
 gpu/tiles/epilogue.cuh hip/matrix cpu/inline
 gpu/experts/sort.cu gpu/chain gpu/affine
