@@ -100,9 +100,9 @@ bq_db_status bq_sql_end_with(bq_db *db, json_t *made, json_t **answer)
 
 bq_db_status bq_db_ask(bq_db *db, bq_db_question question, const json_t *problem, json_t **answer)
 {
-    const bq_db_value values[] = { BQ_INTEGER(bq_field_integer(problem, "problem_id")),
-                                   BQ_INTEGER(bq_field_integer(problem, "device_id")),
-                                   BQ_TEXT(bq_field_text(problem, "timing")) };
+    const bq_db_value values[] = { BQ_INTEGER(bq_column_integer(problem, "problem_id")),
+                                   BQ_INTEGER(bq_column_integer(problem, "device_id")),
+                                   BQ_TEXT(bq_column_text(problem, "timing")) };
     bq_sql_begin(db, BQ_SQL_READING);
     json_t *rows = bq_sql_json(db, questions[question], values, problem ? BQ_SQL_COUNT(values) : 0);
     return bq_sql_end_with(db, rows, answer);
@@ -115,18 +115,18 @@ bq_db_status bq_db_edition(bq_db *db, int64_t *edition)
     return bq_sql_end(db);
 }
 
-const char *bq_field_text(const json_t *row, const char *name)
+const char *bq_column_text(const json_t *row, const char *name)
 {
     const char *text = json_string_value(json_object_get(row, name));
     return text ? text : "";
 }
 
-long long bq_field_integer(const json_t *row, const char *name)
+long long bq_column_integer(const json_t *row, const char *name)
 {
     return json_integer_value(json_object_get(row, name));
 }
 
-double bq_field_real(const json_t *row, const char *name)
+double bq_column_real(const json_t *row, const char *name)
 {
     const json_t *field = json_object_get(row, name);
     return json_is_number(field) ? json_number_value(field) : NAN;

@@ -110,7 +110,7 @@ bq_db_status bq_db_job_read(bq_db *db, int64_t id, json_t **job)
     bq_db_status status =
         read_rows(db, "SELECT " WHOLE " FROM job WHERE id = ?", BQ_VALUES(BQ_INTEGER(id)), &rows);
     *job = first_of(rows);
-    json_t *result = json_loads(bq_field_text(*job, "result"), 0, NULL);
+    json_t *result = json_loads(bq_column_text(*job, "result"), 0, NULL);
     json_object_set_new(*job, "result", result ? result : json_null());
     return status;
 }

@@ -46,9 +46,9 @@ static long long pending_on(const bq_executor *executor, const json_t *counts)
     long long pending = 0;
     for (size_t i = 0; i < json_array_size(counts); i++) {
         const json_t *row = json_array_get(counts, i);
-        if (strcmp(bq_field_text(row, "device"), executor->found.device) == 0 &&
-            strstr("queued waiting running", bq_field_text(row, "state")))
-            pending += bq_field_integer(row, "count");
+        if (strcmp(bq_column_text(row, "device"), executor->found.device) == 0 &&
+            strstr("queued waiting running", bq_column_text(row, "state")))
+            pending += bq_column_integer(row, "count");
     }
     return pending;
 }

@@ -99,14 +99,14 @@ static bq_status judge(const bq_client *client, const json_t *reply)
     curl_easy_getinfo(client->curl, CURLINFO_RESPONSE_CODE, &code);
     if (reply && code < MHD_HTTP_MULTIPLE_CHOICES)
         return BQ_OK;
-    if (!*bq_field_text(reply, "error"))
+    if (!*bq_column_text(reply, "error"))
         return bq_fail(BQ_ERR_IO, "%s answered %ld, and not as a bqtune daemon does", client->place,
                        code);
     if (code == MHD_HTTP_UNAUTHORIZED)
         return bq_fail(BQ_ERR_INPUT, "%s needs a --token-file that holds its token", client->place);
     bq_status status = code == NO_DEVICE ? BQ_ERR_NO_DEVICE : BQ_ERR_INPUT;
     return bq_fail(code >= MHD_HTTP_TOO_MANY_REQUESTS ? BQ_ERR_IO : status, "%s",
-                   bq_field_text(reply, "error"));
+                   bq_column_text(reply, "error"));
 }
 
 static bq_status ask_once(bq_client *client, const bq_client_request *request, json_t **reply)

@@ -28,13 +28,13 @@ bool bq_executor_abandons(void *executor)
 
 static bq_status run_attempt(bq_attempt *attempt)
 {
-    const char *text = bq_field_text(attempt->job, "config");
-    if (bq_field_integer(attempt->job, "attempts") > MOST_ATTEMPTS)
+    const char *text = bq_column_text(attempt->job, "config");
+    if (bq_column_integer(attempt->job, "attempts") > MOST_ATTEMPTS)
         return bq_fail(BQ_ERR_IO, "given up, after it was killed %d times", MOST_ATTEMPTS);
     if (*text)
         BQ_TRY(bq_admit_config(attempt->executor->daemon, text, strlen(text), &attempt->config));
     for (size_t i = 0; i < BQ_COUNT(kinds); i++)
-        if (strcmp(kinds[i].name, bq_field_text(attempt->job, "kind")) == 0)
+        if (strcmp(kinds[i].name, bq_column_text(attempt->job, "kind")) == 0)
             return kinds[i].run(attempt);
     return bq_fail(BQ_ERR_INPUT, "this bqtune has no such kind of job");
 }
@@ -51,7 +51,7 @@ static bq_status record(const bq_attempt *attempt, bq_status status, const char 
         bq_queue_move(executor, "queued"); /* which the next start does too, but as an attempt */
     const char *outcome = executor->cancelled ? "cancelled" : resume ? "interrupted" : ending.state;
     fprintf(stderr, "Job %lld (%s on %s): %s.\n", (long long)executor->job_id,
-            bq_field_text(attempt->job, "kind"), executor->found.device, outcome);
+            bq_column_text(attempt->job, "kind"), executor->found.device, outcome);
     status = bq_queue_release(executor, resume ? NULL : &ending);
     free(message);
     return status;

@@ -64,7 +64,7 @@ bq_status bq_delete_job(bq_exchange *exchange)
     json_t *job = NULL;
     BQ_TRY(bq_queue_cancel(exchange->daemon, exchange->id));
     BQ_TRY(bq_queue_read(exchange->daemon, exchange->id, 0, -1, &job));
-    if (strcmp(bq_field_text(job, "state"), "cancelled") == 0)
+    if (strcmp(bq_column_text(job, "state"), "cancelled") == 0)
         return bq_reply_json(exchange, job);
     json_decref(job);
     return bq_reject(exchange, MHD_HTTP_CONFLICT, "that job has already ended");

@@ -19,7 +19,7 @@ static bq_status choose_table(bq_executor *executor, bq_worker_options *options)
 static bq_status run(bq_attempt *attempt, bq_bench *bench)
 {
     bq_executor *executor = attempt->executor;
-    BQ_TRY(bq_bench_read_comparisons("compare", bq_field_text(attempt->job, "compare"),
+    BQ_TRY(bq_bench_read_comparisons("compare", bq_column_text(attempt->job, "compare"),
                                      bench->compare));
     bq_bench_set_options(bench);
     BQ_TRY(choose_table(executor, &bench->options));

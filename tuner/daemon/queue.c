@@ -154,7 +154,7 @@ bq_status bq_queue_claim(bq_executor *executor, double patience_s, json_t **job)
         more = status == BQ_DB_OK && !*job && await_change(daemon, until);
     }
     if (*job) {
-        executor->job_id = bq_field_integer(*job, "id");
+        executor->job_id = bq_column_integer(*job, "id");
         executor->output = open_in_memory("output");
         executor->log = open_in_memory("log");
     }

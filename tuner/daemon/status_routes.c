@@ -49,9 +49,9 @@ static long long count_in(const json_t *counts, const char *device, const char *
 {
     for (size_t i = 0; i < json_array_size(counts); i++) {
         const json_t *row = json_array_get(counts, i);
-        if (strcmp(bq_field_text(row, "device"), device) == 0 &&
-            strcmp(bq_field_text(row, "state"), state) == 0)
-            return bq_field_integer(row, "count");
+        if (strcmp(bq_column_text(row, "device"), device) == 0 &&
+            strcmp(bq_column_text(row, "state"), state) == 0)
+            return bq_column_integer(row, "count");
     }
     return 0;
 }
@@ -79,8 +79,8 @@ static bq_status write_drift(bq_daemon *daemon, FILE *out)
     begin_metric(out, "drifted_problems", "gauge", "Problems that the latest re-timing flagged.");
     for (size_t i = 0; i < json_array_size(counts); i++)
         fprintf(out, "bqtune_drifted_problems{device=\"%s\"} %lld\n",
-                bq_field_text(json_array_get(counts, i), "device"),
-                bq_field_integer(json_array_get(counts, i), "drifted"));
+                bq_column_text(json_array_get(counts, i), "device"),
+                bq_column_integer(json_array_get(counts, i), "drifted"));
     json_decref(counts);
     return BQ_OK;
 }

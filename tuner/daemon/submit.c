@@ -69,7 +69,7 @@ static bq_status print_rows(const json_t *all, bq_rows_format format, const char
 /* A long log loses its start, so what is new is what follows the latter half of the last. */
 static void show_new_log(session *own)
 {
-    const char *log = bq_field_text(own->reply, "log"),
+    const char *log = bq_column_text(own->reply, "log"),
                *shown = own->log_shown ? own->log_shown : "";
     const char *found = strstr(log, shown);
     fputs(found ? found + strlen(shown) : log, stderr);
@@ -82,9 +82,9 @@ static bq_status read_again(session *own, const char *path)
 {
     const bq_client_request request = { "GET", path, .parameters = { { "wait", "2" } },
                                         .outlasts_restart = true };
-    char *created = bq_text("%s", bq_field_text(own->reply, "created"));
+    char *created = bq_text("%s", bq_column_text(own->reply, "created"));
     bq_status status = bq_client_ask(&own->client, &request, &own->reply);
-    if (status == BQ_OK && strcmp(created, bq_field_text(own->reply, "created")) != 0)
+    if (status == BQ_OK && strcmp(created, bq_column_text(own->reply, "created")) != 0)
         status = bq_fail(BQ_ERR_IO, "the daemon now has another job by that id");
     free(created);
     return bq_wrap(status, "following job %s", strrchr(path, '/') + 1);
@@ -93,9 +93,9 @@ static bq_status read_again(session *own, const char *path)
 static bq_status await_job(session *own, const char *path)
 {
     bool was_waiting = false;
-    while (!*bq_field_text(own->reply, "finished")) {
+    while (!*bq_column_text(own->reply, "finished")) {
         BQ_TRY(read_again(own, path));
-        bool waiting = strcmp(bq_field_text(own->reply, "state"), "waiting") == 0;
+        bool waiting = strcmp(bq_column_text(own->reply, "state"), "waiting") == 0;
         if (waiting && !was_waiting)
             fputs("Waiting, since another process is using the device.\n", stderr);
         was_waiting = waiting;
@@ -106,21 +106,21 @@ static bq_status await_job(session *own, const char *path)
 
 static bq_status show_job(session *own)
 {
-    long long id = bq_field_integer(own->reply, "id");
+    long long id = bq_column_integer(own->reply, "id");
     char path[64];
     snprintf(path, sizeof path, "/v1/jobs/%lld", id);
-    fprintf(stderr, "Job %lld (%s on %s): %s.\n", id, bq_field_text(own->reply, "kind"),
-            bq_field_text(own->reply, "device"), bq_field_text(own->reply, "state"));
+    fprintf(stderr, "Job %lld (%s on %s): %s.\n", id, bq_column_text(own->reply, "kind"),
+            bq_column_text(own->reply, "device"), bq_column_text(own->reply, "state"));
     show_new_log(own);
     if (own->wait)
         BQ_TRY(await_job(own, path));
     const json_t *result = json_object_get(own->reply, "result");
     if (json_is_array(result) || own->format != BQ_ROWS_TABLE)
         BQ_TRY(print_rows(result, own->format, result_columns));
-    fputs(bq_field_text(own->reply, "output"), own->format == BQ_ROWS_TABLE ? stdout : stderr);
-    const char *state = bq_field_text(own->reply, "state");
+    fputs(bq_column_text(own->reply, "output"), own->format == BQ_ROWS_TABLE ? stdout : stderr);
+    const char *state = bq_column_text(own->reply, "state");
     if (strcmp(state, "failed") == 0)
-        return bq_fail(BQ_ERR_IO, "job %lld failed: %s", id, bq_field_text(own->reply, "message"));
+        return bq_fail(BQ_ERR_IO, "job %lld failed: %s", id, bq_column_text(own->reply, "message"));
     if (strcmp(state, "cancelled") == 0 && !own->cancel)
         return bq_fail(BQ_ERR_IO, "job %lld was cancelled", id);
     return BQ_OK;
@@ -148,7 +148,7 @@ static bq_status submit(session *own, const char *config)
     BQ_TRY(bq_wrap(status, "submitting %s", config));
     if (own->wait)
         return show_job(own);
-    printf("%lld\n", bq_field_integer(own->reply, "id"));
+    printf("%lld\n", bq_column_integer(own->reply, "id"));
     return BQ_OK;
 }
 

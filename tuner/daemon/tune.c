@@ -33,7 +33,7 @@ int bq_command_tune_job(int argc, char **argv)
 static bq_status start_run(const bq_attempt *attempt, const char *config, pid_t *pid)
 {
     const bq_daemon *daemon = attempt->executor->daemon;
-    double budget_s = bq_field_real(attempt->job, "budget_s");
+    double budget_s = bq_column_real(attempt->job, "budget_s");
     char parent[32], budget[64];
     snprintf(parent, sizeof parent, "%d", (int)getpid());
     snprintf(budget, sizeof budget, "%.9f", budget_s);
@@ -90,7 +90,7 @@ static bq_status run_config(bq_attempt *attempt, const char *folder, const char 
 {
     pid_t pid = 0;
     BQ_TRY(bq_output_folder(folder));
-    BQ_TRY(bq_output_text(config, bq_field_text(attempt->job, "config")));
+    BQ_TRY(bq_output_text(config, bq_column_text(attempt->job, "config")));
     BQ_TRY(start_run(attempt, config, &pid));
     int status = await_run(attempt->executor, pid);
     attempt->executor->daemon->tunings++;

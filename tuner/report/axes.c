@@ -29,12 +29,12 @@ void bq_axis_effects_add(bq_axis_effects *effects, const json_t *rows)
 {
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i);
-        const char *value = bq_field_text(row, "value");
+        const char *value = bq_column_text(row, "value");
         effect *found =
-            effect_for(effects, bq_field_text(row, "family"), bq_field_text(row, "axis"));
-        bq_mean_add(&found->cost, bq_field_real(row, "ratio"));
+            effect_for(effects, bq_column_text(row, "family"), bq_column_text(row, "axis"));
+        bq_mean_add(&found->cost, bq_column_real(row, "ratio"));
         json_object_set_new(found->wins, value,
-                            json_integer(bq_field_integer(found->wins, value) + 1));
+                            json_integer(bq_column_integer(found->wins, value) + 1));
     }
 }
 
@@ -57,10 +57,10 @@ static void write_winners(FILE *out, json_t *wins)
     for (int i = 0; i < MOST_WINNERS && json_object_size(wins); i++) {
         const char *best = "";
         for (void *at = json_object_iter(wins); at; at = json_object_iter_next(wins, at))
-            if (json_integer_value(json_object_iter_value(at)) > bq_field_integer(wins, best))
+            if (json_integer_value(json_object_iter_value(at)) > bq_column_integer(wins, best))
                 best = json_object_iter_key(at);
         bq_html(out, "%s%s&nbsp;<small>(%lld)</small>", i ? ", " : "", best,
-                bq_field_integer(wins, best));
+                bq_column_integer(wins, best));
         json_object_del(wins, best);
     }
     bq_html(out, "%s", json_object_size(wins) ? ", …" : "");

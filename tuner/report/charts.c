@@ -30,15 +30,15 @@ static const series timed[] = {
 
 static double value_of(const series *line, const json_t *point)
 {
-    bool won = strcmp(bq_field_text(point, "strategy"), line->name) == 0;
-    double value = bq_field_real(point, won ? "median_us" : line->field);
+    bool won = strcmp(bq_column_text(point, "strategy"), line->name) == 0;
+    double value = bq_column_real(point, won ? "median_us" : line->field);
     return value > 0 ? value : NAN;
 }
 
 static chart chart_of(FILE *out, const json_t *points, const json_t *ranges)
 {
-    double first = bq_field_real(json_array_get(points, 0), "tokens");
-    double last = bq_field_real(json_array_get(points, json_array_size(points) - 1), "tokens");
+    double first = bq_column_real(json_array_get(points, 0), "tokens");
+    double last = bq_column_real(json_array_get(points, json_array_size(points) - 1), "tokens");
     return (chart){ out, points, ranges, .least_tokens = first / 1.2, .most_tokens = last * 1.2 };
 }
 
@@ -57,8 +57,8 @@ static double y_of(const chart *plot, double value)
 
 static bool ends_strategy(const chart *plot, size_t range)
 {
-    return strcmp(bq_field_text(json_array_get(plot->ranges, range), "strategy"),
-                  bq_field_text(json_array_get(plot->ranges, range + 1), "strategy")) != 0;
+    return strcmp(bq_column_text(json_array_get(plot->ranges, range), "strategy"),
+                  bq_column_text(json_array_get(plot->ranges, range + 1), "strategy")) != 0;
 }
 
 static bool ends_form(const chart *plot, size_t range)
@@ -69,7 +69,7 @@ static bool ends_form(const chart *plot, size_t range)
 
 static double end_of(const chart *plot, size_t range)
 {
-    return x_of(plot, bq_field_real(json_array_get(plot->ranges, range), "max_tokens") + 0.5);
+    return x_of(plot, bq_column_real(json_array_get(plot->ranges, range), "max_tokens") + 0.5);
 }
 
 static void draw_bands(const chart *plot)
@@ -79,7 +79,7 @@ static void draw_bands(const chart *plot)
         if (!ends_strategy(plot, i))
             continue;
         bq_html(plot->out, "<rect class='%s' x='%.1f' y='%g' width='%.1f' height='%g'/>",
-                bq_field_text(json_array_get(plot->ranges, i), "strategy"), start, TOP,
+                bq_column_text(json_array_get(plot->ranges, i), "strategy"), start, TOP,
                 end_of(plot, i) - start, BOTTOM - TOP);
         start = end_of(plot, i);
     }
@@ -102,7 +102,7 @@ static void draw_thresholds(const chart *plot)
         if (!major || x < labelled + LABEL_WIDTH)
             continue;
         bq_html(plot->out, "<text class='switch' x='%.1f' y='%g'>%lld</text>", x, TOP - 6,
-                bq_field_integer(json_array_get(plot->ranges, i), "max_tokens"));
+                bq_column_integer(json_array_get(plot->ranges, i), "max_tokens"));
         labelled = x;
     }
 }
@@ -111,7 +111,7 @@ static void draw_token_labels(const chart *plot)
 {
     double labelled = -INFINITY;
     for (size_t i = 0; i < json_array_size(plot->points); i++) {
-        long long tokens = bq_field_integer(json_array_get(plot->points, i), "tokens");
+        long long tokens = bq_column_integer(json_array_get(plot->points, i), "tokens");
         double x = x_of(plot, (double)tokens);
         bool round = (tokens & (tokens - 1)) == 0;
         if (x < labelled + (round ? 1 : 2) * LABEL_WIDTH)
@@ -149,7 +149,7 @@ static void draw_line(const chart *plot, const series *line)
         const json_t *point = json_array_get(plot->points, i);
         if (isnan(value_of(line, point)))
             continue;
-        bq_html(plot->out, "%s%.1f %.1f", command, x_of(plot, bq_field_real(point, "tokens")),
+        bq_html(plot->out, "%s%.1f %.1f", command, x_of(plot, bq_column_real(point, "tokens")),
                 y_of(plot, value_of(line, point)));
         command = "L";
     }
@@ -161,8 +161,8 @@ static void begin_dot(const chart *plot, const json_t *point, const char *strate
 {
     bq_html(plot->out,
             "<circle class='%s' cx='%.1f' cy='%.1f' r='3'><title>%lld tokens: ", strategy,
-            x_of(plot, bq_field_real(point, "tokens")), y_of(plot, value),
-            bq_field_integer(point, "tokens"));
+            x_of(plot, bq_column_real(point, "tokens")), y_of(plot, value),
+            bq_column_integer(point, "tokens"));
 }
 
 static void draw_time_dots(const chart *plot, const series *line)
@@ -238,10 +238,10 @@ void bq_draw_roofline(FILE *out, const json_t *points, const json_t *ranges)
         const json_t *point = json_array_get(points, i);
         if (isnan(value_of(&share, point)))
             continue;
-        begin_dot(&plot, point, bq_field_text(point, "strategy"), value_of(&share, point));
+        begin_dot(&plot, point, bq_column_text(point, "strategy"), value_of(&share, point));
         bq_html(out, "%.0f%%, %.4g GB/s, %.4g TFLOP/s</title></circle>",
-                100 * value_of(&share, point), bq_field_real(point, "gbps"),
-                bq_field_real(point, "tflops"));
+                100 * value_of(&share, point), bq_column_real(point, "gbps"),
+                bq_column_real(point, "tflops"));
     }
     bq_html(out, "</svg></figure>\n");
 }

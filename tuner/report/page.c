@@ -30,8 +30,8 @@ static bool has_several_tables(const json_t *problems)
 {
     const json_t *first = json_array_get(problems, 0);
     const json_t *last = json_array_get(problems, json_array_size(problems) - 1);
-    return bq_field_integer(first, "device_id") != bq_field_integer(last, "device_id") ||
-           strcmp(bq_field_text(first, "timing"), bq_field_text(last, "timing")) != 0;
+    return bq_column_integer(first, "device_id") != bq_column_integer(last, "device_id") ||
+           strcmp(bq_column_text(first, "timing"), bq_column_text(last, "timing")) != 0;
 }
 
 static bq_status gather(bq_db *db, page *all)
@@ -56,7 +56,7 @@ static long long sum_of(const json_t *rows, const char *field)
 {
     long long sum = 0;
     for (size_t i = 0; i < json_array_size(rows); i++)
-        sum += bq_field_integer(json_array_get(rows, i), field);
+        sum += bq_column_integer(json_array_get(rows, i), field);
     return sum;
 }
 
@@ -77,8 +77,8 @@ static void write_summary(FILE *out, const page *all, const char *name)
     bq_html(out, "<header><h1><span>bqtune</span> %s</h1><p>", name);
     for (size_t i = 0; i < json_array_size(all->devices); i++) {
         const json_t *device = json_array_get(all->devices, i);
-        const char *driver = bq_field_text(device, "driver");
-        bq_html(out, "%s%s%s%s", i ? "; " : "", bq_field_text(device, "device"),
+        const char *driver = bq_column_text(device, "driver");
+        bq_html(out, "%s%s%s%s", i ? "; " : "", bq_column_text(device, "device"),
                 *driver ? ", driver " : "", driver);
     }
     bq_html(out,
@@ -118,7 +118,7 @@ static void write_problems(FILE *out, const page *all)
 
 static void write_page(FILE *out, page *all)
 {
-    const char *name = bq_field_text(json_array_get(all->runs, 0), "name");
+    const char *name = bq_column_text(json_array_get(all->runs, 0), "name");
     write_head(out, name);
     bq_html(out, "<body>");
     write_summary(out, all, name);

@@ -31,7 +31,7 @@ static inline const char *bq_form_shown(const json_t *row)
 {
     if (!json_is_string(json_object_get(row, "quantize_activations")))
         return "";
-    return bq_field_integer(row, "quantized") ? "quantized" : "weight-only";
+    return bq_column_integer(row, "quantized") ? "quantized" : "weight-only";
 }
 
 /* ---- html.c ---- */

@@ -18,9 +18,9 @@ typedef struct entry {
 
 static double size_of(const json_t *problem)
 {
-    double matrix = bq_field_real(problem, "n") * bq_field_real(problem, "k") +
-                    bq_field_real(problem, "hidden") * bq_field_real(problem, "intermediate");
-    return matrix * fmax(1, bq_field_real(problem, "experts"));
+    double matrix = bq_column_real(problem, "n") * bq_column_real(problem, "k") +
+                    bq_column_real(problem, "hidden") * bq_column_real(problem, "intermediate");
+    return matrix * fmax(1, bq_column_real(problem, "experts"));
 }
 
 static void write_heading(FILE *out, const entry *shown, bool name_table, bool open)
@@ -32,11 +32,11 @@ static void write_heading(FILE *out, const entry *shown, bool name_table, bool o
             "<details class='problem' data-speedup='%.4f' data-roofline='%.4f' data-size='%g'%s>"
             "<summary><span class='name'>%s",
             speedup, roofline, size_of(problem), open ? " open" : "",
-            bq_stored_label(bq_field_text(problem, "problem"), label));
+            bq_stored_label(bq_column_text(problem, "problem"), label));
     if (name_table)
-        bq_html(out, " <small>%s, %s</small>", bq_field_text(problem, "device"),
-                bq_field_text(problem, "timing"));
-    if (bq_field_integer(problem, "stale"))
+        bq_html(out, " <small>%s, %s</small>", bq_column_text(problem, "device"),
+                bq_column_text(problem, "timing"));
+    if (bq_column_integer(problem, "stale"))
         bq_html(out, " <mark>stale</mark>");
     bq_html(out, "</span>");
     bq_draw_strip(out, shown->points, shown->ranges);
@@ -46,8 +46,8 @@ static void write_heading(FILE *out, const entry *shown, bool name_table, bool o
 /* Axes are columns, so a family's ranges go under a heading of their own. */
 static void write_family(FILE *out, const json_t *range, json_t *params)
 {
-    bq_html(out, "<tbody><tr><th><b>%s</b> %s", bq_field_text(range, "family"),
-            bq_field_text(range, "strategy"));
+    bq_html(out, "<tbody><tr><th><b>%s</b> %s", bq_column_text(range, "family"),
+            bq_column_text(range, "strategy"));
     if (*bq_form_shown(range))
         bq_html(out, ", %s", bq_form_shown(range));
     for (void *at = json_object_iter(params); at; at = json_object_iter_next(params, at))
@@ -75,13 +75,13 @@ static void write_ranges(FILE *out, const json_t *ranges)
             count, bq_plural(count));
     for (size_t i = 0; i < count; i++) {
         const json_t *range = json_array_get(ranges, i);
-        json_t *params = json_loads(bq_field_text(range, "params"), 0, NULL);
-        if (strcmp(family, bq_field_text(range, "family")) != 0)
+        json_t *params = json_loads(bq_column_text(range, "params"), 0, NULL);
+        if (strcmp(family, bq_column_text(range, "family")) != 0)
             write_family(out, range, params);
-        family = bq_field_text(range, "family");
-        bq_html(out, "<tr><td>%lld", bq_field_integer(range, "min_tokens"));
+        family = bq_column_text(range, "family");
+        bq_html(out, "<tr><td>%lld", bq_column_integer(range, "min_tokens"));
         if (i + 1 < count)
-            bq_html(out, " to %lld", bq_field_integer(range, "max_tokens"));
+            bq_html(out, " to %lld", bq_column_integer(range, "max_tokens"));
         else
             bq_html(out, " and up");
         write_values(out, params);
@@ -93,8 +93,8 @@ static void write_ranges(FILE *out, const json_t *ranges)
 static void write_entry(FILE *out, entry *shown, bool name_table, bq_report_totals *totals)
 {
     for (size_t i = 0; i < json_array_size(shown->points); i++) {
-        bq_mean_add(&shown->speedup, bq_field_real(json_array_get(shown->points, i), "speedup"));
-        bq_mean_add(&shown->roofline, bq_field_real(json_array_get(shown->points, i), "roofline"));
+        bq_mean_add(&shown->speedup, bq_column_real(json_array_get(shown->points, i), "speedup"));
+        bq_mean_add(&shown->roofline, bq_column_real(json_array_get(shown->points, i), "roofline"));
     }
     write_heading(out, shown, name_table, totals->problems < OPEN_AT_FIRST);
     bq_html(out, "<div class='charts'>");

@@ -15,15 +15,15 @@ static void write_remainder(FILE *out, const json_t *rows, size_t shown, const c
 static void write_failure(FILE *out, const json_t *failure)
 {
     bq_html(out, "<li><mark>%s</mark> <b>%s</b> on %s, %lld time%s%s<pre>%s</pre>",
-            bq_field_text(failure, "status"), bq_field_text(failure, "family"),
-            bq_field_text(failure, "device"), bq_field_integer(failure, "count"),
-            bq_plural(bq_field_integer(failure, "count")),
-            bq_field_integer(failure, "stale") ? " (stale)" : "",
-            bq_field_text(failure, "message"));
+            bq_column_text(failure, "status"), bq_column_text(failure, "family"),
+            bq_column_text(failure, "device"), bq_column_integer(failure, "count"),
+            bq_plural(bq_column_integer(failure, "count")),
+            bq_column_integer(failure, "stale") ? " (stale)" : "",
+            bq_column_text(failure, "message"));
     char label[BQ_LABEL_BYTES];
     bq_html(out, "<small>For example at %s, %lld tokens, with <code>%s</code></small>\n",
-            bq_stored_label(bq_field_text(failure, "problem"), label),
-            bq_field_integer(failure, "tokens"), bq_field_text(failure, "params"));
+            bq_stored_label(bq_column_text(failure, "problem"), label),
+            bq_column_integer(failure, "tokens"), bq_column_text(failure, "params"));
 }
 
 void bq_write_failures(FILE *out, const json_t *failures)
@@ -40,30 +40,30 @@ void bq_write_failures(FILE *out, const json_t *failures)
 static void write_device(FILE *out, const json_t *device)
 {
     bq_html(out, "<tr><td>%s<td>%s<td>%lld<td>%.1f<td>%.0f<td>%.4g<td>%s<td>%s\n",
-            bq_field_text(device, "device"), bq_field_text(device, "target"),
-            bq_field_integer(device, "units"), bq_field_real(device, "memory_bytes") / 1e9,
-            bq_field_real(device, "peak_gbps"), bq_field_real(device, "peak_tflops"),
-            bq_field_text(device, "driver"), bq_field_text(device, "compiler"));
+            bq_column_text(device, "device"), bq_column_text(device, "target"),
+            bq_column_integer(device, "units"), bq_column_real(device, "memory_bytes") / 1e9,
+            bq_column_real(device, "peak_gbps"), bq_column_real(device, "peak_tflops"),
+            bq_column_text(device, "driver"), bq_column_text(device, "compiler"));
 }
 
 static void write_run(FILE *out, const json_t *run)
 {
     static const char *const facts[] = { "device",      "driver",   "compiler", "timing", "version",
                                          "environment", "finished", "families", "message" };
-    const char *outcome = bq_field_text(run, "outcome");
+    const char *outcome = bq_column_text(run, "outcome");
     char started[20];
-    snprintf(started, sizeof started, "%s", bq_field_text(run, "started"));
+    snprintf(started, sizeof started, "%s", bq_column_text(run, "started"));
     bq_html(out, "<details class='run'><summary><b>%s</b> %sZ, %s, %lld measurements</summary><dl>",
-            bq_field_text(run, "name"), started, *outcome ? outcome : "unfinished",
-            bq_field_integer(run, "measurements"));
+            bq_column_text(run, "name"), started, *outcome ? outcome : "unfinished",
+            bq_column_integer(run, "measurements"));
     for (size_t i = 0; i < BQ_COUNT(facts); i++)
-        if (*bq_field_text(run, facts[i]))
-            bq_html(out, "<dt>%s<dd>%s", facts[i], bq_field_text(run, facts[i]));
-    if (bq_field_real(run, "max_clock_mhz") > 0)
+        if (*bq_column_text(run, facts[i]))
+            bq_html(out, "<dt>%s<dd>%s", facts[i], bq_column_text(run, facts[i]));
+    if (bq_column_real(run, "max_clock_mhz") > 0)
         bq_html(out, "<dt>clock<dd>%.0f to %.0f MHz, up to %.0f °C; %lld measurements throttled",
-                bq_field_real(run, "min_clock_mhz"), bq_field_real(run, "max_clock_mhz"),
-                bq_field_real(run, "max_celsius"), bq_field_integer(run, "throttled"));
-    bq_html(out, "</dl><pre>%s</pre></details>\n", bq_field_text(run, "config"));
+                bq_column_real(run, "min_clock_mhz"), bq_column_real(run, "max_clock_mhz"),
+                bq_column_real(run, "max_celsius"), bq_column_integer(run, "throttled"));
+    bq_html(out, "</dl><pre>%s</pre></details>\n", bq_column_text(run, "config"));
 }
 
 void bq_write_environment(FILE *out, const json_t *devices, const json_t *runs)
