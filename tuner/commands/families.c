@@ -7,7 +7,7 @@
 #include "tuner/base/text.h"
 #include "tuner/commands/commands.h"
 
-static const char *const family_columns[] = { "family", "strategy", "layout", "runs", "axes" };
+static const char *const family_columns[] = { "family", "strategy", "layouts", "runs", "axes" };
 static const char *const axis_columns[] = { "family", "axis", "values" };
 
 static void add_word(char **words, bool wanted, const char *word)
@@ -38,14 +38,17 @@ static char *runs_of(const bq_family *family)
 
 static bq_status add_family(bq_rows *rows, const bq_family *family)
 {
-    char *runs = runs_of(family), *axes = bq_text("%s", "");
+    char *runs = runs_of(family), *layouts = bq_text("%s", ""), *axes = bq_text("%s", "");
+    for (size_t i = 0; family->layouts[i]; i++)
+        add_word(&layouts, true, family->layouts[i]);
     for (size_t i = 0; i < family->axis_count; i++)
         add_word(&axes, true, family->axes[i].name);
     const bq_cell cells[] = { BQ_TEXT(family->name),
-                              BQ_TEXT(bq_strategy_name((int)family->strategy)),
-                              BQ_TEXT(family->layouts[0]), BQ_TEXT(runs), BQ_TEXT(axes) };
+                              BQ_TEXT(bq_strategy_name((int)family->strategy)), BQ_TEXT(layouts),
+                              BQ_TEXT(runs), BQ_TEXT(axes) };
     bq_status status = bq_rows_add(rows, cells);
     free(runs);
+    free(layouts);
     free(axes);
     return status;
 }

@@ -41,6 +41,7 @@ static void usage_has_its_exit_status(void **state)
           "\ncpu_embedding,inline,cpu_rows.1,embedding +affine,threads\n" },
         { { "families", "--format=csv", "cpu_inline" }, 0, "\ncpu_inline,bf16,0 1\n" },
         { { "families", "--plugin", BQ_FAKE_PLUGIN }, 0, "tile split stages" },
+        { { "families", "--plugin", BQ_FAKE_PLUGIN }, 0, "fake_codes.1 fake_both.1" },
         { { "families", "cpu_inline", "best" }, 2, "there is no family \"best\"" },
         { { "worker" }, 2, "only be started by bqtune" },
     };
