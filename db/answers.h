@@ -41,7 +41,7 @@ bq_db_status bq_db_edition(bq_db *db, int64_t *edition);
 /* A JSON string for any bytes: if they are not UTF-8, those beyond ASCII become "?". */
 json_t *bq_json_string(const char *text);
 
-/* A row's fields. What is absent or null is "", 0 or NaN. */
+/* A row's columns. What is absent or null is "", 0 or NaN. */
 const char *bq_column_text(const json_t *row, const char *name);
 long long bq_column_integer(const json_t *row, const char *name);
 double bq_column_real(const json_t *row, const char *name);

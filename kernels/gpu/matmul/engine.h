@@ -1,6 +1,6 @@
 /*
  * An engine is one main loop. It is given a description of a matmul, and never a problem. The
- * families that run problems on it, dense or on experts, are derived in chain/families.c.
+ * families that run problems on it, dense or on experts, are derived in gpu/families.c.
  */
 #ifndef BQ_GPU_ENGINE_H
 #define BQ_GPU_ENGINE_H

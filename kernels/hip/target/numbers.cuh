@@ -1,5 +1,5 @@
 /*
- * The number types that cuda/records/numbers.cuh describes, in AMD's instructions.
+ * The number types that cuda/target/numbers.cuh describes, in AMD's instructions.
  *
  * Codes are decoded by moving their bits, and never by an FP8 instruction. Those of gfx942 read
  * FNUZ, in which a code has half its OCP value and minus zero is NaN.

@@ -1,4 +1,4 @@
-/* What the portable kernels use of cuda/tiles/ptx.cuh. HIP has no dependent launch, so a kernel
+/* What the portable kernels use of cuda/target/sync.cuh. HIP has no dependent launch, so a kernel
  * starts once all earlier ones have ended. */
 #pragma once
 #include "target/numbers.cuh"
