@@ -10,6 +10,7 @@
 #include "tuner/base/text.h"
 #include "tuner/daemon/client.h"
 #include "tuner/daemon/http.h"
+#include "tuner/problem/label.h"
 
 typedef struct session {
     bq_client client;
@@ -21,10 +22,13 @@ typedef struct session {
 } session;
 
 /* The columns that a table on a screen has room for, of each kind of row. */
-static const char job_columns[] = " id kind state device name created drifted message ";
-static const char result_columns[] =
-    " format activation n k tokens median_us default_us dequant_us resident_us roofline_us host_us"
-    " source family params verdict ratio counts worst_tokens worst_ratio ";
+static const char *const job_columns[] = { "id",      "kind",    "state",   "device", "name",
+                                           "created", "drifted", "message", NULL };
+static const char *const result_columns[] = {
+    "problem",     "tokens",  "median_us",    "default_us",  "dequant_us", "resident_us",
+    "roofline_us", "host_us", "source",       "family",      "params",     "verdict",
+    "ratio",       "counts",  "worst_tokens", "worst_ratio", NULL
+};
 
 static bq_cell cell_of(const json_t *value)
 {
@@ -34,19 +38,18 @@ static bq_cell cell_of(const json_t *value)
                                : BQ_TEXT(json_string_value(value));
 }
 
-static size_t list_columns(json_t *row, const char *only, const char **names)
+static size_t list_columns(json_t *row, const char *const *only, const char **names)
 {
     size_t count = 0;
-    for (void *at = json_object_iter(row); at; at = json_object_iter_next(row, at)) {
-        char *word = bq_text(" %s ", json_object_iter_key(at));
-        if (!only || strstr(only, word))
-            names[count++] = json_object_iter_key(at);
-        free(word);
-    }
+    for (void *at = only ? NULL : json_object_iter(row); at; at = json_object_iter_next(row, at))
+        names[count++] = json_object_iter_key(at);
+    for (; only && *only; only++)
+        if (json_object_get(row, *only))
+            names[count++] = *only;
     return count;
 }
 
-static bq_status print_rows(const json_t *all, bq_rows_format format, const char *on_screen)
+static bq_status print_rows(const json_t *all, bq_rows_format format, const char *const *on_screen)
 {
     json_t *first = json_array_get(all, 0);
     if (!first && format != BQ_ROWS_JSON)
@@ -59,6 +62,9 @@ static bq_status print_rows(const json_t *all, bq_rows_format format, const char
     for (size_t i = 0; i < json_array_size(all) && status == BQ_OK; i++) {
         for (size_t j = 0; j < width; j++)
             cells[j] = cell_of(json_object_get(json_array_get(all, i), names[j]));
+        char label[BQ_LABEL_BYTES];
+        if (format == BQ_ROWS_TABLE && width && strcmp(*names, "problem") == 0 && cells->text)
+            cells->text = bq_stored_label(cells->text, label);
         status = bq_rows_add(rows, cells);
     }
     free((void *)names);

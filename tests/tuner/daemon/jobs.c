@@ -234,7 +234,8 @@ static void test_clients(void **state)
     file_write("lost", "");
     expect_message(CLIENT("submit", "t.yaml", "--wait"), 1, "job 2 failed");
     unlink("lost");
-    expect_exit(CLIENT("submit", "t.yaml", "--wait", "--bench"), 0);
+    expect_text(expect_exit(CLIENT("submit", "t.yaml", "--wait", "--bench"), 0),
+                " bf16 n=64 k=64 ");
 }
 
 static process start_following(const char *patience)
