@@ -59,6 +59,7 @@ static bool can_tune(const request *asked, const bq_layer *layer, bq_config_laye
                                                 : 1,
         .routing = shape->top_k ? asked->mention.routing : NULL,
     };
+    tuned->problem.quantize_auto |= op == BQ_OP_EMBEDDING; /* which has no activations */
     if (op == BQ_OP_EMBEDDING || !bq_format_row_of(shape->scheme.format)->activations)
         tuned->problem = bq_problem_form(&tuned->problem, false); /* all that `auto` can be */
     if (op == BQ_OP_MOE) {

@@ -65,6 +65,8 @@ static void test_auto_leaves_embeddings_and_affine_layers_weight_only(void **sta
     expect_text(problems, "dense affine4_g64 bf16 n=256 k=64  tokens");
     expect_text(problems, "embedding mxfp8 bf16 n=256 k=64  tokens");
     expect_text(problems, "dense mxfp8 bf16 n=256 k=64 dynamic quantize_activations=auto");
+    configure("", "", "model: mx, quantize_activations: true");
+    expect_text(expect_exit(BQTUNE("run", "t.yaml", "--dry-run"), 0), "embedding mxfp8 bf16 n=256");
 }
 
 static void test_layers_survive_shards_and_a_merge(void **state)
