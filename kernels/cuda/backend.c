@@ -8,7 +8,7 @@
     X(wgmma) \
     X(mma) \
     X(fp8) \
-    X(narrow) \
+    X(fp8_swap) \
     X(plain) \
     X(dequant) \
     X(resident)

@@ -237,8 +237,8 @@ static const scenario tile_scenarios[] = {
     .family = "cuda_experts_fp8",                                                                  \
     .params.values = { tokens, 4, 0, 1, rows, multicast, stages, tail, __VA_ARGS__ }
 
-#define NARROW(rows, tokens, depth, k_groups, split)                                               \
-    .family = "cuda_narrow",                                                                       \
+#define SWAPPED(rows, tokens, depth, k_groups, split)                                              \
+    .family = "cuda_fp8_swap",                                                                     \
     .params.values = { rows, tokens, depth, k_groups, split, 1, 3, 24, 4, 1, 0, 1 }
 
 static const example tiles[] = {
@@ -264,9 +264,9 @@ static const example tiles[] = {
     { MATMUL(DENSE, FP8_BLOCK, DYNAMIC, 330, 256, BF16), DENSE(96, 128, 2, 4, 1, 1) },
     { MATMUL(DENSE, FP8_CHANNEL, DYNAMIC, 200, 256, F16), DENSE(96, 256, 1, 3, 0, 2) },
     /* Weights first: persistent, with a short last stage; K in six parts; a gate of its own. */
-    { MATMUL(DENSE, FP8_BLOCK, DYNAMIC, 136, 300, BF16), NARROW(64, 40, 256, 1, 1) },
-    { MATMUL(DENSE, FP8_BLOCK, DYNAMIC, 70, 800, F16), NARROW(64, 64, 256, 2, 3) },
-    { MATMUL(DENSE, FP8_CHANNEL, DYNAMIC, 144, 256, SEPARATE(SILU)), NARROW(128, 64, 128, 1, 1) },
+    { MATMUL(DENSE, FP8_BLOCK, DYNAMIC, 136, 300, BF16), SWAPPED(64, 40, 256, 1, 1) },
+    { MATMUL(DENSE, FP8_BLOCK, DYNAMIC, 70, 800, F16), SWAPPED(64, 64, 256, 2, 3) },
+    { MATMUL(DENSE, FP8_CHANNEL, DYNAMIC, 144, 256, SEPARATE(SILU)), SWAPPED(128, 64, 128, 1, 1) },
     { 0 },
 };
 

@@ -1,7 +1,7 @@
 /*
  * The cost models against times that an H200 measured. Each line of h200_timings.txt is from the
  * `trials` of a tuning run: microseconds, tokens, family, problem and plan. At each token count it
- * has the fastest plan, the slowest, and some between. No model was fitted to that run.
+ * has the fastest plan, the slowest, and maybe some between. No model was fitted to them.
  */
 #include "bq_plans.h"
 #include "tests/support/check.h"
@@ -15,6 +15,7 @@ static const struct bound {
     { "cuda_wgmma", 0.15, 0.4 },        { "cuda_experts_wgmma", 0.15, 0.4 },
     { "cuda_direct_wgmma", 0.15, 0.4 }, { "cuda_fp8", 0.15, 0.4 },
     { "cuda_mma", 0.15, 0.4 },          { "cuda_dequant", 0.15, 0.4 },
+    { "cuda_fp8_swap", 0.15, 0.4 },     { "cuda_experts_fp8", 0.15, 0.4 },
     { "cuda_plain", 0.4, 0.8 }, /* the last resort need only be known to be slow */
 };
 

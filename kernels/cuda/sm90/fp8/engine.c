@@ -1,7 +1,4 @@
 /* The fp8 engine, dense.cu: W8A8 on Hopper. */
-#include <stdio.h>
-#include <stdlib.h>
-
 #include "cuda/sm90/fp8/plan.h"
 
 enum { OTHER_REGISTERS = 32, MOST_GRID_HEIGHT = 65535 };
@@ -66,13 +63,9 @@ void bq_fp8_write_instruction(FILE *text, int width, bool holds_x)
     fprintf(text, ", %%%d, \" #adds \", 1, 1;\"\n", sums);
 }
 
-static char *matmul_source(const bq_matmul *matmul, const bq_fp8_plan *plan)
+static void define(FILE *text, const bq_matmul *matmul, const bq_params *params)
 {
-    char *definitions = NULL;
-    size_t length;
-    FILE *text = open_memstream(&definitions, &length);
-    if (!text)
-        return NULL;
+    const bq_fp8_plan *plan = &(bq_fp8_plan){ *params };
     int boxes = bq_fp8_staged_bytes(matmul, plan) / BQ_FP8_BOX_BYTES / (4 * bq_fp8_groups(plan));
     fprintf(text,
             "constexpr int ROWS = %d, TOKENS = %d, STRIPS = %d, STEP_ROWS = %d, BOXES = %d,\n"
@@ -83,15 +76,12 @@ static char *matmul_source(const bq_matmul *matmul, const bq_fp8_plan *plan)
             bq_fp8_borrows(plan) ? consumer_registers(plan) : 0, bq_fp8_groups(plan) == 3 ? 32 : 40,
             BQ_FP8_DEPTH);
     bq_fp8_write_instruction(text, bq_fp8_step_rows(plan), bq_fp8_step_rows(plan) < plan->rows);
-    char *source = fclose(text) == 0 ? bq_matmul_source(matmul, "fp8/dense.cu", definitions) : NULL;
-    free(definitions);
-    return source;
 }
 
 static size_t sources(const bq_matmul *matmul, const bq_params *params,
                       bq_source_text sources[BQ_STEP_KERNELS])
 {
-    sources[0] = (bq_source_text){ "dense_fp8", matmul_source(matmul, &(bq_fp8_plan){ *params }) };
+    sources[0] = bq_hopper_source("dense_fp8", "fp8/dense.cu", define, matmul, params);
     return 1;
 }
 
@@ -109,6 +99,14 @@ static size_t workspace_bytes(const bq_matmul_plan *loaded, int64_t tokens)
     bq_fp8_plan plan = { loaded->params };
     bq_wgmma_plan dealing = bq_fp8_as_wgmma(&plan);
     return bq_wgmma_exchange_bytes(loaded, &dealing, bq_fp8_groups(&plan));
+}
+
+static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call, bq_stream stream)
+{
+    bq_fp8_plan plan = { loaded->params };
+    bq_wgmma_plan dealing = bq_fp8_as_wgmma(&plan);
+    return bq_fp8_launch(loaded, &dealing, bq_fp8_staged_bytes(&loaded->matmul, &plan), call,
+                         stream);
 }
 
 /* A strip for each warpgroup: fewer take nearly as long. */
@@ -139,7 +137,7 @@ const bq_engine bq_fp8_engine = {
     .defaults = "{\"split\":1}",
     .why_not = bq_fp8_why_not,
     .estimate_us = bq_fp8_estimate_us,
-    .launch = bq_fp8_launch,
+    .launch = launch,
     .sources = sources,
     .propose = bq_fp8_propose,
     .settle = bq_fp8_settle,

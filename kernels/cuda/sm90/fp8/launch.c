@@ -1,10 +1,10 @@
-/* Launching the FP8 kernel. */
+/* Launching either FP8 kernel. */
 #include "cuda/sm90/fp8/plan.h"
 
 enum { LINE_BYTES = 128 };
 
 /* In cuda_rows.1, the scales are each part's tail. */
-void bq_fp8_find_parts(const bq_matmul *matmul, bq_gpu_product *product)
+static void find_parts(const bq_matmul *matmul, bq_gpu_product *product)
 {
     int parts = bq_matmul_parts(matmul);
     bq_cuda_rows_shape shape = bq_cuda_rows_shape_of(matmul->format, matmul->n / parts, matmul->k);
@@ -27,7 +27,7 @@ static bq_status map_rows(const void *start, unsigned element_bytes, const cuuin
     return bq_cuda_status(result, "describing an FP8 product to the copy engine");
 }
 
-bq_status bq_fp8_map_operands(const bq_matmul *matmul, const bq_wgmma_call *call, int group_rows,
+static bq_status map_operands(const bq_matmul *matmul, const bq_wgmma_call *call, int group_rows,
                               bool with_y, CUtensorMap *maps)
 {
     const bq_gpu_product *product = &call->product;
@@ -48,7 +48,7 @@ bq_status bq_fp8_map_operands(const bq_matmul *matmul, const bq_wgmma_call *call
                   : BQ_OK;
 }
 
-bq_fp8_extras bq_fp8_extras_of(const bq_matmul *matmul, const bq_matmul_call *call)
+static bq_fp8_extras extras_of(const bq_matmul *matmul, const bq_matmul_call *call)
 {
     const bq_gpu_rows *x = &call->x;
     int64_t row_bytes = 2 * (matmul->n / (matmul->gating ? 2 : 1));
@@ -70,23 +70,22 @@ bq_fp8_extras bq_fp8_extras_of(const bq_matmul *matmul, const bq_matmul_call *ca
     };
 }
 
-bq_status bq_fp8_launch(const bq_matmul_plan *loaded, const bq_matmul_call *call, bq_stream stream)
+bq_status bq_fp8_launch(const bq_matmul_plan *loaded, const bq_wgmma_plan *dealing, bool staged,
+                        const bq_matmul_call *call, bq_stream stream)
 {
     const bq_matmul *matmul = &loaded->matmul;
-    bq_fp8_plan plan = { loaded->params };
-    bq_wgmma_plan dealing = bq_fp8_as_wgmma(&plan);
-    bq_fp8_extras extras = bq_fp8_extras_of(matmul, call);
+    bq_fp8_extras extras = extras_of(matmul, call);
     bq_wgmma_call arguments;
     CUtensorMap maps[3] = { 0 };
-    bq_launch request = bq_wgmma_prepare(loaded, &dealing, call, &arguments);
+    bq_launch request = bq_wgmma_prepare(loaded, dealing, call, &arguments);
     if (!matmul->row_records)
-        bq_fp8_find_parts(matmul, &arguments.product);
+        find_parts(matmul, &arguments.product);
     if (bq_matmul_is_listed(matmul))
         arguments.box_tokens = BQ_FP8_STRIP_TOKENS;
     request.arguments = (void *[]){ &arguments, &extras, maps };
     bool entered = bq_cuda_enter(matmul->device);
-    bq_status status = bq_fp8_map_operands(matmul, &arguments, plan.rows % 64 ? 32 : 64,
-                                           extras.wide && bq_fp8_staged_bytes(matmul, &plan), maps);
+    bq_status status =
+        map_operands(matmul, &arguments, dealing->rows % 64 ? 32 : 64, extras.wide && staged, maps);
     if (status == BQ_OK)
         status = bq_gpu_launch(matmul->device, loaded->kernels[0], &request, stream);
     bq_cuda_leave(entered);

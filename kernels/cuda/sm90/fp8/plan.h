@@ -2,8 +2,6 @@
 #ifndef BQ_CUDA_FP8_PLAN_H
 #define BQ_CUDA_FP8_PLAN_H
 
-#include <stdio.h>
-
 #include "cuda/rows/rows.h"
 #include "cuda/sm90/wgmma/plan.h"
 
@@ -93,14 +91,9 @@ const char *bq_fp8_why_not(const bq_matmul *matmul, const bq_params *params);
 /* Defines ptx.cuh's wgmma, for a second operand of this width. The first may be in registers. */
 void bq_fp8_write_instruction(FILE *text, int width, bool holds_x);
 
-/* launch.c. The codes of x are aligned to 16 bytes, like their pitch. */
-bq_status bq_fp8_launch(const bq_matmul_plan *loaded, const bq_matmul_call *call, bq_stream stream);
-
-/* Its parts: the maps are of x, the weights, and y if asked. The device must have been entered. */
-bq_fp8_extras bq_fp8_extras_of(const bq_matmul *matmul, const bq_matmul_call *call);
-void bq_fp8_find_parts(const bq_matmul *matmul, bq_gpu_product *product);
-bq_status bq_fp8_map_operands(const bq_matmul *matmul, const bq_wgmma_call *call, int group_rows,
-                              bool with_y, CUtensorMap *maps);
+/* launch.c. The codes of x are aligned to 16 bytes, like their pitch. `staged` is for y. */
+bq_status bq_fp8_launch(const bq_matmul_plan *loaded, const bq_wgmma_plan *dealing, bool staged,
+                        const bq_matmul_call *call, bq_stream stream);
 
 /* cost.c */
 double bq_fp8_estimate_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens);

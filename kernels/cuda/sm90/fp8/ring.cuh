@@ -12,10 +12,6 @@
 constexpr int GROUPS = TOKENS / 64 / STRIPS, WARPS = 4 * GROUPS; /* that multiply */
 constexpr int X_BYTES = TOKENS * DEPTH, STAGE_BYTES = X_BYTES + ROWS * DEPTH;
 
-struct Maps {
-    TensorMap x, weights, y;
-};
-
 /* What those who multiply need of a Work. It comes with the tile's first stage. */
 struct alignas(16) Note {
     int token, end, first, last, expert, row_group, skip, more;

@@ -9,6 +9,10 @@
 
 typedef bq_fp8_extras Extras;
 
+struct Maps {
+    TensorMap x, weights, y;
+};
+
 constexpr bool BY_BLOCK = FORMAT == FP8_BLOCK; /* or else the weights' scales wait for the end */
 constexpr int ROW_BYTES = ROW_RECORDS ? 64 : DEPTH;
 constexpr int PIECE_FLOATS =

@@ -1,7 +1,4 @@
 /* The wgmma engine, dense.cu: weight-only on Hopper. */
-#include <stdio.h>
-#include <stdlib.h>
-
 #include "cuda/sm90/wgmma/plan.h"
 
 static void write_instruction(FILE *text, int tokens, const char *type)
@@ -18,17 +15,10 @@ static void write_instruction(FILE *text, int tokens, const char *type)
     fputc(')', text);
 }
 
-static size_t sources(const bq_matmul *matmul, const bq_params *params,
-                      bq_source_text sources[BQ_STEP_KERNELS])
+static void define(FILE *text, const bq_matmul *matmul, const bq_params *params)
 {
     bq_wgmma_plan plan = { *params };
     int step = bq_matmul_is_listed(matmul) ? bq_gpu_width_step(plan.tokens) : plan.tokens;
-    char *definitions = NULL;
-    size_t length;
-    sources[0] = (bq_source_text){ .entry = "dense_wgmma" };
-    FILE *text = open_memstream(&definitions, &length);
-    if (!text)
-        return 1;
     fprintf(text,
             "constexpr int ROWS = %d, TOKENS = %d, DEPTH = %d, K_GROUPS = %d, SPLIT = %d,\n"
             "MULTICAST = %d, THREADS = %d, CONSUMER_REGISTERS = %d, PRODUCER_REGISTERS = %d,\n"
@@ -42,9 +32,12 @@ static size_t sources(const bq_matmul *matmul, const bq_params *params,
     for (int width = step; width <= plan.tokens; width += step)
         write_instruction(text, width, bq_dtype_name(matmul->activation));
     fputc('\n', text);
-    if (fclose(text) == 0)
-        sources[0].text = bq_matmul_source(matmul, "wgmma/dense.cu", definitions);
-    free(definitions);
+}
+
+static size_t sources(const bq_matmul *matmul, const bq_params *params,
+                      bq_source_text sources[BQ_STEP_KERNELS])
+{
+    sources[0] = bq_hopper_source("dense_wgmma", "wgmma/dense.cu", define, matmul, params);
     return 1;
 }
 

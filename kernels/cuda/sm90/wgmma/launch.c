@@ -1,4 +1,5 @@
-/* What Hopper's kernels share on the host: their loaded state, and the grid of a call. */
+/* What Hopper's kernels share on the host: their source, their loaded state, and the grid of a
+ * call. */
 #include <stdlib.h>
 
 #include "cuda/sm90/wgmma/plan.h"
@@ -11,6 +12,20 @@ typedef struct residency {
     int64_t resident_clusters;
     unsigned long long password;
 } residency;
+
+bq_source_text bq_hopper_source(const char *entry, const char *file, bq_definer *define,
+                                const bq_matmul *matmul, const bq_params *params)
+{
+    char *definitions = NULL, *source = NULL;
+    size_t length;
+    FILE *text = open_memstream(&definitions, &length);
+    if (text) {
+        define(text, matmul, params);
+        source = fclose(text) == 0 ? bq_matmul_source(matmul, file, definitions) : NULL;
+    }
+    free(definitions);
+    return (bq_source_text){ entry, source };
+}
 
 bq_status bq_wgmma_load(bq_matmul_plan *loaded, const bq_wgmma_plan *plan, int threads,
                         int shared_bytes)

@@ -2,6 +2,8 @@
 #ifndef BQ_CUDA_WGMMA_PLAN_H
 #define BQ_CUDA_WGMMA_PLAN_H
 
+#include <stdio.h>
+
 #include "cuda/driver/driver.h"
 #include "gpu/matmul/engine.h"
 
@@ -73,7 +75,10 @@ typedef struct bq_wgmma_grid {
 bq_wgmma_grid bq_wgmma_lay_out(const bq_wgmma_plan *plan, const bq_matmul *matmul, int64_t tokens,
                                int64_t resident);
 
-/* launch.c */
+/* launch.c. `define` writes a kernel's constants and instructions. */
+typedef void bq_definer(FILE *text, const bq_matmul *matmul, const bq_params *params);
+bq_source_text bq_hopper_source(const char *entry, const char *file, bq_definer *define,
+                                const bq_matmul *matmul, const bq_params *params);
 bq_status bq_wgmma_load(bq_matmul_plan *loaded, const bq_wgmma_plan *plan, int threads,
                         int shared_bytes);
 size_t bq_wgmma_exchange_bytes(const bq_matmul_plan *loaded, const bq_wgmma_plan *plan, int groups);

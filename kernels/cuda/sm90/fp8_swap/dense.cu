@@ -18,8 +18,8 @@ constexpr int SPAN_BYTES = X_BYTES + ROW_GROUPS * GROUP_BYTES;
 constexpr int SPAN_FLOATS = TOKENS + 4; /* the tokens' scales, then the row groups' */
 
 struct Inputs {
-    TensorMap x, weights;
-    Extras extras;
+    const TensorMap &x, &weights;
+    const Extras &extras;
 };
 
 DEVICE u32 codes_of(int slot, int span)
@@ -180,8 +180,9 @@ DEVICE void multiply(const Call &call, const Work &work, int group, Reference, C
 #include "wgmma/block.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    dense_narrow(const __grid_constant__ Call call, const __grid_constant__ Inputs inputs)
+    dense_fp8_swap(const __grid_constant__ Call call, const __grid_constant__ Extras extras,
+                   const __grid_constant__ Maps maps)
 {
-    if (run_block(call, inputs) > 4 * GROUPS)
-        feed_scales(call, inputs.extras);
+    if (run_block(call, { maps.x, maps.weights, extras }) > 4 * GROUPS)
+        feed_scales(call, extras);
 }

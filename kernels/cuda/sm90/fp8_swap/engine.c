@@ -1,18 +1,10 @@
 /*
- * The narrow engine, dense.cu: W8A8 on Hopper for few tokens. Its plans mean what those of the
+ * The fp8_swap engine, dense.cu: W8A8 on Hopper for few tokens. Its plans mean what those of the
  * wgmma engine do. Memory bounds both alike, so that one's cost model and proposals serve it too.
  */
-#include <stdlib.h>
-
 #include "cuda/sm90/fp8/plan.h"
 
 enum { MOST_PROPOSED_TOKENS = 128, OTHER_REGISTERS = 40, MOST_GRID_HEIGHT = 65535 };
-
-/* As in dense.cu. */
-typedef struct inputs {
-    CUtensorMap maps[2];
-    bq_fp8_extras extras;
-} inputs;
 
 static int threads_of(const bq_wgmma_plan *plan)
 {
@@ -50,16 +42,10 @@ static void propose(const bq_matmul *matmul, bq_proposals *proposals)
         bq_wgmma_propose(matmul, proposals);
 }
 
-static size_t sources(const bq_matmul *matmul, const bq_params *params,
-                      bq_source_text sources[BQ_STEP_KERNELS])
+static void define(FILE *text, const bq_matmul *matmul, const bq_params *params)
 {
+    (void)matmul;
     bq_wgmma_plan plan = { *params };
-    char *definitions = NULL;
-    size_t length;
-    sources[0] = (bq_source_text){ .entry = "dense_narrow" };
-    FILE *text = open_memstream(&definitions, &length);
-    if (!text)
-        return 1;
     fprintf(text,
             "constexpr int ROWS = %d, TOKENS = %d, DEPTH = %d, K_GROUPS = %d, SPLIT = %d,\n"
             "THREADS = %d, INBOX_BYTES = %d, MULTICAST = 1, SHARES_TILES = 0,\n"
@@ -67,9 +53,12 @@ static size_t sources(const bq_matmul *matmul, const bq_params *params,
             plan.rows, plan.tokens, plan.depth, plan.k_groups, plan.split, threads_of(&plan),
             bq_wgmma_inbox_bytes(&plan));
     bq_fp8_write_instruction(text, plan.tokens, true);
-    if (fclose(text) == 0)
-        sources[0].text = bq_matmul_source(matmul, "narrow/dense.cu", definitions);
-    free(definitions);
+}
+
+static size_t sources(const bq_matmul *matmul, const bq_params *params,
+                      bq_source_text sources[BQ_STEP_KERNELS])
+{
+    sources[0] = bq_hopper_source("dense_fp8_swap", "fp8_swap/dense.cu", define, matmul, params);
     return 1;
 }
 
@@ -81,19 +70,7 @@ static bq_status load(bq_matmul_plan *loaded)
 
 static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call, bq_stream stream)
 {
-    const bq_matmul *matmul = &loaded->matmul;
-    bq_wgmma_call arguments;
-    inputs given = { .extras = bq_fp8_extras_of(matmul, call) };
-    bq_launch request =
-        bq_wgmma_prepare(loaded, &(bq_wgmma_plan){ loaded->params }, call, &arguments);
-    bq_fp8_find_parts(matmul, &arguments.product);
-    request.arguments = (void *[]){ &arguments, &given };
-    bool entered = bq_cuda_enter(matmul->device);
-    bq_status status = bq_fp8_map_operands(matmul, &arguments, 64, false, given.maps);
-    if (status == BQ_OK)
-        status = bq_gpu_launch(matmul->device, loaded->kernels[0], &request, stream);
-    bq_cuda_leave(entered);
-    return status;
+    return bq_fp8_launch(loaded, &(bq_wgmma_plan){ loaded->params }, false, call, stream);
 }
 
 /* The epilogue keeps the pitch of y in 32 bits. */
@@ -103,8 +80,8 @@ static const char *declines(const bq_matmul_plan *plan, const bq_matmul_call *ca
     return call->y.pitch >> 32 ? "the rows of y are too far apart" : NULL;
 }
 
-const bq_engine bq_narrow_engine = {
-    .name = "narrow",
+const bq_engine bq_fp8_swap_engine = {
+    .name = "fp8_swap",
     .code = BQ_CODE,
     .arch = 90,
     .formats = BQ_FP8_FORMATS,
