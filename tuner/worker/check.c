@@ -190,8 +190,9 @@ bq_status bq_check(bq_harness *harness, bq_runner *runner, bq_measurement *failu
     judge(&sums,
           fixture->stages ? bq_error_bound(problem->activation) : bq_problem_error_bound(problem),
           "", failure);
-    return failure->outcome == BQ_OUTCOME_OK && fixture->bias ? check_bias(harness, runner, failure)
-                                                              : BQ_OK;
+    bool biased = bq_takes(problem, BQ_ARG_BIAS);
+    return failure->outcome == BQ_OUTCOME_OK && biased ? check_bias(harness, runner, failure)
+                                                       : BQ_OK;
 }
 
 bq_status bq_recheck_begin(bq_harness *harness, const bq_runner *runner)
