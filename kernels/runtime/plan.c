@@ -37,6 +37,8 @@ static bool runs_form(const bq_family *family, const bq_problem *problem)
     unsigned kind = problem->op == BQ_OP_DENSE && !bq_problem_is_plain(problem)
                         ? BQ_RUNS_DENSE_EPILOGUE
                         : 1U << problem->op;
+    if (kind == BQ_RUNS_DENSE_EPILOGUE && !problem->function && !problem->f32_output)
+        kind |= BQ_RUNS_PLAIN; /* it has only a later field, which `fields` decides */
     if (kind == BQ_RUNS_PLAIN && problem->quantize_activations)
         kind |= BQ_RUNS_PLAIN_IF_QUANTIZED;
     bool takes_activations =

@@ -97,8 +97,7 @@ static void test_a_family_gets_what_it_declares(void **state)
         bq_problem_from_json(
             "{\"format\":\"added_format\",\"added\":\"stacked\",\"n\":8,\"k\":128}", &problem),
         BQ_OK);
-    bq_family family = { .runs = BQ_RUNS_PLAIN | BQ_RUNS_DENSE_EPILOGUE,
-                         .formats = BQ_FORMAT_BIT(ADDED_FORMAT) };
+    bq_family family = { .formats = BQ_FORMAT_BIT(ADDED_FORMAT) };
     assert_false(bq_family_runs(&family, &problem));
     family.fields = (const char *const[]){ "added", NULL };
     assert_true(bq_family_runs(&family, &problem));
