@@ -51,7 +51,14 @@ static bq_status read_call(const bq_problem *problem, const bq_tensor *const *pa
 
 static bq_status answer(bq_share share, bq_answer *answers)
 {
-    return bq_operation_describe(share.of->problem.op)->reference(&share, answers);
+    const bq_problem *problem = &share.of->problem;
+    BQ_TRY(bq_operation_describe(problem->op)->reference(&share, answers));
+    const bq_field *field;
+    for (size_t i = 0; (field = bq_field_at(i)); i++)
+        if (field->amend && bq_field_get(field, problem))
+            for (int64_t at = 0; at < share.rows * share.of->sizes.outputs; at++)
+                field->amend(problem, &answers[at]);
+    return BQ_OK;
 }
 
 bq_status bq_reference_expert(const bq_problem *problem, const bq_tensor *const *parts,

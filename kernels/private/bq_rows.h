@@ -46,6 +46,8 @@ typedef struct bq_field {
     bool (*applies)(const bq_problem *problem);
     /* Optional. Outside C and canonical JSON it has no key, but is this key's value `auto`. */
     const char *auto_of;
+    /* Optional. What it does, where it is set, to each of the reference's answers. */
+    void (*amend)(const bq_problem *problem, bq_answer *answer);
 } bq_field;
 
 enum { BQ_MOST_FIELDS = 32, BQ_MOST_SIZES = 4 };

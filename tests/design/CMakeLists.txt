@@ -9,7 +9,8 @@ function(bq_copy_edited file edit)
         COMMAND sed "${edit}" ${PROJECT_SOURCE_DIR}/kernels/${file} > ${name})
 endfunction()
 bq_copy_edited(include/bq_base.h "/struct bq_problem/,/^}/ s/ reserved\\[/ added, reserved[-1 + /")
-bq_copy_edited(ops/fields.c "s/{ MEMBER(scaling/{ MEMBER(added, NAME), bq_gating_name }, &/")
+bq_copy_edited(ops/fields.c "s/{ MEMBER(scaling/{ MEMBER(added, NAME), bq_gating_name, .amend = add }, &/; \
+    s/^static const bq_field fields/static void add(const bq_problem *p, bq_answer *a) { a->value += p->added; } &/")
 bq_copy_edited(format/formats.c
     "s/EACH_GROUP(2)/{ 63, \"added_format\", \\&e2m1, { 4, BQ_SCALE_F32, 1, 128, 128 }, false, true }, &/")
 bq_add_test(design_rows SOURCES rows.c ${CMAKE_CURRENT_BINARY_DIR}/bq_base.h fields.c formats.c

@@ -105,6 +105,20 @@ static void test_a_family_gets_what_it_declares(void **state)
     assert_false(bq_family_runs(&family, &problem));
 }
 
+static void test_the_field_amends_the_reference(void **state)
+{
+    bq_problem problem = BQ_INIT(bq_problem, .n = 2, .k = 1);
+    bq_tensor zeros = new_tensor(problem.format, 2, 1);
+    bq_args args = BQ_INIT(bq_args, .tokens = 2, .x = (uint16_t[2]){ 0 });
+    bq_answer answers[4];
+    for (; problem.added < 2; problem.added++) {
+        assert_int_equal(
+            bq_reference_call(&problem, (const bq_tensor *[]){ &zeros }, 1, &args, answers), BQ_OK);
+        assert_true(answers[0].value == problem.added && answers[3].value == problem.added);
+    }
+    bq_tensor_free(&zeros);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -114,6 +128,7 @@ int main(void)
         cmocka_unit_test_prestate(test_every_family_declines_them, "gfx942"),
         cmocka_unit_test(test_no_layout_packs_the_format),
         cmocka_unit_test(test_a_family_gets_what_it_declares),
+        cmocka_unit_test(test_the_field_amends_the_reference),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
