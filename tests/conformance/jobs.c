@@ -39,7 +39,8 @@ bool is_wanted(const example *self)
              bq_dtype_name((int)problem->activation), bq_function_name((int)problem->function));
     bool named = !*chosen.only;
     for (const char **text = chosen.only; *text; text++)
-        named |= strstr(title, *text) != NULL;
+        named |= strstr(title, *text) ||
+                 (bq_field_find(*text) && bq_field_get(bq_field_find(*text), problem));
     return named && (self->vast ? chosen.vast : !is_frugal() || is_target(self->small)) &&
            (!self->target || is_target(self->target)) &&
            bq_backend_runs(device->caps.backend, problem);

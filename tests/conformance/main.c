@@ -13,6 +13,7 @@ static const char usage[] =
     "Tests every family of the device, or those named. \"dispatch\" names the dispatched "
     "operation.\n"
     "  --only TEXT    the examples whose titles hold this, such as \"moe nvfp4\"; may be repeated\n"
+    "                 A key of a problem stands for the examples that set it\n"
     "  --kernels N    distinct kernels for plain problems (170); from 500, dispatch binds them "
     "all\n"
     "  --plans N      plans of each family for each other example (1)\n"

@@ -49,6 +49,10 @@ static bq_problem any_problem(void)
         problem.gating = random_named(bq_gating_name);
         problem.f32_output = random_below(4) == 0;
     }
+    const bq_field *field;
+    for (size_t i = 0; (field = bq_field_at(i)); i++)
+        if (!field->by_runs && field->type != BQ_FIELD_SIZE && random_below(2))
+            bq_field_set(field, &problem, field->name ? random_named(field->name) : 1);
     bool routed = bq_operation_describe(problem.op)->routing;
     bq_problem sizes = { .experts = random_extent(5) };
     sizes.top_k = random_extent(sizes.experts);
