@@ -127,7 +127,7 @@ static void store_codes(bq_tensor *tensor, const bq_grid *grid, const float *val
         if (grid->element->encode_run)
             grid->element->encode_run(values + first, count, divisor, limit, codes);
         for (int64_t i = 0; !grid->element->encode_run && i < count; i++)
-            store_code(grid, codes, i, fminf(values[first + i] / divisor, limit));
+            store_code(grid, codes, i, fmaxf(fminf(values[first + i] / divisor, limit), -limit));
     }
 }
 
