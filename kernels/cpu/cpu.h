@@ -23,7 +23,7 @@ enum { CPU_STEP = 32 };
 extern const bq_driver bq_cpu_driver;
 extern const bq_layout bq_cpu_rows, bq_cpu_resident_layout;
 extern const bq_family bq_cpu_inline, bq_cpu_portable, bq_cpu_dequant, bq_cpu_resident,
-    bq_cpu_affine, bq_cpu_embedding, bq_cpu_gradient, bq_cpu_gradient_blas;
+    bq_cpu_affine;
 extern const char *const bq_cpu_rows_only[];
 
 /* Kernels take this as a constant. CODING_FP8 is every format with float scales. */
