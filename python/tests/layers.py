@@ -7,7 +7,8 @@ import bqtune
 # libbq's bounds on the relative L2 error against float64.
 BOUNDS = {torch.bfloat16: 5e-3, torch.float16: 7e-4, torch.float32: 1e-5}
 N, K = 200, 160  # fp8_block has a short block in each direction
-FORMATS = *bqtune.FORMATS, "affine3_g32"
+BLOCK_FORMATS = bqtune.FORMATS[:6]  # which every back end and checkpoint has
+FORMATS = *BLOCK_FORMATS, "affine3_g32"
 
 
 def random_tensor(format="nvfp4", n=N, k=K):

@@ -7,7 +7,7 @@ import re
 import pytest
 import safetensors.torch
 import torch
-from layers import K, N, assert_product, random_tensor
+from layers import BLOCK_FORMATS, K, N, assert_product, random_tensor
 
 import bqtune
 
@@ -57,7 +57,7 @@ def test_a_refused_move_loses_nothing():
     assert_computes_with(linear, tensor)
 
 
-@pytest.mark.parametrize("format", bqtune.FORMATS)
+@pytest.mark.parametrize("format", BLOCK_FORMATS)
 def test_state_dict_is_a_canonical_checkpoint(make, format, device, tmp_path):
     tensor = random_tensor(format)
     state = make(tensor, device=device).half().state_dict(prefix="layer.")

@@ -21,6 +21,12 @@ static inline bool identical(double got, double want)
     return isnan(want) ? isnan(got) : got == want && !signbit(got) == !signbit(want);
 }
 
+static inline int64_t columns_from(bq_format format, int64_t least)
+{
+    int64_t multiple = bq_format_describe(format)->k_multiple;
+    return (least + multiple - 1) / multiple * multiple;
+}
+
 static inline bq_tensor new_tensor(bq_format format, int64_t n, int64_t k)
 {
     bq_tensor tensor;

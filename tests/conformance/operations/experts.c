@@ -105,15 +105,16 @@ static void take_next_epilogue(bq_problem *problem, size_t *turn)
 static void set_sizes(bq_problem *problem, bool ragged)
 {
     int64_t multiple = bq_format_describe(problem->format)->k_multiple;
-    int64_t inputs = ragged ? (130 / multiple + 1) * multiple : 128;
-    take_sizes(problem, &(bq_problem){ .experts = EXPERTS,
-                                       .top_k = 3,
-                                       .hidden = inputs,
-                                       .intermediate = ragged ? (66 / multiple + 1) * multiple : 64,
-                                       .n = !ragged           ? 128
-                                            : problem->gating ? 134
-                                                              : 131,
-                                       .k = inputs });
+    int64_t inputs = ((ragged ? 130 : 127) / multiple + 1) * multiple;
+    take_sizes(problem,
+               &(bq_problem){ .experts = EXPERTS,
+                              .top_k = 3,
+                              .hidden = inputs,
+                              .intermediate = ((ragged ? 66 : 63) / multiple + 1) * multiple,
+                              .n = !ragged           ? 128
+                                   : problem->gating ? 134
+                                                     : 131,
+                              .k = inputs });
 }
 
 /* Each format has one 16-bit type ragged and one even. A few of them also meet graphs. */

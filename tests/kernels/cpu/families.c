@@ -142,8 +142,9 @@ static const bq_params kernels[] = {
 static void check_kernels(const bq_context *context, bq_format format, float weight_size,
                           float x_size)
 {
-    bq_problem problem = BQ_INIT(bq_problem, .format = format, .activation = BQ_DTYPE_BF16,
-                                 .n = 131, .k = 704 - bq_format_describe(format)->k_multiple);
+    bq_problem problem =
+        BQ_INIT(bq_problem, .format = format, .activation = BQ_DTYPE_BF16, .n = 131,
+                .k = columns_from(format, 704) - bq_format_describe(format)->k_multiple);
     bench made = open_scaled(problem, 103, weight_size, x_size);
     for (size_t i = 0; i < BQ_COUNT(kernels); i++)
         check_plan(&made, bq_context_device(context), &(bq_plan){ &bq_cpu_inline, kernels[i] });
@@ -194,7 +195,8 @@ static void test_without_avx2(void **state)
     bq_device plain = *bq_context_device(*state);
     plain.caps.arch = CPU_ARCH_PORTABLE;
     for (bq_format format = 0; bq_format_describe(format); format++) {
-        bench made = open_bench(format, 131, 320 - bq_format_describe(format)->k_multiple, 33);
+        bench made = open_bench(
+            format, 131, columns_from(format, 320) - bq_format_describe(format)->k_multiple, 33);
         bq_site site = { .device = &plain, .problem = &made.problem, .layout = &bq_cpu_rows };
         for (int64_t tokens = 1; tokens <= 1000; tokens *= 1000) {
             bq_plan plan;

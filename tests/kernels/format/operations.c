@@ -1,4 +1,5 @@
 /* Slicing, fusing, stacking and swizzling: no weight may change its value. */
+#include "bq_rows.h"
 #include "bq_tensor.h"
 #include "tests/support/check.h"
 
@@ -33,7 +34,8 @@ static void test_shards_hold_the_weights_of_the_whole(void **state)
     for (int format = 0; bq_format_name(format); format++) {
         bq_tensor whole = varied(format, 384, 384, 1), shard;
         for (int dimension = BQ_DIMENSION_N; dimension <= BQ_DIMENSION_K; dimension++) {
-            for (int64_t shards = 3; shards <= 6; shards += 3) {
+            int64_t most = columns_from(format, 64) == 64 ? 6 : 3;
+            for (int64_t shards = 3; shards <= most; shards += 3) {
                 for (int64_t i = 0; i < shards; i++) {
                     int64_t corner[2] = { 0, 0 };
                     corner[dimension] = 384 / shards * i;
@@ -60,14 +62,16 @@ static void test_a_shard_that_cuts_a_block_is_refused(void **state)
 static void test_parts_keep_their_own_scales(void **state)
 {
     for (int format = 0; bq_format_name(format); format++) {
-        bq_tensor gate = varied(format, 128, 64, 1), up = varied(format, 5, 64, 2);
+        int64_t k = columns_from(format, 64);
+        bq_tensor gate = varied(format, 128, k, 1), up = varied(format, 5, k, 2);
         bq_bundle *bundle = NULL;
         assert_int_equal(bq_tensors_fuse((const bq_tensor *[]){ &gate, &up }, 2, &bundle), BQ_OK);
         expect_window(bq_bundle_part(bundle, 0), 0, &gate, origin, gate.n);
         expect_window(bq_bundle_part(bundle, 1), 0, &up, origin, up.n);
         const bq_tensor *whole = NULL;
         bq_status status = bq_bundle_whole(bundle, &whole);
-        assert_int_equal(status, format == BQ_FORMAT_NVFP4 ? BQ_ERR_UNSUPPORTED : BQ_OK);
+        assert_int_equal(status,
+                         bq_format_row_of(format)->tensor_scale ? BQ_ERR_UNSUPPORTED : BQ_OK);
         if (status == BQ_OK) {
             expect_window(whole, 0, &gate, origin, gate.n);
             expect_window(whole, gate.n, &up, origin, up.n);

@@ -87,7 +87,7 @@ static void test_matches_a_plain_loop(void **state)
     static float values[N * MOST_K];
     for (int i = 0; i < N * MOST_K; i++)
         values[i] = scattered(i) * (float)(1 + i / 16 % 7) * (i < N * MOST_K * 7 / 8 ? 1.0f : 3.0f);
-    for (bq_format format = 0; bq_format_describe(format); format++) {
+    for (bq_format format = 0; format <= BQ_FORMAT_NVFP4; format++) { /* that weight_at knows */
         bq_tensor tensor =
             new_tensor(format, N, MOST_K - 3 * bq_format_describe(format)->k_multiple);
         assert_int_equal(bq_quantize(values, BQ_SCALE_RCEIL, &tensor), BQ_OK);

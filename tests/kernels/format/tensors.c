@@ -1,6 +1,7 @@
 /*
  * Canonical tensors: their sizes, what is refused, and quantizing.
  */
+#include "bq_rows.h"
 #include "tests/support/check.h"
 
 static void test_sizes(void **state)
@@ -187,6 +188,13 @@ static void test_edge_blocks_are_short(void **state)
 }
 
 /* A weight is off by at most half the widest step of its codes, which is a share of the largest. */
+/* Half of the top step, under a scale that rounding may have doubled, or raised by a sixteenth. */
+static float share_by_row(const bq_format_row *row)
+{
+    const float *top = row->element->values + row->element->largest_code;
+    return (1 - top[-1] / top[0]) / 2 * (row->info.scale_type == BQ_SCALE_E8M0 ? 2 : 1.0625f);
+}
+
 static void test_round_trip_is_close_at_any_size(void **state)
 {
     enum { N = 131, K = 288 };
@@ -199,15 +207,17 @@ static void test_round_trip_is_close_at_any_size(void **state)
     static float values[N * K];
     static float decoded[N * K];
     for (bq_format format = 0; bq_format_describe(format); format++) {
-        bq_tensor tensor = new_tensor(format, N, K);
+        bq_tensor tensor = new_tensor(format, N, K - K % bq_format_describe(format)->k_multiple);
+        float share =
+            format < BQ_COUNT(shares) ? shares[format] : share_by_row(bq_format_row_of(format));
         for (size_t size = 0; size < BQ_COUNT(sizes); size++) {
             for (int i = 0; i < N * K; i++)
                 values[i] = sizes[size] * scattered(i);
             assert_int_equal(bq_quantize(values, BQ_SCALE_RCEIL, &tensor), BQ_OK);
             assert_int_equal(bq_tensor_check(&tensor), BQ_OK);
             assert_int_equal(bq_dequantize(&tensor, 0, N, decoded), BQ_OK);
-            for (int i = 0; i < N * K; i++)
-                if (!(fabsf(decoded[i] - values[i]) <= shares[format] * sizes[size]))
+            for (int i = 0; i < N * tensor.k; i++)
+                if (!(fabsf(decoded[i] - values[i]) <= share * sizes[size]))
                     fail_msg("%s: %g became %g", bq_format_name(format), values[i], decoded[i]);
         }
         bq_tensor_free(&tensor);

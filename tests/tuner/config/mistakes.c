@@ -44,7 +44,7 @@ static void test_values(void **state)
         { TOP("timing: {dependent_launch: maybe}"), "\"maybe\"", "false or true" },
         { TOP("plugins: absent.so"), "\"absent.so\"", "shared library" },
         { TOP("plugins: bad.yaml"), "bad.yaml", "plug-in" },
-        { FORMAT("fp8"), "\"fp8\"", "fp8_tensor, fp8_channel, fp8_block, mxfp8, mxfp4 or nvfp4" },
+        { FORMAT("fp8"), "\"fp8\"", "fp8_tensor, fp8_channel, fp8_block, mxfp8, mxfp4" },
         { FORMAT("mxfp8, nvfp4"), "\"mxfp8, nvfp4\"", "brackets" },
         { FORMAT("[]"), "empty list", "at least one" },
         { FORMAT("nvfp4\xc2\xa0"), "<no-break space>", "nvfp4" },

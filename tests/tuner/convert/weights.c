@@ -111,7 +111,7 @@ static void test_pieces_make_what_quantizing_the_whole_does(void **state)
     static const char *const names[] = { "a", "experts.up_proj" };
     write_model("m", "{}", "a.weight BF16 [300,1056]; experts.up_proj F32 [3,5,32]");
     bq_checkpoint *source = open_model("m");
-    for (int format = 0; bq_format_name(format); format++) {
+    for (int format = 0; format <= BQ_FORMAT_NVFP4; format++) { /* that dialects have */
         const char *to = bq_format_name(format),
                    *report = CONVERT("m", "--to", to, "--engine", "bqtune", "-o", to);
         bq_checkpoint *written = open_model(to);

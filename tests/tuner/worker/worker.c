@@ -91,10 +91,12 @@ static void right_plans_pass_in_every_format_and_type(void **state)
     } shapes[] = { { 1, 32, 1 }, { 200, 416, 1 }, { 200, 416, 97 }, { 3, 64, 1400 } };
     bq_worker *worker = start_with((bq_worker_options){ .device = "cpu" }, "");
     for (int format = 0; bq_format_name(format); format++) {
+        int64_t multiple = bq_format_describe(format)->k_multiple;
         for (int type = 0; bq_dtype_name(type); type++) {
             for (size_t i = 0; i < BQ_COUNT(shapes); i++) {
+                int64_t k = (shapes[i].k + multiple - 1) / multiple * multiple;
                 bq_subject subject = { BQ_INIT(bq_problem, .format = format, .activation = type,
-                                               .n = shapes[i].n, .k = shapes[i].k),
+                                               .n = shapes[i].n, .k = k),
                                        NULL, shapes[i].tokens, NULL };
                 bq_measurement measured = screen(worker, subject, default_plan(worker, subject));
                 expect_outcome(
