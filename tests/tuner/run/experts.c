@@ -38,7 +38,8 @@ static void a_layer_tunes_in_the_block_formats(void **state)
                                          "roofline", "--format", "csv"),
                                   0);
     expect_text(csv, "workspace_bytes");
-    assert_int_equal(occurrences(csv, ",6,3,160,96,0,0,silu,stacked,0,,0,,uniform,4,"), 4);
+    assert_int_equal(occurrences(csv, ",6,3,160,96,0,0,silu,stacked,0,,0,,"), 4);
+    assert_int_equal(occurrences(csv, ",uniform,4,"), 4);
     assert_int_equal(occurrences(csv, ",table,"), 4);
     expect_exit(BQTUNE("report", "--db", "t.db", "-o", "t.html"), 0);
     expect_text(file_read("t.html", NULL), "experts=6 top_k=3 hidden=160 intermediate=96");

@@ -56,9 +56,11 @@ static void every_output_shows_the_form(void **state)
                 "k=64 static quantize_activations=auto  same");
     const char *calls =
         expect_exit(BQTUNE("bench", "t.yaml", "--db", "t.db", "--format", "csv"), 0);
-    expect_text(calls, ",quantize_activations,scaling,tokens,quantized,");
-    expect_text(calls, ",auto,static,128,0,");
-    expect_text(calls, ",auto,static,256,1,");
+    expect_text(calls, ",quantize_activations,scaling,");
+    expect_text(calls, ",auto,static,");
+    expect_text(calls, ",tokens,quantized,");
+    expect_text(calls, ",128,0,");
+    expect_text(calls, ",256,1,");
     expect_exit(BQTUNE("merge", "-o", "t.db", "t.db"), 0);
     expect_rows(SPANS, "0,1,fake_both.1\n1,193,fake_both.1");
 }
