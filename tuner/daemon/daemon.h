@@ -72,6 +72,7 @@ struct bq_daemon {
 
     pthread_mutex_t lock;
     pthread_cond_t changed; /* a job came or ended, or the daemon is stopping */
+    uint64_t changes;
     bq_db *jobs;
 
     _Atomic(bq_db *) spare_readers[4]; /* NULL where there is none */

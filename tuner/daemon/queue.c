@@ -23,6 +23,7 @@ bq_status bq_queue_unlock(bq_daemon *daemon, bq_db_status status)
 
 static bq_status announce(bq_daemon *daemon, bq_db_status status)
 {
+    daemon->changes++;
     pthread_cond_broadcast(&daemon->changed);
     return bq_queue_unlock(daemon, status);
 }
@@ -86,15 +87,18 @@ static bq_status no_such_job(int64_t id)
     return bq_fail(BQ_ERR_MISS, "there is no job %lld", (long long)id);
 }
 
-/* As await_change, and also false once the caller has left, so that its place is given up. */
+/*
+ * As await_change, and also false once the caller has left, so that its place is given up. A change
+ * can come just as a spell ends, and wake no one, so they are counted.
+ */
 static bool await_change_for(bq_daemon *daemon, double until, int caller)
 {
     static const double spell_s = 0.25;
-    while (poll(&(struct pollfd){ caller, POLLRDHUP, 0 }, 1, 0) <= 0 && bq_now() < until &&
-           !daemon->stopping)
-        if (await_change(daemon, fmin(until, bq_now() + spell_s)))
-            return true;
-    return false;
+    uint64_t seen = daemon->changes;
+    while (daemon->changes == seen && bq_now() < until && !daemon->stopping &&
+           poll(&(struct pollfd){ caller, POLLRDHUP, 0 }, 1, 0) <= 0)
+        await_change(daemon, fmin(until, bq_now() + spell_s));
+    return daemon->changes != seen && !daemon->stopping;
 }
 
 bq_status bq_queue_read(bq_daemon *daemon, int64_t id, double patience_s, int caller, json_t **job)
