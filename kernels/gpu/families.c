@@ -130,6 +130,7 @@ static void derive_all(roster *all, const bq_engine *const *engines)
 static void derive_decoded(roster *all)
 {
     const bq_engine *const *engines = all->backend->engines;
+    assert(*engines);
     uint64_t digest = BQ_HASH_START;
     for (size_t i = 0; i < all->count; i++)
         digest = bq_hash(digest, all->entries[i].code, sizeof all->entries[i].code);

@@ -11,7 +11,7 @@ enum { MOST_DIRECT_ROWS = 1 << 16 };
 static const double COPY_EFFICIENCY = 0.85;
 
 #define FOR_EACH_STEP(step, chain)                                                                 \
-    for (__typeof__((chain)->steps + 0) step = (chain)->steps;                                     \
+    for (__typeof__((chain)->steps + 0)(step) = (chain)->steps;                                    \
          (step) < (chain)->steps + (chain)->step_count; (step)++)
 
 /* A direct matmul finds the quantized rows where x had them. */
@@ -68,9 +68,9 @@ static double estimate_us(const bq_site *site, const bq_params *params, int64_t 
     bq_chain_make(site, params, &chain);
     bq_demand demand = bq_demand_of(&chain, tokens);
     double time_us = 0;
-    FOR_EACH_STEP(step, &chain)
-    if (step->kind->estimate_us)
-        time_us += step->kind->estimate_us(&chain, &chain.stages[step->stage], &demand);
+    FOR_EACH_STEP (step, &chain)
+        if (step->kind->estimate_us)
+            time_us += step->kind->estimate_us(&chain, &chain.stages[step->stage], &demand);
     return time_us;
 }
 
@@ -80,8 +80,7 @@ static size_t sources(const bq_site *site, const bq_params *params,
     bq_chain chain;
     bq_chain_make(site, params, &chain);
     size_t count = 0;
-    FOR_EACH_STEP(step, &chain)
-    {
+    FOR_EACH_STEP (step, &chain) {
         assert(count + BQ_STEP_KERNELS <= BQ_MAX_SOURCES);
         count += step->kind->sources(&chain, &chain.stages[step->stage], texts + count);
     }
@@ -123,8 +122,8 @@ static bq_status load(bq_instance *instance)
     chain->stages[BQ_DOWN].weights_offset =
         bq_part_offset(site->layout, site->problem, 0, chain->sizes.parts - 1);
     bq_status status = BQ_OK;
-    FOR_EACH_STEP(step, chain)
-    status = status == BQ_OK ? find_kernels(chain, step) : status;
+    FOR_EACH_STEP (step, chain)
+        status = status == BQ_OK ? find_kernels(chain, step) : status;
     if (status != BQ_OK)
         unload(instance);
     return status;
@@ -151,9 +150,9 @@ void bq_reserve(int64_t bytes[BQ_SLOTS], bq_slot slot, int64_t least)
 static size_t lay_out(const bq_chain *chain, const bq_extent *extent, unsigned char **slots)
 {
     int64_t bytes[BQ_SLOTS] = { 0 }, total = 0;
-    FOR_EACH_STEP(step, chain)
-    if (step->kind->reserve)
-        step->kind->reserve(chain, &chain->stages[step->stage], extent, bytes);
+    FOR_EACH_STEP (step, chain)
+        if (step->kind->reserve)
+            step->kind->reserve(chain, &chain->stages[step->stage], extent, bytes);
     for (int i = 0; i < BQ_SLOTS; i++) {
         total += bytes[i];
         if (slots && *slots)
@@ -232,8 +231,8 @@ static bq_status launch(const bq_instance *instance, const bq_call *call, bq_str
                      .dependent = instance->site.dependent_launch,
                      .early = chain->first.dependent_launch };
     lay_out(chain, &flow.extent, flow.slots);
-    FOR_EACH_STEP(step, chain)
-    BQ_TRY(step->kind->launch(&flow, &chain->stages[step->stage], step->kernels));
+    FOR_EACH_STEP (step, chain)
+        BQ_TRY(step->kind->launch(&flow, &chain->stages[step->stage], step->kernels));
     return BQ_OK;
 }
 

@@ -143,7 +143,7 @@ static bq_choice dispatch_by_table(bq_format format)
 static void scales_that_the_library_predates_never_reach_it(void **state)
 {
     bq_choice choice = dispatch_by_table(BQ_FORMAT_FP8_BLOCK);
-    assert_string_equal(choice.family, "cuda_fp8");
+    assert_string_equal(choice.family, "cuda_fp8_swap");
     assert_non_null(strstr(choice.reason, "cuBLASLt 12.8.4 has no algorithm"));
 }
 
