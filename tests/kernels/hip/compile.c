@@ -63,7 +63,7 @@ static const char *listing_of(const bq_caps *caps, const bq_source_text *source)
         const char *command =
             "clang-22 -xhip -std=c++17 -O3 -S -o- -nogpuinc -nogpulib "
             "-fno-strict-aliasing -fno-slp-vectorize --offload-device-only --offload-arch=$0 "
-            "-include driver/builtins.cuh -I\"$1\"/kernels/{hip,cuda} kernel.hip";
+            "-include driver/builtins.cuh -I\"$1\"/kernels/{hip,gpu} kernel.hip";
         return expect_exit(RUN("bash", "-c", command, caps->target, BQ_SOURCE_DIR), 0);
     }
     bq_binary binary;
