@@ -120,14 +120,15 @@ static bool add_favourite(const bq_site *site, int64_t tokens)
     return count > 0;
 }
 
-/* Only Hopper needs a family's further layouts. */
+/* A family's further layouts are sampled on Hopper, in the format that needs most registers. */
 static bool add_plan(bq_context *context, const bq_family *family, bq_problem problem,
                      int64_t tokens)
 {
     problem.size = sizeof problem;
     bq_site site = { .device = bq_context_device(context), .problem = &problem, .family = family };
-    bool planned = false;
-    for (size_t i = 0; family->layouts[i] && (i == 0 || site.device->caps.arch == 90); i++) {
+    bool planned = false,
+         further = site.device->caps.arch == 90 && problem.format == BQ_FORMAT_FP8_BLOCK;
+    for (size_t i = 0; family->layouts[i] && (i == 0 || further); i++) {
         site.layout = bq_layout_find(family->layouts[i]);
         planned |= add_favourite(&site, tokens);
     }
