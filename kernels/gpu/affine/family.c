@@ -7,7 +7,7 @@
 #include "gpu/affine/arguments.h"
 
 enum { TOKENS, ROWS };
-enum { MOST_BLOCKS_ALONG_Y = 65535, CELL_BYTES = 16 };
+enum { CELL_BYTES = 16 };
 
 static const bq_axis axes[] = {
     [TOKENS] = BQ_AXIS("tokens", 1, 4, 8),
@@ -79,7 +79,7 @@ static bq_status launch(const bq_instance *instance, const bq_call *call, bq_str
     };
     bq_launch request = {
         .blocks = { bq_ceil_div(problem->n, values[ROWS] * BQ_GPU_AFFINE_WARPS),
-                    bq_min(bq_ceil_div(call->tokens, values[TOKENS]), MOST_BLOCKS_ALONG_Y) },
+                    bq_min(bq_ceil_div(call->tokens, values[TOKENS]), BQ_GPU_MOST_GRID_HEIGHT) },
         .threads = 32 * BQ_GPU_AFFINE_WARPS,
         .arguments = (void *[]){ &product },
     };

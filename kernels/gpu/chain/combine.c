@@ -3,7 +3,7 @@
 
 #include "gpu/chain/chain.h"
 
-enum { MOST_BLOCKS_ALONG_Y = 65535, WIDE_CELL_BYTES = 16, MOST_PICKS_IN_FLIGHT = 8 };
+enum { WIDE_CELL_BYTES = 16, MOST_PICKS_IN_FLIGHT = 8 };
 
 static const double FINISH_US = 3, COMBINE_US = 1.5;
 
@@ -51,7 +51,7 @@ static bq_status finish(bq_flow *flow, const bq_stage *stage, void *const *kerne
     bq_launch request = {
         .blocks = { flow->extent.token_tiles,
                     bq_min(bq_ceil_div(finishing.outputs, BQ_GPU_FINISHING_THREADS),
-                           MOST_BLOCKS_ALONG_Y) },
+                           BQ_GPU_MOST_GRID_HEIGHT) },
         .threads = BQ_GPU_FINISHING_THREADS,
         .arguments = (void *[]){ &finishing },
     };
@@ -85,7 +85,7 @@ static bq_status add_up(bq_flow *flow, void *kernel, bq_gpu_rows from, bq_gpu_ro
     combining.wide = ((uintptr_t)to.start | to.pitch) % WIDE_CELL_BYTES == 0 &&
                      combining.columns % BQ_GPU_COMBINED_COLUMNS == 0;
     bq_launch request = {
-        .blocks = { to.count, bq_min(across, MOST_BLOCKS_ALONG_Y) },
+        .blocks = { to.count, bq_min(across, BQ_GPU_MOST_GRID_HEIGHT) },
         .threads = BQ_GPU_COMBINING_THREADS,
         .arguments = (void *[]){ &combining },
     };

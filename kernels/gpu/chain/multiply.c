@@ -3,8 +3,6 @@
 
 #include "gpu/chain/chain.h"
 
-enum { MOST_BLOCKS_ALONG_Y = 65535 };
-
 static const double DECODE_US = 3;
 
 static int64_t covered_tokens(const bq_chain *chain, const bq_extent *extent)
@@ -159,7 +157,7 @@ static bq_status decode(bq_flow *flow, const bq_stage *stage, void *const *kerne
     };
     bq_launch request = {
         .blocks = { bq_ceil_div(decoding.records, BQ_GPU_DECODED_RECORDS),
-                    bq_min(flow->extent.actives * parts, MOST_BLOCKS_ALONG_Y) },
+                    bq_min(flow->extent.actives * parts, BQ_GPU_MOST_GRID_HEIGHT) },
         .threads = 128,
         .arguments = (void *[]){ &decoding },
     };

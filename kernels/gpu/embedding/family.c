@@ -6,8 +6,6 @@
 #include "gpu/embedding/arguments.h"
 
 enum { THREADS };
-enum { MOST_BLOCKS_ALONG_Y = 65535 };
-
 static const bq_axis axes[] = { [THREADS] = BQ_AXIS("threads", 64, 128, 256) };
 
 static int64_t shares_of(const bq_problem *problem)
@@ -68,7 +66,7 @@ static bq_status launch(const bq_instance *instance, const bq_call *call, bq_str
     };
     bq_launch request = {
         .blocks = { call->tokens,
-                    bq_min(bq_ceil_div(shares_of(problem), threads), MOST_BLOCKS_ALONG_Y) },
+                    bq_min(bq_ceil_div(shares_of(problem), threads), BQ_GPU_MOST_GRID_HEIGHT) },
         .threads = threads,
         .arguments = (void *[]){ &lookup },
     };

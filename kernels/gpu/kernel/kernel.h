@@ -7,6 +7,8 @@
 #include "base/base.h"
 #include "bq_family.h"
 
+enum { BQ_GPU_MOST_GRID_HEIGHT = 65535 }; /* blocks along y */
+
 /* How a device's state begins. */
 typedef struct bq_gpu_state {
     pthread_mutex_t lock;

@@ -15,8 +15,6 @@ typedef union plain_plan {
 #define TOKENS_AXIS BQ_AXIS("tokens", 1, 4, 16, 32)
 #define GROUPS_AXIS BQ_AXIS("k_groups", 1, 2, 4, 8)
 
-enum { MOST_BLOCKS_ALONG_Y = 65535 };
-
 static const char *why_not(const bq_matmul *matmul, const bq_params *params)
 {
     plain_plan plan = { *params };
@@ -56,7 +54,7 @@ static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call
     bq_gpu_product product = bq_matmul_product(&loaded->matmul, call);
     bq_launch request = {
         .blocks = { bq_matmul_padded_rows(&loaded->matmul) / 64,
-                    bq_min(bq_ceil_div(call->tokens, plan.tokens), MOST_BLOCKS_ALONG_Y) },
+                    bq_min(bq_ceil_div(call->tokens, plan.tokens), BQ_GPU_MOST_GRID_HEIGHT) },
         .threads = 128 * plan.k_groups,
         .shared_bytes = sizeof(float) * 64 * plan.tokens * plan.k_groups,
         .arguments = (void *[]){ &product },

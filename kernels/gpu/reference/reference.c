@@ -1,7 +1,7 @@
 /* The float64 reference and the comparison with it, on the GPU. */
 #include "gpu/records/records.h"
 
-enum { REFERENCE_TILE = 64, THREADS = 256, MOST_BLOCKS_ALONG_Y = 65535, COMPARING_BLOCKS = 1024 };
+enum { REFERENCE_TILE = 64, THREADS = 256, COMPARING_BLOCKS = 1024 };
 
 bq_status bq_gpu_reference(const bq_device *device, const bq_operands *operands, bq_answer *answers,
                            bq_stream stream)
@@ -17,7 +17,7 @@ bq_status bq_gpu_reference(const bq_device *device, const bq_operands *operands,
     in.x_stride = in.x_stride ? in.x_stride : w.k;
     bq_launch launch = {
         .blocks = { bq_ceil_div(w.n, REFERENCE_TILE),
-                    bq_min(bq_ceil_div(m, REFERENCE_TILE), MOST_BLOCKS_ALONG_Y) },
+                    bq_min(bq_ceil_div(m, REFERENCE_TILE), BQ_GPU_MOST_GRID_HEIGHT) },
         .threads = THREADS,
         .arguments = (void *[]){ &w, &in.x, &in.bias, &in.x_stride, &m, &answers },
     };

@@ -1,7 +1,7 @@
 /* The fp8 engine, dense.cu: W8A8 on Hopper. */
 #include "cuda/sm90/fp8/plan.h"
 
-enum { OTHER_REGISTERS = 32, MOST_GRID_HEIGHT = 65535 };
+enum { OTHER_REGISTERS = 32 };
 
 static int consumer_registers(const bq_fp8_plan *plan)
 {
@@ -36,7 +36,8 @@ const char *bq_fp8_why_not(const bq_matmul *matmul, const bq_params *params)
         return "a cluster that divides K takes one tile, and shares nothing";
     if (bq_ceil_div(matmul->k, BQ_FP8_DEPTH) < plan.split)
         return "K is divided too finely";
-    if (plan.split > 1 && bq_ceil_div(bq_matmul_padded_rows(matmul), plan.rows) > MOST_GRID_HEIGHT)
+    if (plan.split > 1 &&
+        bq_ceil_div(bq_matmul_padded_rows(matmul), plan.rows) > BQ_GPU_MOST_GRID_HEIGHT)
         return "has too many rows to divide K";
     if (bq_fp8_ring_bytes(&plan) > matmul->device->caps.shared_bytes)
         return "the ring exceeds shared memory";

@@ -4,7 +4,7 @@
  */
 #include "cuda/sm90/fp8/plan.h"
 
-enum { MOST_PROPOSED_TOKENS = 64, OTHER_REGISTERS = 40, MOST_GRID_HEIGHT = 65535 };
+enum { MOST_PROPOSED_TOKENS = 64, OTHER_REGISTERS = 40 };
 
 static int threads_of(const bq_wgmma_plan *plan)
 {
@@ -29,7 +29,7 @@ static const char *why_not(const bq_matmul *matmul, const bq_params *params)
     int registers = spans * (16 + plan.tokens * 3 / 4) + plan.tokens / 2 + OTHER_REGISTERS;
     if (groups > 4 || registers > 512 / (groups + 1) / 8 * 8)
         return "the tile exceeds the registers";
-    if (bq_ceil_div(bq_matmul_padded_rows(matmul), plan.rows) > MOST_GRID_HEIGHT)
+    if (bq_ceil_div(bq_matmul_padded_rows(matmul), plan.rows) > BQ_GPU_MOST_GRID_HEIGHT)
         return "has too many rows";
     if (shared_bytes(&plan) > matmul->device->caps.shared_bytes)
         return "the ring exceeds shared memory";

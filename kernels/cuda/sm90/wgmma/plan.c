@@ -3,7 +3,6 @@
 enum {
     THREAD_REGISTERS = 512, /* of a multiprocessor, for each of a warpgroup's 128 threads */
     FIRST_SUM = 24,         /* the register at which ptxas starts the sums */
-    MOST_GRID_HEIGHT = 65535,
 };
 
 /* The cap at entry, when the producer is a whole warpgroup. */
@@ -75,7 +74,7 @@ const char *bq_wgmma_why_not(const bq_matmul *matmul, const bq_params *params)
     if (plan.multicast > 1 && bq_wgmma_parts(&plan) > 1)
         return "blocks either divide K or share activations";
     if (!bq_wgmma_is_persistent(&plan, matmul) &&
-        bq_ceil_div(bq_matmul_padded_rows(matmul), plan.rows) > MOST_GRID_HEIGHT)
+        bq_ceil_div(bq_matmul_padded_rows(matmul), plan.rows) > BQ_GPU_MOST_GRID_HEIGHT)
         return "has too many rows to divide K";
     if (plan.tail > 0 && !bq_wgmma_shares_tiles(&plan, matmul))
         return "only wide, undivided tiles are cut in the last wave";
