@@ -59,9 +59,12 @@ static bool can_tune(const request *asked, const bq_layer *layer, bq_config_laye
                                                 : 1,
         .routing = shape->top_k ? asked->mention.routing : NULL,
     };
-    tuned->problem.quantize_auto |= op == BQ_OP_EMBEDDING; /* which has no activations */
-    if (op == BQ_OP_EMBEDDING || !bq_format_row_of(shape->scheme.format)->activations)
-        tuned->problem = bq_problem_form(&tuned->problem, false); /* all that `auto` can be */
+    bq_problem *problem = &tuned->problem;
+    bool quantizable = bq_format_row_of(problem->format)->activations;
+    if (op == BQ_OP_EMBEDDING || (problem->quantize_auto && !quantizable)) {
+        problem->quantize_activations = problem->quantize_auto = false;
+        problem->scaling = BQ_SCALING_DYNAMIC;
+    }
     if (op == BQ_OP_MOE) {
         tuned->problem.top_k = shape->top_k;
         set_epilogue(asked, shape, &tuned->problem);
