@@ -75,7 +75,7 @@ static double estimate_us(const bq_site *site, const bq_params *params, int64_t 
 }
 
 static size_t sources(const bq_site *site, const bq_params *params,
-                      bq_source_text texts[BQ_MAX_KERNELS])
+                      bq_source_text texts[BQ_MAX_SOURCES])
 {
     bq_chain chain;
     bq_chain_make(site, params, &chain);

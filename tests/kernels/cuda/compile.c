@@ -109,7 +109,7 @@ static void add_job(const bq_caps *caps, bq_source_text source)
 static bool add_favourite(const bq_site *site, int64_t tokens)
 {
     bq_candidate *candidates;
-    bq_source_text sources[BQ_MAX_KERNELS];
+    bq_source_text sources[BQ_MAX_SOURCES];
     size_t count;
     if (bq_plan_candidates(site, site->family, tokens, &candidates, &count) != BQ_OK)
         return false;

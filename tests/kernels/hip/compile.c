@@ -114,7 +114,7 @@ static void check_kernel(sweep *self, bq_source_text source, bq_dtype activation
 
 static void check_plan(sweep *self, const bq_site *site, const bq_plan *plan)
 {
-    bq_source_text sources[BQ_MAX_KERNELS];
+    bq_source_text sources[BQ_MAX_SOURCES];
     bq_site own = *site;
     own.family = plan->family;
     size_t count = plan->family->sources(&own, &plan->params, sources);
