@@ -74,13 +74,6 @@ static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call
     return bq_fp8_launch(loaded, &(bq_wgmma_plan){ loaded->params }, false, call, stream);
 }
 
-/* The epilogue keeps the pitch of y in 32 bits. */
-static const char *declines(const bq_matmul_plan *plan, const bq_matmul_call *call)
-{
-    (void)plan;
-    return call->y.pitch >> 32 ? "the rows of y are too far apart" : NULL;
-}
-
 const bq_engine bq_fp8_swap_engine = {
     .name = "fp8_swap",
     .code = BQ_CODE,
@@ -101,5 +94,5 @@ const bq_engine bq_fp8_swap_engine = {
     .sources = sources,
     .propose = propose,
     .load = load,
-    .declines = declines,
+    .declines = bq_gpu_tiles_decline,
 };
