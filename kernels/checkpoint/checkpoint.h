@@ -138,6 +138,13 @@ static inline bq_scheme bq_scheme_of(bq_format format)
     return (bq_scheme){ .storage = BQ_STORAGE_FORMAT, .format = format };
 }
 
+/* The MX formats have no place for a calibrated scale. */
+static inline void bq_declare_activations(bq_scheme *scheme, bq_activation_scheme declared)
+{
+    bool mx = scheme->format == BQ_FORMAT_MXFP8 || scheme->format == BQ_FORMAT_MXFP4;
+    scheme->activations = declared && mx ? BQ_ACTIVATIONS_DYNAMIC : declared;
+}
+
 /* ---- modules.c, resolve.c, extras.c and orientation.c ---- */
 
 /* What a stored tensor scale is. */
@@ -156,6 +163,7 @@ typedef struct bq_stored_module {
 bq_status bq_find_modules(bq_checkpoint *checkpoint);
 /* Works out the scheme and shape of quantized arrays. `expected` is what the config says. */
 bq_status bq_resolve_module(bq_stored_module *stored, const bq_scheme *expected);
+bool bq_is_one_for_each_matrix(const bq_module *module, const bq_array *array);
 bq_status bq_refuse_foreign(const bq_array *array);
 /* These two, once the modules are sorted. */
 bq_status bq_account_for_extras(bq_checkpoint *checkpoint);

@@ -51,6 +51,16 @@ static bq_status read_scheme(const json_t *weights, const char *packing, bq_sche
                      bits, strategy, group);
 }
 
+/* "dynamic" may also be "local": block scales are found under a stored tensor scale. */
+static bq_activation_scheme read_activations(const json_t *inputs, const json_t *weights)
+{
+    if (strcmp(bq_json_text(inputs, "type"), "float") != 0 ||
+        !json_equal(json_object_get(inputs, "num_bits"), json_object_get(weights, "num_bits")))
+        return BQ_ACTIVATIONS_PLAIN;
+    return json_is_true(json_object_get(inputs, "dynamic")) ? BQ_ACTIVATIONS_DYNAMIC
+                                                            : BQ_ACTIVATIONS_CALIBRATED;
+}
+
 static bq_status read_group(const json_t *group, const char *packing, target **next)
 {
     const json_t *weights = json_object_get(group, "weights");
@@ -62,6 +72,8 @@ static bq_status read_group(const json_t *group, const char *packing, target **n
     bq_scheme scheme;
     const char *own = bq_json_text(group, "format");
     BQ_TRY(read_scheme(weights, *own ? own : packing, &scheme));
+    bq_declare_activations(&scheme,
+                           read_activations(json_object_get(group, "input_activations"), weights));
     for (size_t i = 0; i < json_array_size(targets); i++) {
         if (!json_is_string(json_array_get(targets, i)))
             return BQ_REFUSE("expected its targets to be strings");

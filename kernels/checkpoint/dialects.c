@@ -42,6 +42,8 @@ static bq_status read_fp8(bq_rules *rules, json_t *settings)
     const json_t *size = json_object_get(settings, "weight_block_size");
     if (size && !json_is_null(size))
         BQ_TRY(bq_read_block_size(size, linear));
+    bool calibrated = strcasecmp(bq_json_text(settings, "activation_scheme"), "static") == 0;
+    bq_declare_activations(linear, calibrated ? BQ_ACTIVATIONS_CALIBRATED : BQ_ACTIVATIONS_DYNAMIC);
     BQ_TRY(bq_read_modelopt_layers(rules, settings)); /* ModelOpt requantizes part of such models */
     return read_skip_lists(rules, settings);
 }

@@ -5,10 +5,10 @@
 #include "checkpoint.h"
 
 /* Part of a module's quantization, though decoding does not need them. */
-static const char *const companions[] = {
-    "input_scale",      "input_scale_2",    "input_global_scale", "input_scale_ub",
-    "input_zero_point", "activation_scale", "weight_shape",       "comfy_quant",
-};
+static const char *const input_scales[] = { "input_scale", "input_scale_2", "input_global_scale",
+                                            "activation_scale" };
+static const char *const companions[] = { "input_scale_ub", "input_zero_point", "weight_shape",
+                                          "comfy_quant" };
 
 /* The model's own, which apply to the product: biases, and the scales of the KV cache. */
 static const char *const bystanders[] = {
@@ -75,15 +75,28 @@ static bq_status account_for(bq_module *owner, bq_array *array)
     const char *leaf = array->name + strlen(owner->name) + 1;
     if (is_among(leaf, bystanders, BQ_COUNT(bystanders)))
         return BQ_OK;
-    if (owner->scheme->storage == BQ_STORAGE_PLAIN)
+    if (owner->scheme->storage == BQ_STORAGE_PLAIN) {
         owner->extra = array;
-    else if (is_among(leaf, companions, BQ_COUNT(companions)))
-        array->module = owner;
-    else
+        return BQ_OK;
+    }
+    bool scales_inputs = is_among(leaf, input_scales, BQ_COUNT(input_scales));
+    if (!scales_inputs && !is_among(leaf, companions, BQ_COUNT(companions)))
         return BQ_REFUSE("it is not supported, and may change the result of the quantized module "
                          "\"%s\"",
                          owner->name);
+    array->module = owner;
+    if (scales_inputs && bq_array_is_float(array, NULL) && bq_is_one_for_each_matrix(owner, array))
+        owner->input_scale = array;
     return BQ_OK;
+}
+
+/* FP8 can do without a scale that is missing. nvfp4's block scales may not reach far enough. */
+static void settle_activations(bq_stored_module *stored)
+{
+    bq_scheme *scheme = &stored->scheme;
+    if (scheme->activations == BQ_ACTIVATIONS_CALIBRATED && !stored->module.input_scale)
+        scheme->activations =
+            scheme->format == BQ_FORMAT_NVFP4 ? BQ_ACTIVATIONS_PLAIN : BQ_ACTIVATIONS_DYNAMIC;
 }
 
 /* Integers may be a mask or a table, unless their name or the tensor after them says otherwise. */
@@ -133,5 +146,7 @@ bq_status bq_account_for_extras(bq_checkpoint *checkpoint)
             BQ_TRY(bq_blame(refuse_stray(checkpoint, array, bq_checkpoint_array(checkpoint, i + 1)),
                             array));
     }
+    for (size_t i = 0; i < checkpoint->module_count; i++)
+        settle_activations(checkpoint->modules[i]);
     return BQ_OK;
 }

@@ -7,11 +7,17 @@
 static const struct {
     const char *name;
     bq_format format;
+    bq_activation_scheme activations;
 } algorithms[] = {
-    { "FP8", BQ_FORMAT_FP8_TENSOR },      { "FP8_PER_CHANNEL_PER_TOKEN", BQ_FORMAT_FP8_CHANNEL },
-    { "FP8_PB_WO", BQ_FORMAT_FP8_BLOCK }, { "MXFP8", BQ_FORMAT_MXFP8 },
-    { "MXFP4", BQ_FORMAT_MXFP4 },         { "W4A8_MXFP4_FP8", BQ_FORMAT_MXFP4 },
-    { "NVFP4", BQ_FORMAT_NVFP4 },         { "W4A16_NVFP4", BQ_FORMAT_NVFP4 },
+    { "FP8", BQ_FORMAT_FP8_TENSOR, BQ_ACTIVATIONS_CALIBRATED },
+    { "W8A16_FP8", BQ_FORMAT_FP8_TENSOR, BQ_ACTIVATIONS_PLAIN },
+    { "FP8_PER_CHANNEL_PER_TOKEN", BQ_FORMAT_FP8_CHANNEL, BQ_ACTIVATIONS_DYNAMIC },
+    { "FP8_PB_WO", BQ_FORMAT_FP8_BLOCK, BQ_ACTIVATIONS_PLAIN },
+    { "MXFP8", BQ_FORMAT_MXFP8, BQ_ACTIVATIONS_DYNAMIC },
+    { "MXFP4", BQ_FORMAT_MXFP4, BQ_ACTIVATIONS_DYNAMIC },
+    { "W4A8_MXFP4_FP8", BQ_FORMAT_MXFP4, BQ_ACTIVATIONS_PLAIN },
+    { "NVFP4", BQ_FORMAT_NVFP4, BQ_ACTIVATIONS_CALIBRATED },
+    { "W4A16_NVFP4", BQ_FORMAT_NVFP4, BQ_ACTIVATIONS_PLAIN },
 };
 
 static bq_status read_algorithm(const json_t *settings, bq_scheme *scheme)
@@ -22,15 +28,17 @@ static bq_status read_algorithm(const json_t *settings, bq_scheme *scheme)
         if (strcasecmp(name, algorithms[i].name) != 0)
             continue;
         *scheme = bq_scheme_of(algorithms[i].format);
+        bq_declare_activations(scheme, algorithms[i].activations);
         long long columns = bq_format_describe(scheme->format)->block_columns;
         if (columns && group > 0 && group != columns)
             return BQ_REFUSE("%s with a group_size of %lld is not supported; expected %lld", name,
                              (long long)group, columns);
         return BQ_OK;
     }
-    return BQ_REFUSE("quant_algo \"%s\" is not supported; expected FP8, FP8_PER_CHANNEL_PER_TOKEN, "
-                     "FP8_PB_WO, MXFP8, MXFP4, NVFP4, W4A16_NVFP4 or MIXED_PRECISION",
-                     name);
+    return BQ_REFUSE(
+        "quant_algo \"%s\" is not supported; expected FP8, W8A16_FP8, "
+        "FP8_PER_CHANNEL_PER_TOKEN, FP8_PB_WO, MXFP8, MXFP4, NVFP4, W4A16_NVFP4 or MIXED_PRECISION",
+        name);
 }
 
 bq_status bq_read_modelopt_layers(bq_rules *rules, json_t *settings)

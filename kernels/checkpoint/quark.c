@@ -1,4 +1,5 @@
 /* AMD Quark's settings: a global scheme, overridden by class and then by wildcard. */
+#include "bq_format.h"
 #include "checkpoint.h"
 
 static const struct {
@@ -25,7 +26,7 @@ static bq_status check_axis(const json_t *weight, const char *unit)
     return BQ_OK;
 }
 
-static bq_status read_scheme(const bq_rules *rules, const json_t *entry, bq_scheme *scheme)
+static bq_status read_weights(const bq_rules *rules, const json_t *entry, bq_scheme *scheme)
 {
     const json_t *weight = json_object_get(entry, "weight");
     *scheme = rules->plain;
@@ -61,6 +62,23 @@ static bq_status read_scheme(const bq_rules *rules, const json_t *entry, bq_sche
     }
     return BQ_REFUSE("%s weights with qscheme \"%s\" and group_size %lld%s are not supported",
                      dtype, unit, group, two_stages ? ", in two stages," : "");
+}
+
+/* Weights and inputs each have a stage, or a list of stages, of which the last may be calibrated.
+ */
+static bq_status read_scheme(const bq_rules *rules, const json_t *entry, bq_scheme *scheme)
+{
+    BQ_TRY(read_weights(rules, entry, scheme));
+    const json_t *inputs = json_object_get(entry, "input_tensors");
+    size_t stages = json_array_size(inputs);
+    const json_t *first = stages ? json_array_get(inputs, 0) : inputs;
+    const json_t *last = stages ? json_array_get(inputs, stages - 1) : inputs;
+    const char *dtype = bq_format_describe(scheme->format)->code_bits == 4 ? "fp4" : "fp8_e4m3";
+    if (scheme->storage == BQ_STORAGE_FORMAT && strcmp(bq_json_text(first, "dtype"), dtype) == 0)
+        bq_declare_activations(scheme, json_is_true(json_object_get(last, "is_dynamic"))
+                                           ? BQ_ACTIVATIONS_DYNAMIC
+                                           : BQ_ACTIVATIONS_CALIBRATED);
+    return BQ_OK;
 }
 
 /* Most algorithms end up folded into the weights. Some rotations have to run with the model. */

@@ -186,6 +186,21 @@ bq_status bq_module_read(const bq_module *module, int64_t matrix, int64_t first_
     return status;
 }
 
+bq_status bq_module_input_scale(const bq_module *module, int64_t matrix, float *scale)
+{
+    BQ_TRY(check_request(module, matrix, 0, 1, scale));
+    *scale = 0;
+    if (!module->input_scale)
+        return BQ_OK;
+    float stored = scale_of_matrix(module->input_scale, matrix);
+    float factor = bq_ends_with(module->input_scale->name, "global_scale") ? 1 / stored : stored;
+    if (!(factor > 0 && isfinite(factor)))
+        return bq_blame(BQ_REFUSE("the scale is %g; expected a finite number above 0", stored),
+                        module->input_scale);
+    *scale = factor;
+    return BQ_OK;
+}
+
 static bq_status decode_format(const bq_module *module, int64_t matrix, int64_t first_row,
                                int64_t rows, float *values)
 {

@@ -31,7 +31,7 @@ static bool has_grid(const bq_array *array, int64_t matrices, int64_t rows, int6
     return bq_array_elements(array) == matrices * rows * columns;
 }
 
-static bool is_one_for_each_matrix(const bq_module *module, const bq_array *array)
+bool bq_is_one_for_each_matrix(const bq_module *module, const bq_array *array)
 {
     return bq_array_elements(array) == 1 || has_grid(array, module->matrices, 1, 1);
 }
@@ -59,7 +59,7 @@ static bool fits(const bq_module *module, int code_bits, bq_format format)
         (module->tensor_scale && format != BQ_FORMAT_NVFP4))
         return false;
     if (format == BQ_FORMAT_FP8_TENSOR)
-        return is_one_for_each_matrix(module, module->scales);
+        return bq_is_one_for_each_matrix(module, module->scales);
     return has_grid(module->scales, module->matrices, blocks(module->n, info->block_rows),
                     blocks(module->k, info->block_columns));
 }
@@ -115,7 +115,7 @@ static bq_status check_tensor_scale(const bq_module *module)
         return bq_blame(BQ_REFUSE("it is nvfp4, but its tensor scale (weight_scale_2 or "
                                   "weight_global_scale) is missing"),
                         module->codes);
-    if (!bq_array_is_float(scale, NULL) || !is_one_for_each_matrix(module, scale))
+    if (!bq_array_is_float(scale, NULL) || !bq_is_one_for_each_matrix(module, scale))
         return bq_blame(BQ_REFUSE("expected one float for each matrix"), scale);
     return BQ_OK;
 }
@@ -159,5 +159,7 @@ bq_status bq_resolve_module(bq_stored_module *stored, const bq_scheme *expected)
     if (!bq_format_name(format))
         return refuse_scales(module, expected);
     stored->scheme = bq_scheme_of(format);
+    if (bq_format_describe(expected->format)->code_bits == bits)
+        bq_declare_activations(&stored->scheme, expected->activations);
     return format == BQ_FORMAT_NVFP4 ? check_tensor_scale(module) : BQ_OK;
 }

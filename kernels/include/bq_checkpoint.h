@@ -65,10 +65,18 @@ typedef enum bq_storage {
     BQ_STORAGE_FORMAT,    /* one of libbq's formats */
 } bq_storage;
 
+/* What a checkpoint declares of a module's inputs. */
+typedef enum bq_activation_scheme {
+    BQ_ACTIVATIONS_PLAIN = 0,  /* not quantized, or not to the weights' format, as in W4A8 */
+    BQ_ACTIVATIONS_DYNAMIC,    /* quantized, with scales that are found at each call */
+    BQ_ACTIVATIONS_CALIBRATED, /* with a stored scale: FP8's static one, or nvfp4's tensor scale */
+} bq_activation_scheme;
+
 typedef struct bq_scheme {
     bq_storage storage;
     bq_format format; /* BQ_STORAGE_FORMAT only */
     bq_dtype dtype;   /* BQ_STORAGE_PLAIN only */
+    bq_activation_scheme activations;
 } bq_scheme;
 
 struct bq_module {
@@ -81,6 +89,7 @@ struct bq_module {
     const bq_array *codes;
     const bq_array *scales, *tensor_scale, *biases; /* each may be NULL */
     const bq_array *extra; /* under a plain module, a tensor that no linear layer has; or NULL */
+    const bq_array *input_scale; /* or NULL */
 };
 
 /* In the order of their names. NULL past the last, or if there is none of that name. */
@@ -94,6 +103,8 @@ BQ_API const bq_module *bq_checkpoint_find_module(const bq_checkpoint *checkpoin
  */
 BQ_API bq_status bq_module_read(const bq_module *module, int64_t matrix, int64_t first_row,
                                 int64_t rows, bq_tensor *tensor);
+/* The scale of a matrix's inputs, as a factor. It is 0 if the module has none. */
+BQ_API bq_status bq_module_input_scale(const bq_module *module, int64_t matrix, float *scale);
 /* Any rows of any module, as values[rows, k]. */
 BQ_API bq_status bq_module_decode(const bq_module *module, int64_t matrix, int64_t first_row,
                                   int64_t rows, float *values);

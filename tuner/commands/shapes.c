@@ -6,9 +6,12 @@
 #include "tuner/commands/commands.h"
 #include "tuner/model/arguments.h"
 
-static const char *const columns[] = { "op",      "format", "n",      "k",
-                                       "experts", "top_k",  "hidden", "intermediate",
-                                       "gated",   "count",  "modules" };
+/* An engine adds the last two. */
+static const char *const columns[] = { "op",         "format", "n",       "k",
+                                       "experts",    "top_k",  "hidden",  "intermediate",
+                                       "gated",      "count",  "modules", "gating",
+                                       "activations" };
+enum { ENGINE_COLUMNS = 2 };
 
 static bq_cell size_cell(int64_t size)
 {
@@ -42,18 +45,22 @@ static bq_status add_row(bq_rows *rows, const bq_layers *layers, size_t first)
         size_cell(shape->top_k),
         size_cell(shape->hidden),
         size_cell(shape->intermediate),
-        shape->hidden ? BQ_INTEGER(shape->gated) : BQ_TEXT(NULL),
+        shape->hidden ? BQ_INTEGER(shape->gating != BQ_GATING_NONE) : BQ_TEXT(NULL),
         BQ_INTEGER(count),
         BQ_TEXT(modules),
+        BQ_TEXT(shape->hidden ? bq_gating_name((int)shape->gating) : NULL),
+        BQ_TEXT(shape->scheme.activations ? bq_scaling_name((int)bq_shape_scaling(shape)) : NULL),
     };
     bq_status status = bq_rows_add(rows, cells);
     free(modules);
     return status;
 }
 
-static bq_status print_layers(const bq_layers *layers, bq_rows_format format)
+static bq_status print_layers(const bq_layers *layers, const bq_engine_row *engine,
+                              bq_rows_format format)
 {
-    bq_rows *rows = bq_rows_begin(stdout, format, columns, BQ_COUNT(columns));
+    size_t count = BQ_COUNT(columns) - (engine->name ? 0 : ENGINE_COLUMNS);
+    bq_rows *rows = bq_rows_begin(stdout, format, columns, count);
     bq_status status = BQ_OK;
     for (size_t i = 0; status == BQ_OK && i < layers->count; i++)
         status = add_row(rows, layers, i);
@@ -75,7 +82,7 @@ static bq_status list_shapes(const char *path, const bq_model_arguments *given, 
     if (status == BQ_OK)
         status = bq_model_layers(model, &options, &layers);
     if (status == BQ_OK)
-        status = print_layers(&layers, rows_format);
+        status = print_layers(&layers, options.engine, rows_format);
     bq_layers_free(&layers);
     bq_model_close(model);
     free((void *)options.fqns.items);

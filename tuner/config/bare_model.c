@@ -70,12 +70,12 @@ static char *write_config(const char *path, const bq_model_options *options, jso
     json_t *fqns = options->fqns.count ? json_array() : NULL;
     for (size_t i = 0; i < options->fqns.count; i++)
         json_array_append_new(fqns, json_string_nocheck(options->fqns.items[i]));
-    json_t *config =
-        json_pack("{s:[{s:s, s:s*, s:I, s:I, s:b, s:o*, s:O*}]}", "workloads", "model", path,
-                  "format", options->format ? bq_format_name((int)*options->format) : NULL,
-                  "tensor_parallel", (json_int_t)options->tensor_parallel, "expert_parallel",
-                  (json_int_t)options->expert_parallel, "unfused", options->unfused, "fqns", fqns,
-                  "tokens", tokens);
+    json_t *config = json_pack("{s:[{s:s, s:s*, s:s*, s:I, s:I, s:b, s:o*, s:O*}]}", "workloads",
+                               "model", path, "engine", options->engine->name, "format",
+                               options->format ? bq_format_name((int)*options->format) : NULL,
+                               "tensor_parallel", (json_int_t)options->tensor_parallel,
+                               "expert_parallel", (json_int_t)options->expert_parallel, "unfused",
+                               options->unfused, "fqns", fqns, "tokens", tokens);
     char *text = config ? json_dumps(config, 0) : NULL;
     json_decref(config);
     return text;
@@ -87,13 +87,13 @@ bq_status bq_config_for_model(const bq_config_source *source, const char *path, 
     const bq_model_arguments *given = source->model ? source->model : &none;
     *text = NULL;
     if (source->submitted || !is_model(path)) {
-        if (given->tensor_parallel || given->expert_parallel || given->fqns || given->quantize ||
-            given->unfused || given->tokens)
-            return bq_fail(
-                BQ_ERR_INPUT,
-                "--tp, --ep, --fqns, --quantize, --unfused and --tokens are for a model, and %s is "
-                "not a model's folder; a config has keys for them",
-                source->path);
+        if (given->engine || given->tensor_parallel || given->expert_parallel || given->fqns ||
+            given->quantize || given->unfused || given->tokens)
+            return bq_fail(BQ_ERR_INPUT,
+                           "--engine, --tp, --ep, --fqns, --quantize, --unfused and --tokens are "
+                           "for a model, and %s is "
+                           "not a model's folder; a config has keys for them",
+                           source->path);
         return BQ_OK;
     }
     bq_model_options options;

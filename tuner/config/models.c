@@ -23,17 +23,27 @@ static void set_epilogue(const request *asked, const bq_shape *shape, bq_problem
 {
     const bq_problem *given = &asked->mention.problem;
     bq_function function = asked->nodes->function ? given->function : shape->function;
-    int64_t block_rows = bq_format_describe(problem->format)->block_rows;
-    bool apart = asked->options.unfused || (block_rows && shape->intermediate % block_rows);
     problem->function = function;
-    if (!shape->gated)
-        problem->gating = BQ_GATING_NONE;
-    else if (asked->nodes->gating)
+    problem->gating = shape->gating;
+    if (shape->gating && asked->nodes->gating)
         problem->gating = given->gating;
-    else if (function == BQ_FUNCTION_CLAMPED_SWIGLU)
+    else if (shape->gating && asked->nodes->function && function == BQ_FUNCTION_CLAMPED_SWIGLU)
         problem->gating = BQ_GATING_INTERLEAVED;
-    else
-        problem->gating = apart ? BQ_GATING_SEPARATE : BQ_GATING_STACKED;
+}
+
+/* The workload's keys decide, or else what the checkpoint declares to an engine. */
+static void set_form(const request *asked, const bq_shape *shape, bq_problem *problem)
+{
+    const bq_problem *given = &asked->mention.problem;
+    bool declared = !asked->nodes->quantize_activations && shape->scheme.activations;
+    bool either = declared || given->quantize_auto;
+    if (problem->op == BQ_OP_EMBEDDING ||
+        (either && !bq_format_row_of(problem->format)->activations))
+        return;
+    problem->quantize_auto = either;
+    problem->quantize_activations = either || given->quantize_activations;
+    if (problem->quantize_activations)
+        problem->scaling = asked->nodes->scaling ? given->scaling : bq_shape_scaling(shape);
 }
 
 /* Fills in all but the layer's name. False if it is no problem of libbq's. */
@@ -50,21 +60,13 @@ static bool can_tune(const request *asked, const bq_layer *layer, bq_config_laye
         .problem = BQ_INIT(bq_problem, .op = op, .format = shape->scheme.format,
                            .activation = asked->mention.problem.activation, .n = shape->n,
                            .k = shape->k, .experts = shape->experts, .hidden = shape->hidden,
-                           .intermediate = shape->intermediate,
-                           .quantize_activations = asked->mention.problem.quantize_activations,
-                           .quantize_auto = asked->mention.problem.quantize_auto,
-                           .scaling = asked->mention.problem.scaling),
-        .rows_per_token = op == BQ_OP_GROUPED   ? shape->top_k
-                          : op == BQ_OP_BATCHED ? shape->experts
-                                                : 1,
+                           .intermediate = shape->intermediate),
+        .rows_per_token = op == BQ_OP_BATCHED                         ? shape->experts
+                          : op == BQ_OP_GROUPED || op == BQ_OP_GATHER ? shape->top_k
+                                                                      : 1,
         .routing = shape->top_k ? asked->mention.routing : NULL,
     };
-    bq_problem *problem = &tuned->problem;
-    bool quantizable = bq_format_row_of(problem->format)->activations;
-    if (op == BQ_OP_EMBEDDING || (problem->quantize_auto && !quantizable)) {
-        problem->quantize_activations = problem->quantize_auto = false;
-        problem->scaling = BQ_SCALING_DYNAMIC;
-    }
+    set_form(asked, shape, &tuned->problem);
     if (op == BQ_OP_MOE) {
         tuned->problem.top_k = shape->top_k;
         set_epilogue(asked, shape, &tuned->problem);
@@ -108,6 +110,11 @@ static char *variant_of(const request *asked, const bq_config_model *model)
     const bq_problem *given = &asked->mention.problem;
     char *text = bq_text("%s %s", bq_config_model_format(model, "mixed"),
                          bq_dtype_name((int)given->activation));
+    if (asked->options.engine->name)
+        bq_text_add(&text, " engine=%s", asked->options.engine->name);
+    if (asked->options.engine->name && asked->nodes->quantize_activations &&
+        !given->quantize_activations)
+        bq_text_add(&text, " quantize_activations=false");
     if (asked->options.unfused)
         bq_text_add(&text, " unfused");
     if (asked->options.expert_parallel > 1)
@@ -186,7 +193,8 @@ static void add_activations(request *asked, const bq_layers *layers)
     for (size_t i = 0; list ? (item = bq_read_item(reader, list, "activation", i)) != NULL : i == 0;
          i++) {
         asked->mention.problem.activation =
-            bq_read_named(reader, item, "activation", bq_dtype_name, INT_MAX);
+            item ? (bq_dtype)bq_read_named(reader, item, "activation", bq_dtype_name, INT_MAX)
+                 : bq_model_activation(asked->model, asked->options.engine);
         bq_config_model model = describe(asked, layers);
         BQ_APPEND(reader->config->models, reader->config->model_count, model);
         add_mentions(asked, &model);
@@ -264,6 +272,7 @@ void bq_read_models(bq_reader *reader, const bq_model_nodes *nodes, const bq_wor
                     const bq_filter *filter)
 {
     request asked = { .reader = reader, .nodes = nodes, .mention = *mention, .filter = filter };
+    asked.options.engine = nodes->engine;
     asked.options.expert_parallel =
         bq_read_integer(reader, nodes->expert_parallel, "expert_parallel", 1, BQ_MOST_RANKS);
     asked.options.unfused = bq_read_boolean(reader, nodes->unfused, "unfused");

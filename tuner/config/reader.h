@@ -14,6 +14,7 @@
 #include "tuner/base/memory.h"
 #include "tuner/base/text.h"
 #include "tuner/base/words.h"
+#include "tuner/model/engines.h"
 
 /* The limits that docs/config.md states. */
 enum {
@@ -155,7 +156,8 @@ char *bq_input_path(const bq_reader *reader, const char *given);
 
 typedef struct bq_model_nodes {
     bq_node *model, *format, *activation, *tensor_parallel, *expert_parallel, *fqns, *unfused;
-    bq_node *function, *gating;
+    bq_node *function, *gating, *quantize_activations, *scaling;
+    const bq_engine_row *engine;
 } bq_model_nodes;
 
 void bq_read_models(bq_reader *reader, const bq_model_nodes *nodes, const bq_workload *mention,

@@ -22,6 +22,7 @@ enum {
     EXCLUDE_FAMILIES,
     AXES,
     MODEL,
+    ENGINE,
     TENSOR_PARALLEL,
     EXPERT_PARALLEL,
     FQNS,
@@ -46,6 +47,7 @@ static const char *keys[KEY_COUNT + BQ_MOST_FIELDS + 1] = {
     [EXCLUDE_FAMILIES] = "exclude_families",
     [AXES] = "axes",
     [MODEL] = "model",
+    [ENGINE] = "engine",
     [TENSOR_PARALLEL] = "tensor_parallel",
     [EXPERT_PARALLEL] = "expert_parallel",
     [FQNS] = "fqns",
@@ -100,10 +102,19 @@ static void read_range(bq_reader *reader, bq_node *node, bq_workload *mention)
     append_range(mention, min, max);
 }
 
+static void append_usual_tokens(bq_workload *mention, const bq_engine_row *engine)
+{
+    static const bq_token_run usual[] = { { 1, BQ_DEFAULT_MAX_TOKENS, 0 }, { 0 } };
+    for (const bq_token_run *run = engine->tokens ? engine->tokens : usual; run->first; run++) {
+        if (!run->step)
+            append_range(mention, run->first, run->last);
+        for (int64_t count = run->first; run->step && count <= run->last; count += run->step)
+            append_tokens(mention, &count, 1);
+    }
+}
+
 static void read_tokens(bq_reader *reader, bq_node *node, bq_workload *mention)
 {
-    if (!node)
-        append_range(mention, 1, BQ_DEFAULT_MAX_TOKENS);
     bq_node *item;
     for (size_t i = 0; (item = bq_read_item(reader, node, "tokens", i)); i++) {
         if (item->type == YAML_MAPPING_NODE) {
@@ -285,6 +296,10 @@ void bq_read_workload(bq_reader *reader, bq_node *node)
         bq_refuse(reader, bq_node_line(values[ROUTING]), "routing is for experts, and op is %s",
                   bq_operation_name((int)mention.problem.op));
     mention.weight = bq_read_positive(reader, values[WEIGHT], "weight");
+    int named = bq_read_named(reader, values[ENGINE], "engine", bq_engine_row_name, INT_MAX);
+    const bq_engine_row *engine = values[ENGINE] ? bq_engine_row_at(named) : &bq_no_engine;
+    if (!values[TOKENS])
+        append_usual_tokens(&mention, engine);
     read_tokens(reader, values[TOKENS], &mention);
     const bq_filter_nodes filter = { values[STRATEGIES], values[FAMILIES], values[EXCLUDE_FAMILIES],
                                      values[AXES] };
@@ -296,7 +311,10 @@ void bq_read_workload(bq_reader *reader, bq_node *node)
                                    values[FQNS],
                                    values[UNFUSED],
                                    values[index_of("function")],
-                                   values[index_of("gating")] };
+                                   values[index_of("gating")],
+                                   values[QUANTIZE_ACTIVATIONS],
+                                   values[SCALING],
+                                   engine };
     const bq_filter *allowed = bq_read_filter(reader, &filter);
     unsigned forms = read_forms(reader, values);
     if (values[BACKWARD_OVERRIDE] && values[QUANTIZE_ACTIVATIONS] &&

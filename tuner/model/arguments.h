@@ -6,13 +6,15 @@
 #include "tuner/model/model.h"
 
 typedef struct bq_model_arguments {
-    const char *tensor_parallel, *expert_parallel, *fqns, *quantize, *tokens;
+    const char *engine, *tensor_parallel, *expert_parallel, *fqns, *quantize, *tokens;
     bool unfused;
 } bq_model_arguments;
 
 /* Entries for an array of bq_option. */
 /* clang-format off */
 #define BQ_MODEL_OPTIONS(given)                                                                    \
+    { .name = "engine", .argument = "NAME", .value = &(given).engine,                              \
+      .help = "exactly what this engine binds: transformers or vllm" },                            \
     { .name = "tp", .argument = "N", .value = &(given).tensor_parallel,                            \
       .help = "a model's tensor parallelism (default: 1)" },                                       \
     { .name = "ep", .argument = "N", .value = &(given).expert_parallel,                            \

@@ -4,17 +4,19 @@
  */
 #include "tuner/model/private.h"
 
-typedef struct matrices {
-    bq_matrix *items; /* their names are the model's */
-    size_t count;
-} matrices;
-
-enum { TAKEN, UNQUANTIZED, ELSEWHERE, RAGGED, VERDICTS };
+enum { TAKEN, UNQUANTIZED, ELSEWHERE, KEPT, RAGGED, VERDICTS };
 static const char *const reasons[VERDICTS] = {
     [UNQUANTIZED] = "leaving out modules that are not quantized",
     [ELSEWHERE] = "leaving out modules outside the language model",
+    [KEPT] = "leaving out modules that the engine runs without libbq",
     [RAGGED] = "leaving out modules whose k does not suit the format",
 };
+
+static bool is_kept(const bq_engine_row *engine, const char *name)
+{
+    return (engine->kept && bq_matches(engine->kept, name)) ||
+           (engine->keeps_embeddings && bq_role_of(name)->kind == BQ_MODULE_EMBEDDING);
+}
 
 static int judge(const bq_parts *parts, bq_matrix *matrix, const bq_model_options *options,
                  bool model_is_quantized)
@@ -25,32 +27,54 @@ static int judge(const bq_parts *parts, bq_matrix *matrix, const bq_model_option
         ((model_is_quantized && !options->format) ||
          !bq_should_quantize(&options->fqns, parts, matrix->name, model_is_quantized)))
         return UNQUANTIZED;
-    if (!options->format)
-        return TAKEN;
-    matrix->scheme = (bq_scheme){ .storage = BQ_STORAGE_FORMAT, .format = *options->format };
-    return matrix->k % bq_format_describe(*options->format)->k_multiple ? RAGGED : TAKEN;
+    if (is_kept(options->engine, matrix->name))
+        return KEPT;
+    if (options->format) /* `convert` declares activations only in the fp8 dialect */
+        matrix->scheme = (bq_scheme){ .storage = BQ_STORAGE_FORMAT,
+                                      .format = *options->format,
+                                      .activations = *options->format == BQ_FORMAT_FP8_BLOCK
+                                                         ? BQ_ACTIVATIONS_DYNAMIC
+                                                         : BQ_ACTIVATIONS_PLAIN };
+    if (!options->engine->name || bq_role_of(matrix->name)->kind == BQ_MODULE_EMBEDDING)
+        matrix->scheme.activations = BQ_ACTIVATIONS_PLAIN;
+    return options->format && matrix->k % bq_format_describe(*options->format)->k_multiple ? RAGGED
+                                                                                           : TAKEN;
 }
 
-static void warn_of_unmatched_fqns(bq_model *model, const bq_fqns *fqns)
+/* An engine runs a part only within its whole, so naming either names all the parts. */
+static bool is_named(const bq_model_options *options, const bq_fqns *fqns, const char *name)
 {
+    bool joins = options->engine->name && !options->unfused;
+    const bq_fusion *fusion = joins ? bq_fusion_of(options->engine, name) : NULL;
+    char other[BQ_MODULE_NAME_BYTES];
+    for (size_t i = 0; fusion && i < BQ_MOST_FUSED_PARTS && fusion->parts[i]; i++)
+        if (bq_fqns_match(fqns, bq_sibling_name(name, fusion->parts[i], other)))
+            return true;
+    return bq_fqns_match(fqns, fusion ? bq_sibling_name(name, fusion->whole, other) : name);
+}
+
+static void warn_of_unmatched_fqns(bq_model *model, const bq_model_options *options)
+{
+    const bq_fqns *fqns = &options->fqns;
     for (size_t i = 0; i < fqns->count; i++) {
         bool matched = false;
         for (size_t j = 0; !matched && j < model->matrix_count; j++)
-            matched = bq_fqn_matches(fqns->items[i], model->matrices[j].name);
+            matched = is_named(options, &(bq_fqns){ &fqns->items[i], 1 }, model->matrices[j].name);
         if (!matched)
             bq_model_warn_of(model, "no module matches this entry of fqns", &fqns->items[i], 1);
     }
 }
 
-static matrices choose(bq_model *model, const bq_model_options *options)
+static bq_matrices choose(bq_model *model, const bq_model_options *options)
 {
-    matrices chosen = { 0 };
-    json_t *left_out[VERDICTS] = { NULL, json_object(), json_object(), json_object() };
+    bq_matrices chosen = { 0 };
+    json_t *left_out[VERDICTS] = { NULL, json_object(), json_object(), json_object(),
+                                   json_object() };
     bool quantized = bq_model_is_quantized(model);
     for (size_t i = 0; i < model->matrix_count; i++) {
         bq_matrix matrix = model->matrices[i];
         char pattern[BQ_MODULE_NAME_BYTES];
-        if (!bq_fqns_match(&options->fqns, matrix.name))
+        if (!is_named(options, &options->fqns, matrix.name))
             continue;
         int verdict = judge(&model->parts, &matrix, options, quantized);
         if (verdict == TAKEN)
@@ -59,17 +83,24 @@ static matrices choose(bq_model *model, const bq_model_options *options)
             json_object_set_new(left_out[verdict], bq_name_pattern(matrix.name, pattern),
                                 json_true());
     }
-    warn_of_unmatched_fqns(model, &options->fqns);
+    warn_of_unmatched_fqns(model, options);
     for (int verdict = UNQUANTIZED; verdict < VERDICTS; verdict++)
         bq_warn_of_keys(model, reasons[verdict], left_out[verdict]);
     return chosen;
+}
+
+bq_scaling bq_shape_scaling(const bq_shape *shape)
+{
+    bool calibrated = shape->scheme.activations == BQ_ACTIVATIONS_CALIBRATED;
+    return calibrated && shape->scheme.format != BQ_FORMAT_NVFP4 ? BQ_SCALING_STATIC
+                                                                 : BQ_SCALING_DYNAMIC;
 }
 
 bool bq_same_shape(const bq_shape *a, const bq_shape *b)
 {
     return strcmp(a->op, b->op) == 0 && bq_same_scheme(&a->scheme, &b->scheme) && a->n == b->n &&
            a->k == b->k && a->experts == b->experts && a->top_k == b->top_k &&
-           a->hidden == b->hidden && a->intermediate == b->intermediate && a->gated == b->gated;
+           a->hidden == b->hidden && a->intermediate == b->intermediate && a->gating == b->gating;
 }
 
 static void add_layer(bq_layers *layers, const char *name, bq_shape shape)
@@ -97,11 +128,11 @@ static int64_t top_k_of(bq_model *model, const bq_matrix *matrix)
     return top_k < matrix->matrices ? top_k : matrix->matrices;
 }
 
-static bq_shape shape_of(bq_model *model, const bq_matrix *matrix)
+static bq_shape shape_of(bq_model *model, const bq_engine_row *engine, const bq_matrix *matrix)
 {
     bq_shape shape = { .op = "dense", .scheme = matrix->scheme, .n = matrix->n, .k = matrix->k };
     if (matrix->routed || matrix->matrices > 1) {
-        shape.op = matrix->routed ? "grouped" : "batched";
+        shape.op = matrix->routed ? engine->projection_op : "batched";
         shape.experts = matrix->matrices;
         shape.top_k = top_k_of(model, matrix);
     } else if (bq_role_of(matrix->name)->kind == BQ_MODULE_EMBEDDING) {
@@ -110,29 +141,47 @@ static bq_shape shape_of(bq_model *model, const bq_matrix *matrix)
     return shape;
 }
 
-static bool are_alike(const bq_matrix *a, const bq_matrix *b)
+/* `ups` has one matrix twice, unless the gate is stored apart. */
+static bq_gating gating_of(bq_model *model, const bq_model_options *options,
+                           const bq_matrix *const ups[2], int64_t intermediate)
 {
-    return bq_same_scheme(&a->scheme, &b->scheme) && a->matrices == b->matrices &&
-           a->routed == b->routed;
+    const bq_engine_row *engine = options->engine;
+    bool stored_apart = ups[0] != ups[1];
+    if (engine->keeps_gate_apart && stored_apart)
+        return BQ_GATING_SEPARATE;
+    if (bq_expert_function(model) == BQ_FUNCTION_CLAMPED_SWIGLU)
+        return BQ_GATING_INTERLEAVED;
+    bool apart = options->unfused || bq_ends_inside_block(&ups[0]->scheme, intermediate) ||
+                 bq_scales_differ(model, options, ups[0], ups[1]);
+    return apart && (stored_apart || !engine->name) ? BQ_GATING_SEPARATE : BQ_GATING_STACKED;
 }
 
 /* True if the siblings are all the projections of one layer's experts, in one scheme. */
-static bool add_moe(bq_model *model, matrices siblings, bq_layers *layers)
+static bool add_moe(bq_model *model, const bq_model_options *options, bq_matrices siblings,
+                    bq_layers *layers)
 {
-    const bq_matrix *down = NULL;
+    const bq_matrix *down = NULL, *ups[2] = { 0 };
     for (size_t i = 0; i < siblings.count; i++)
         down = bq_role_of(siblings.items[i].name)->split == BQ_SPLIT_K ? &siblings.items[i] : down;
     int64_t rows = 0;
     for (const bq_matrix *up = siblings.items; up < siblings.items + siblings.count; up++) {
-        if (!down || !down->routed || !are_alike(up, down) || (up != down && up->k != down->n))
+        if (!down || !down->routed || !bq_are_alike(up, down) || (up != down && up->k != down->n))
             return false;
-        rows += up == down ? 0 : up->n;
+        if (up == down)
+            continue;
+        ups[0] = ups[0] ? ups[0] : up;
+        ups[1] = up;
+        rows += up->n;
     }
-    if (!down || (rows != down->k && rows != 2 * down->k))
+    if (!ups[0] || (rows != down->k && rows != 2 * down->k))
+        return false;
+    bq_function function = bq_expert_function(model);
+    if (options->engine->name && (!function || bq_format_is_affine(down->scheme.format)))
         return false;
     char name[BQ_MODULE_NAME_BYTES];
     snprintf(name, sizeof name, "%.*s", (int)(bq_last_component(down->name) - down->name - 1),
              down->name);
+    bq_gating gating = rows > down->k ? gating_of(model, options, ups, down->k) : BQ_GATING_NONE;
     add_layer(layers, name,
               (bq_shape){ .op = "moe",
                           .scheme = down->scheme,
@@ -140,51 +189,30 @@ static bool add_moe(bq_model *model, matrices siblings, bq_layers *layers)
                           .top_k = top_k_of(model, down),
                           .hidden = down->n,
                           .intermediate = down->k,
-                          .gated = rows > down->k,
-                          .function = bq_expert_function(model) });
+                          .gating = gating,
+                          .function = function });
     return true;
 }
 
-static bool ends_inside_block(const bq_matrix *matrix)
+static void add_siblings(bq_model *model, const bq_model_options *options, bq_matrices siblings,
+                         bq_layers *layers)
 {
-    int64_t rows = matrix->scheme.storage == BQ_STORAGE_FORMAT
-                       ? bq_format_describe(matrix->scheme.format)->block_rows
-                       : 0;
-    return rows && matrix->n % rows;
-}
-
-/* Fuses a matrix with those of its siblings that belong with it, if all of them can be. */
-static bool fuse(matrices siblings, const bq_matrix *part, bq_matrix *whole, bool *is_first)
-{
-    const char *fused = bq_role_of(part->name)->fused;
-    *whole = *part;
-    whole->n = 0;
-    for (const bq_matrix *each = siblings.items; fused && each < siblings.items + siblings.count;
-         each++) {
-        const bq_role *role = bq_role_of(each->name);
-        if (!role->fused || strcmp(role->fused, fused) != 0)
-            continue;
-        if (!are_alike(each, part) || each->k != part->k ||
-            (!role->ends_fused && ends_inside_block(each)))
-            return false;
-        *is_first = whole->n ? *is_first : each == part;
-        whole->n += each->n;
-    }
-    return whole->n > part->n;
-}
-
-static void add_siblings(bq_model *model, matrices siblings, bool unfused, bq_layers *layers)
-{
-    if (add_moe(model, siblings, layers))
+    if (add_moe(model, options, siblings, layers))
         return;
+    const bq_engine_row *engine = options->engine;
     for (const bq_matrix *part = siblings.items; part < siblings.items + siblings.count; part++) {
-        bq_matrix whole;
-        bool is_first = false;
         char name[BQ_MODULE_NAME_BYTES];
-        if (unfused || !fuse(siblings, part, &whole, &is_first))
-            add_layer(layers, part->name, shape_of(model, part));
-        else if (is_first && bq_fused_name(part->name, name))
-            add_layer(layers, name, shape_of(model, &whole));
+        if (part->routed && !engine->projection_op) {
+            bq_model_warn_of(model, reasons[KEPT],
+                             (const char *[]){ bq_name_pattern(part->name, name) }, 1);
+            continue;
+        }
+        bq_fused fused = bq_fuse(model, options, siblings, part);
+        if (fused.count == 0)
+            add_layer(layers, part->name, shape_of(model, engine, part));
+        for (size_t i = 0; fused.first == part && i < fused.count; i++)
+            add_layer(layers, bq_sibling_name(part->name, fused.leaf, name),
+                      shape_of(model, engine, &fused.runs[i]));
     }
 }
 
@@ -197,7 +225,7 @@ static bool are_siblings(const char *a, const char *b)
 bq_status bq_model_layers(bq_model *model, const bq_model_options *options, bq_layers *layers)
 {
     *layers = (bq_layers){ 0 };
-    matrices chosen = choose(model, options);
+    bq_matrices chosen = choose(model, options);
     bq_status status = chosen.count
                            ? bq_divide_among_ranks(model, options, chosen.items, chosen.count)
                            : bq_fail(BQ_ERR_INPUT, "no module is left to work on%s",
@@ -205,8 +233,7 @@ bq_status bq_model_layers(bq_model *model, const bq_model_options *options, bq_l
     for (size_t first = 0, end = 0; status == BQ_OK && first < chosen.count; first = end) {
         while (end < chosen.count && are_siblings(chosen.items[first].name, chosen.items[end].name))
             end++;
-        add_siblings(model, (matrices){ chosen.items + first, end - first }, options->unfused,
-                     layers);
+        add_siblings(model, options, (bq_matrices){ chosen.items + first, end - first }, layers);
     }
     free(chosen.items);
     return bq_wrap(status == BQ_OK ? model->status : status, "%s", model->name);

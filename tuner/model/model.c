@@ -14,7 +14,8 @@ void bq_add_matrix(bq_model *model, const char *name, bq_matrix matrix)
 
 bool bq_same_scheme(const bq_scheme *a, const bq_scheme *b)
 {
-    return a->storage == b->storage && a->format == b->format && a->dtype == b->dtype;
+    return a->storage == b->storage && a->format == b->format && a->dtype == b->dtype &&
+           a->activations == b->activations;
 }
 
 void bq_model_warn_of(bq_model *model, const char *what, const char *const *names, size_t count)
@@ -119,6 +120,16 @@ void bq_model_close(bq_model *model)
 const char *bq_model_name(const bq_model *model)
 {
     return model->name;
+}
+
+bq_dtype bq_model_activation(const bq_model *model, const bq_engine_row *engine)
+{
+    const json_t *parts[] = { model->config, model->text };
+    const char *name = NULL;
+    for (size_t i = 0; !name && i < 2 * BQ_COUNT(parts); i++)
+        name = json_string_value(json_object_get(parts[i / 2], i % 2 ? "torch_dtype" : "dtype"));
+    return engine->follows_dtype && name && strcmp(name, "float16") == 0 ? BQ_DTYPE_F16
+                                                                         : BQ_DTYPE_BF16;
 }
 
 bool bq_model_is_quantized(const bq_model *model)

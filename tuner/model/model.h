@@ -5,6 +5,7 @@
 #ifndef BQ_TUNER_MODEL_MODEL_H
 #define BQ_TUNER_MODEL_MODEL_H
 
+#include "tuner/model/engines.h"
 #include "tuner/model/names.h"
 
 enum { BQ_MOST_RANKS = 1024 };
@@ -16,8 +17,11 @@ void bq_model_close(bq_model *model);
 /* Its folder's. */
 const char *bq_model_name(const bq_model *model);
 bool bq_model_is_quantized(const bq_model *model);
+/* What the engine computes in, unless it is told otherwise. */
+bq_dtype bq_model_activation(const bq_model *model, const bq_engine_row *engine);
 
 typedef struct bq_model_options {
+    const bq_engine_row *engine;
     int64_t tensor_parallel, expert_parallel; /* 1 or more */
     bool unfused;                             /* q, k and v stay apart, as do gate and up */
     bq_fqns fqns;
@@ -26,13 +30,15 @@ typedef struct bq_model_options {
 
 /* Sizes that the operation does not have are 0. */
 typedef struct bq_shape {
-    const char *op; /* "dense", "batched", "grouped", "moe" or "embedding" */
-    bq_scheme scheme;
+    const char *op;   /* "dense", "batched", "grouped", "gather", "moe" or "embedding" */
+    bq_scheme scheme; /* its activations are plain, but under an engine */
     int64_t n, k, experts, top_k, hidden, intermediate;
-    bool gated;
+    bq_gating gating;
     bq_function function; /* of moe; none if the config names one that libbq lacks */
 } bq_shape;
 
+/* How the declared activations are scaled. */
+bq_scaling bq_shape_scaling(const bq_shape *shape);
 bool bq_same_shape(const bq_shape *a, const bq_shape *b);
 
 /* Modules that have one shape, and names that differ only in their numbers. */

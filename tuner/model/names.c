@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "tuner/base/memory.h"
+#include "tuner/model/engines.h"
 
 #define NAMED(name, how)                                                                           \
     {                                                                                              \
@@ -18,13 +19,8 @@
 /* The first that fits is taken. */
 /* clang-format off */
 static const bq_role roles[] = {
-    { .ending = "q_proj", .split = BQ_SPLIT_QUERY, .fused = "qkv_proj" },
-    { .ending = "k_proj", .split = BQ_SPLIT_KEY_VALUE, .fused = "qkv_proj" },
-    { .ending = "v_proj", .split = BQ_SPLIT_KEY_VALUE, .fused = "qkv_proj", .ends_fused = true },
-    { .ending = "gate_proj", .split = BQ_SPLIT_N, .fused = "gate_up_proj" },
-    { .ending = "up_proj", .split = BQ_SPLIT_N, .fused = "gate_up_proj", .ends_fused = true },
-    { .ending = "w1", .split = BQ_SPLIT_N, .fused = "w13" },
-    { .ending = "w3", .split = BQ_SPLIT_N, .fused = "w13", .ends_fused = true },
+    NAMED("q_proj", QUERY), NAMED("k_proj", KEY_VALUE), NAMED("v_proj", KEY_VALUE),
+    NAMED("gate_proj", N), NAMED("up_proj", N), NAMED("w1", N), NAMED("w3", N),
     NAMED("qkv_proj", QKV), NAMED("query_key_value", QKV), NAMED("c_attn", QKV),
     NAMED("W_pack", QKV), NAMED("wqkv", QKV), NAMED("Wqkv", QKV),
     NAMED("gate_up_proj", GATE_UP), NAMED("mlp1_weight", GATE_UP), NAMED("input_linear", GATE_UP),
@@ -100,13 +96,11 @@ const bq_role *bq_role_of(const char *name)
     return strstr(last, "embed") || strstr(last, "_emb") ? &embedding : &unknown;
 }
 
-bool bq_fused_name(const char *name, char fused[BQ_MODULE_NAME_BYTES])
+const char *bq_sibling_name(const char *name, const char *leaf, char sibling[BQ_MODULE_NAME_BYTES])
 {
-    const char *whole = bq_role_of(name)->fused;
-    if (whole)
-        snprintf(fused, BQ_MODULE_NAME_BYTES, "%.*s%s", (int)(bq_last_component(name) - name), name,
-                 whole);
-    return whole;
+    snprintf(sibling, BQ_MODULE_NAME_BYTES, "%.*s%s", (int)(bq_last_component(name) - name), name,
+             leaf);
+    return sibling;
 }
 
 const char *bq_name_pattern(const char *name, char pattern[BQ_MODULE_NAME_BYTES])
@@ -144,8 +138,9 @@ bool bq_fqn_matches(const char *fqn, const char *name)
     char pattern[BQ_MODULE_NAME_BYTES], fused[BQ_MODULE_NAME_BYTES];
     if (strchr(fqn, '*'))
         name = bq_name_pattern(name, pattern);
-    return strstr(name, fqn) || (bq_fused_name(name, fused) &&
-                                 strstr(fqn, bq_last_component(fused)) && strstr(fused, fqn));
+    const bq_fusion *fusion = bq_fusion_of(&bq_no_engine, name);
+    return strstr(name, fqn) || (fusion && strstr(fqn, fusion->whole) &&
+                                 strstr(bq_sibling_name(name, fusion->whole, fused), fqn));
 }
 
 bool bq_fqns_match(const bq_fqns *fqns, const char *name)

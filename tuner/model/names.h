@@ -23,8 +23,6 @@ typedef enum bq_split {
 typedef struct bq_role {
     const char *ending; /* the last components of the name */
     bq_split split;
-    const char *fused; /* the module that servers make of it and its siblings, or NULL */
-    bool ends_fused;   /* its rows come last there */
     bq_module_kind kind;
 } bq_role;
 
@@ -36,8 +34,8 @@ bool bq_is_listed(const char *words, const char *text, size_t length);
 /* Never NULL. */
 const bq_role *bq_role_of(const char *name);
 const char *bq_last_component(const char *name);
-/* False if it is fused with nothing. */
-bool bq_fused_name(const char *name, char fused[BQ_MODULE_NAME_BYTES]);
+/* The name with another last component. Returns `sibling`. */
+const char *bq_sibling_name(const char *name, const char *leaf, char sibling[BQ_MODULE_NAME_BYTES]);
 /* With "*" for each number, so that one name stands for all layers. Returns `pattern`. */
 const char *bq_name_pattern(const char *name, char pattern[BQ_MODULE_NAME_BYTES]);
 /* "nvfp4", "bf16" or "affine4_g64". */

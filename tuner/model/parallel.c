@@ -10,6 +10,7 @@ enum { MOST_RANKS_LISTED = 64 };
 
 typedef struct ranks {
     int64_t tensor, expert;
+    const bq_engine_row *engine;
 } ranks;
 
 static bool divide(const bq_scheme *scheme, bq_dimension dimension, int64_t *extent, int64_t shards)
@@ -68,8 +69,10 @@ static bool take_share(bq_model *model, bq_matrix *matrix, ranks among)
         matrix->matrices /= among.expert;
         shards = shards > among.expert ? shards / among.expert : 1;
     }
-    bq_split split = shards == 1 ? BQ_SPLIT_NONE : bq_role_of(matrix->name)->split;
-    switch (split) {
+    bq_split split = bq_role_of(matrix->name)->split;
+    int64_t multiple = split == BQ_SPLIT_VOCABULARY ? among.engine->vocabulary_multiple : 1;
+    matrix->n = (matrix->n + multiple - 1) / multiple * multiple;
+    switch (shards == 1 ? BQ_SPLIT_NONE : split) {
     case BQ_SPLIT_N:
         return divide(&matrix->scheme, BQ_DIMENSION_N, &matrix->n, shards);
     case BQ_SPLIT_K:
@@ -111,7 +114,7 @@ static bq_status refuse(bq_model *model, const bq_matrix *matrices, size_t count
                        misfit->name, misfit->matrices, among.expert);
     char valid[4 * MOST_RANKS_LISTED] = "1";
     for (int other = 2; other <= MOST_RANKS_LISTED; other++)
-        if (!find_misfit(model, matrices, count, (ranks){ other, among.expert }))
+        if (!find_misfit(model, matrices, count, (ranks){ other, among.expert, among.engine }))
             sprintf(valid + strlen(valid), ", %d", other);
     return bq_fail(
         BQ_ERR_INPUT,
@@ -121,10 +124,25 @@ static bq_status refuse(bq_model *model, const bq_matrix *matrices, size_t count
         misfit->routed ? ". Expert parallelism (--ep, expert_parallel) keeps experts whole" : "");
 }
 
+static bq_status check_ranks(ranks among)
+{
+    const bq_engine_row *engine = among.engine;
+    if (engine->has_one_rank && among.tensor * among.expert > 1)
+        return bq_fail(BQ_ERR_INPUT, "%s keeps each layer on one device; expected no parallelism",
+                       engine->name);
+    if (engine->keeps_experts_whole && among.expert > 1 && among.expert % among.tensor)
+        return bq_fail(BQ_ERR_INPUT,
+                       "%s deals experts out to all its ranks; expected expert parallelism of 1, "
+                       "or a multiple of %" PRId64,
+                       engine->name, among.tensor);
+    return BQ_OK;
+}
+
 bq_status bq_divide_among_ranks(bq_model *model, const bq_model_options *options,
                                 bq_matrix *matrices, size_t count)
 {
-    ranks among = { options->tensor_parallel, options->expert_parallel };
+    ranks among = { options->tensor_parallel, options->expert_parallel, options->engine };
+    BQ_TRY(check_ranks(among));
     const bq_matrix *misfit = find_misfit(model, matrices, count, among);
     if (model->status != BQ_OK)
         return model->status;

@@ -22,6 +22,11 @@ typedef struct bq_matrix {
     bool routed;
 } bq_matrix;
 
+typedef struct bq_matrices {
+    bq_matrix *items; /* their names are the model's */
+    size_t count;
+} bq_matrices;
+
 struct bq_model {
     char *name;
     bq_checkpoint *checkpoint;
@@ -32,7 +37,7 @@ struct bq_model {
     json_t *warnings;  /* that were given */
     bq_matrix *matrices;
     size_t matrix_count;
-    bq_status status; /* the first mistake in the config; its message is this thread's */
+    bq_status status; /* the first mistake in its files; its message is this thread's */
 };
 
 /* ---- model.c ---- */
@@ -99,6 +104,24 @@ bq_function bq_expert_function(bq_model *model);
 void bq_derive_sparse(const bq_block *block);
 /* Whichever of those two the layer has. */
 void bq_derive_feed_forward(const bq_block *block);
+
+/* ---- fuse.c ---- */
+
+/* The products that run in place of a module and its siblings. None, if it runs alone. */
+typedef struct bq_fused {
+    const char *leaf; /* of the whole's name */
+    const bq_matrix *first;
+    bq_matrix runs[BQ_MOST_FUSED_PARTS];
+    size_t count;
+} bq_fused;
+
+bq_fused bq_fuse(bq_model *model, const bq_model_options *options, bq_matrices siblings,
+                 const bq_matrix *part);
+bool bq_are_alike(const bq_matrix *a, const bq_matrix *b);
+bool bq_ends_inside_block(const bq_scheme *scheme, int64_t n);
+/* Whether two that are alike have tensor scales of their own, in any of their matrices. */
+bool bq_scales_differ(bq_model *model, const bq_model_options *options, const bq_matrix *a,
+                      const bq_matrix *b);
 
 /* ---- parallel.c ---- */
 

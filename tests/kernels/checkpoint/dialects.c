@@ -171,12 +171,71 @@ static void test_affine_rows_become_a_canonical_tensor(void **state)
     bq_checkpoint_close(model);
 }
 
+#define INPUTS(bits, inputs)                                                                       \
+    SETTINGS("'quant_method': 'compressed-tensors', 'config_groups': {'a': {'targets': "           \
+             "['Linear'], 'weights': {'type': 'float', " bits "}, 'input_activations': " inputs    \
+             "}}")
+#define FLOATS(bits, dynamic) "{'type': 'float', 'num_bits': " #bits ", 'dynamic': " dynamic "}"
+#define QUARK_INPUTS(inputs)                                                                       \
+    SETTINGS("'quant_method': 'quark', 'global_quant_config': {'weight': {'dtype': 'fp8_e4m3', "   \
+             "'qscheme': 'per_tensor'}, 'input_tensors': " inputs "}")
+#define W8 "w.weight F8_E4M3 [2,32]; w.weight_scale F32 [] 1;"
+#define W4 "w.weight U8 [2,16]; w.weight_scale F8_E4M3 [2,2]; w.weight_scale_2 F32 [] 1;"
+#define MX4 "w.weight U8 [2,16]; w.weight_scale U8 [2,1];"
+#define NV "'num_bits': 4, 'group_size': 16"
+
+static void test_activations_are_as_declared(void **state)
+{
+    enum { PLAIN, DYNAMIC, CALIBRATED };
+    static const struct {
+        const char *config, *tensors;
+        int activations;
+        float scale;
+    } cases[] = {
+        { SETTINGS("'quant_method': 'fp8'"), W8, DYNAMIC, 0 },
+        { SETTINGS("'quant_method': 'fp8', 'activation_scheme': 'static'"),
+          W8 "w.activation_scale BF16 [1] 3", CALIBRATED, 3 },
+        { SETTINGS(FP8_BLOCKS), MX4, PLAIN, 0 },
+        { SETTINGS("'quant_algo': 'FP8'"), W8 "w.input_scale F32 [] 3", CALIBRATED, 3 },
+        { SETTINGS("'quant_algo': 'FP8'"), W8, DYNAMIC, 0 },
+        { SETTINGS("'quant_algo': 'NVFP4'"), W4 "w.input_scale F32 [] 3", CALIBRATED, 3 },
+        { SETTINGS("'quant_algo': 'NVFP4'"), W4, PLAIN, 0 },
+        { SETTINGS("'quant_algo': 'W4A16_NVFP4'"), W4 "w.input_scale F32 [] 3", PLAIN, 3 },
+        { SETTINGS("'quant_algo': 'W4A8_MXFP4_FP8'"), MX4, PLAIN, 0 },
+        { SETTINGS("'quant_method': 'mxfp4'"), MX4, PLAIN, 0 },
+        { INPUTS("'num_bits': 8", "null"), W8, PLAIN, 0 },
+        { INPUTS("'num_bits': 8", FLOATS(8, "true")), W8, DYNAMIC, 0 },
+        { INPUTS("'num_bits': 8", FLOATS(8, "false")), W8 "w.input_scale F32 [1] 3", CALIBRATED,
+          3 },
+        { INPUTS(NV, FLOATS(4, "'local'")), W4 "w.input_global_scale F32 [1] 4", CALIBRATED, .25f },
+        { INPUTS(NV, FLOATS(8, "true")), W4, PLAIN, 0 },
+        { QUARK_INPUTS("null"), W8, PLAIN, 0 },
+        { QUARK_INPUTS("{'dtype': 'fp8_e4m3', 'is_dynamic': true}"), W8, DYNAMIC, 0 },
+        { QUARK_INPUTS("{'dtype': 'fp8_e4m3'}"), W8 "w.input_scale F32 [] 3", CALIBRATED, 3 },
+    };
+    float scale = 0;
+    for (size_t i = 0; i < BQ_COUNT(cases); i++) {
+        bq_checkpoint *model =
+            open_model(write_model(text_format("%zu", i), cases[i].config, cases[i].tensors));
+        const bq_module *module = module_of(model, "w");
+        expect_ok(bq_module_input_scale(module, 0, &scale));
+        if ((int)module->scheme->activations != cases[i].activations || scale != cases[i].scale)
+            fail_msg("case %zu: %d, with the scale %g", i, module->scheme->activations, scale);
+        bq_checkpoint_close(model);
+    }
+    bq_checkpoint *model = open_model(write_model("m", "{}", W8 "w.input_scale F32 [] -1"));
+    assert_int_equal(bq_module_input_scale(module_of(model, "w"), 0, &scale), BQ_ERR_INPUT);
+    expect_text(bq_last_error(), "w.input_scale");
+    bq_checkpoint_close(model);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(test_every_dialect_decodes),
         FOLDER_TEST(test_block_size_is_not_guessed_from_shapes),
         FOLDER_TEST(test_settings_give_each_name_its_scheme),
+        FOLDER_TEST(test_activations_are_as_declared),
         FOLDER_TEST(test_modelopt_side_file_is_enough),
         FOLDER_TEST(test_a_weight_and_its_scale_may_be_in_different_shards),
         FOLDER_TEST(test_shapes_tell_which_matrices_are_transposed),

@@ -80,6 +80,31 @@ static void the_cost_model_picks_with_no_table(void **state)
     unbind(&binding);
 }
 
+static void a_miss_log_is_tuned_whole(void **state)
+{
+    const bq_problem problems[] = {
+        ONE_PROBLEM,
+        AUTO_PROBLEM(),
+        AUTO_PROBLEM(.scaling = BQ_SCALING_STATIC, .activation = BQ_DTYPE_F16),
+        BQ_INIT(bq_problem, .format = BQ_FORMAT_NVFP4, .n = 64, .k = 64, .quantize_auto = true),
+    };
+    bq_op_options options = BQ_INIT(bq_op_options, .max_tokens = 2);
+    assert_int_equal(setenv("BQ_MISS_LOG", "misses.log", 1), 0);
+    for (size_t i = 0; i < BQ_COUNT(problems); i++) {
+        bound binding = bind_problem("cpu", NULL, problems[i], options);
+        unbind(&binding);
+    }
+    assert_int_equal(unsetenv("BQ_MISS_LOG"), 0);
+    expect_text(expect_exit(BQTUNE("run", "misses.log", "--device=cpu", "--budget=2s"), 0),
+                "Tuned 4 of 4");
+    options.strict = true;
+    for (size_t i = 0; i < BQ_COUNT(problems); i++) {
+        bound binding = bind_problem("cpu", "misses_table.json", problems[i], options);
+        assert_int_equal(binding.status, BQ_OK);
+        unbind(&binding);
+    }
+}
+
 static void a_plan_of_the_other_form_is_wrong(void **state)
 {
     static const char *const families[] = { "fake_native", "fake_inline" };
@@ -218,6 +243,7 @@ int main(void)
         FOLDER_TEST(the_crossing_is_measured_whatever_the_cost_model_says),
         FOLDER_TEST(every_output_shows_the_form),
         FOLDER_TEST(the_cost_model_picks_with_no_table),
+        FOLDER_TEST(a_miss_log_is_tuned_whole),
         FOLDER_TEST(a_plan_of_the_other_form_is_wrong),
         FOLDER_TEST(nothing_is_quantized_unless_asked),
         FOLDER_TEST(with_no_native_kernel_every_call_is_weight_only),

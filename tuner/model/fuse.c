@@ -1,0 +1,109 @@
+/*
+ * Joining siblings along n, by bq_tensors_fuse's rules, so that no weight changes. An engine makes
+ * a product of each run of parts that one tensor can hold. With no engine, parts are all joined or
+ * all apart, and are taken to share their tensor scales.
+ */
+#include "tuner/model/private.h"
+
+bool bq_are_alike(const bq_matrix *a, const bq_matrix *b)
+{
+    return bq_same_scheme(&a->scheme, &b->scheme) && a->matrices == b->matrices &&
+           a->routed == b->routed;
+}
+
+static bool is_in(const bq_matrix *matrix, bq_format format)
+{
+    return matrix->scheme.storage == BQ_STORAGE_FORMAT && matrix->scheme.format == format;
+}
+
+bool bq_ends_inside_block(const bq_scheme *scheme, int64_t n)
+{
+    int64_t rows =
+        scheme->storage == BQ_STORAGE_FORMAT ? bq_format_describe(scheme->format)->block_rows : 0;
+    return rows && n % rows;
+}
+
+/* The scale that covers all of a matrix. Those of a stack of experts count up by `index`. */
+static float shared_scale(bq_model *model, const bq_matrix *matrix, int64_t index)
+{
+    const bq_module *module = bq_checkpoint_find_module(model->checkpoint, matrix->name);
+    if (!module && matrix->routed) {
+        const char *number = strstr(matrix->name, "experts.");
+        int parent = number ? (int)(number - matrix->name) + (int)strlen("experts.") : 0;
+        char name[BQ_MODULE_NAME_BYTES];
+        snprintf(name, sizeof name, "%.*s%" PRId64 ".%s", parent, matrix->name, index,
+                 matrix->name + parent);
+        module = bq_checkpoint_find_module(model->checkpoint, name);
+        index = 0;
+    }
+    bq_tensor row = { 0 };
+    if (!module || model->status != BQ_OK ||
+        (model->status = bq_module_read(module, index, 0, 1, &row)) != BQ_OK)
+        return 1;
+    float scale = row.format == BQ_FORMAT_FP8_TENSOR ? *(float *)row.scales : row.tensor_scale;
+    bq_tensor_free(&row);
+    return scale;
+}
+
+bool bq_scales_differ(bq_model *model, const bq_model_options *options, const bq_matrix *a,
+                      const bq_matrix *b)
+{
+    if (!options->engine->name || options->format ||
+        !(is_in(a, BQ_FORMAT_FP8_TENSOR) || is_in(a, BQ_FORMAT_NVFP4)))
+        return false;
+    for (int64_t i = 0; i < a->matrices; i++)
+        if (shared_scale(model, a, i) != shared_scale(model, b, i))
+            return true;
+    return false;
+}
+
+static const bq_matrix *find_sibling(bq_matrices siblings, const char *leaf)
+{
+    for (size_t i = 0; leaf && i < siblings.count; i++)
+        if (strcmp(bq_last_component(siblings.items[i].name), leaf) == 0)
+            return &siblings.items[i];
+    return NULL;
+}
+
+/* Returns how many there are. */
+static size_t find_parts(bq_matrices siblings, const bq_fusion *fusion,
+                         const bq_matrix *parts[BQ_MOST_FUSED_PARTS])
+{
+    size_t count = 0;
+    for (size_t i = 0; i < BQ_MOST_FUSED_PARTS; i++) {
+        const bq_matrix *part = find_sibling(siblings, fusion->parts[i]);
+        if (!part && i + 1 == BQ_MOST_FUSED_PARTS)
+            part = find_sibling(siblings, fusion->stand_in);
+        if (part)
+            parts[count++] = part;
+    }
+    return count;
+}
+
+bq_fused bq_fuse(bq_model *model, const bq_model_options *options, bq_matrices siblings,
+                 const bq_matrix *part)
+{
+    const bq_engine_row *engine = options->engine;
+    const bq_fusion *fusion = bq_fusion_of(engine, part->name);
+    const bq_matrix *parts[BQ_MOST_FUSED_PARTS];
+    bool apart = !fusion || options->unfused || (engine->name && part->routed);
+    size_t count = apart ? 0 : find_parts(siblings, fusion, parts);
+    if (count < 2)
+        return (bq_fused){ 0 };
+    bq_fused fused = {
+        .leaf = fusion->whole, .first = parts[0], .runs = { *parts[0] }, .count = 1
+    };
+    for (size_t i = 1; i < count; i++) {
+        if (!bq_are_alike(parts[i], parts[0]) || parts[i]->k != parts[0]->k)
+            return (bq_fused){ 0 };
+        bq_matrix *run = &fused.runs[fused.count - 1];
+        bool differ = bq_scales_differ(model, options, parts[i - 1], parts[i]);
+        if (bq_ends_inside_block(&run->scheme, run->n) || (differ && is_in(run, BQ_FORMAT_NVFP4))) {
+            fused.runs[fused.count++] = *parts[i];
+            continue;
+        }
+        run->n += parts[i]->n;
+        run->scheme.format = differ ? BQ_FORMAT_FP8_CHANNEL : run->scheme.format;
+    }
+    return engine->name || fused.count == 1 ? fused : (bq_fused){ 0 };
+}
