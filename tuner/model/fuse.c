@@ -1,7 +1,7 @@
 /*
- * Joining siblings along n, by bq_tensors_fuse's rules, so that no weight changes. An engine makes
- * a product of each run of parts that one tensor can hold. With no engine, parts are all joined or
- * all apart, and are taken to share their tensor scales.
+ * Joining siblings along n, so that no weight changes. An engine makes a product of each run of
+ * parts that one tensor can hold, as python/bqtune/fusing.py does. With no engine, parts are all
+ * joined or all apart, and are taken to share their tensor scales.
  */
 #include "tuner/model/private.h"
 
@@ -97,13 +97,15 @@ bq_fused bq_fuse(bq_model *model, const bq_model_options *options, bq_matrices s
         if (!bq_are_alike(parts[i], parts[0]) || parts[i]->k != parts[0]->k)
             return (bq_fused){ 0 };
         bq_matrix *run = &fused.runs[fused.count - 1];
-        bool differ = bq_scales_differ(model, options, parts[i - 1], parts[i]);
-        if (bq_ends_inside_block(&run->scheme, run->n) || (differ && is_in(run, BQ_FORMAT_NVFP4))) {
+        if (bq_ends_inside_block(&run->scheme, run->n) ||
+            (is_in(run, BQ_FORMAT_NVFP4) &&
+             bq_scales_differ(model, options, parts[i - 1], parts[i]))) {
             fused.runs[fused.count++] = *parts[i];
             continue;
         }
         run->n += parts[i]->n;
-        run->scheme.format = differ ? BQ_FORMAT_FP8_CHANNEL : run->scheme.format;
+        if (engine->name && is_in(run, BQ_FORMAT_FP8_TENSOR))
+            run->scheme.format = BQ_FORMAT_FP8_CHANNEL;
     }
     return engine->name || fused.count == 1 ? fused : (bq_fused){ 0 };
 }

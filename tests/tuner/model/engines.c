@@ -1,6 +1,6 @@
 /*
  * --engine, on small models. The problems are worked out here from vLLM 0.36's model files, and
- * from bq_tensors_fuse's rules.
+ * from the rules of bqtune.Linear.
  */
 #include "tests/support/models.h"
 #include "tests/support/run.h"
@@ -95,7 +95,7 @@ static void test_each_engine_has_its_own_problems(void **state)
         { QUANTIZED(FP8_BLOCKS, LLAMA ", 'head_dim': 96"), NULL, "--engine vllm --fqns qkv",
           "n=960 k=512" AUTO "; n=192 k=512" AUTO },
         { SETTINGS(ALGORITHM("FP8")), QKV(FP8, 2, 2, 2), "--engine vllm",
-          "fp8_tensor bf16 n=192 k=64" STATIC },
+          "fp8_channel bf16 n=192 k=64" STATIC },
         { SETTINGS(ALGORITHM("FP8")), QKV(FP8, 2, 2, 3), "--engine vllm",
           "fp8_channel bf16 n=192 k=64" STATIC },
         { SETTINGS(ALGORITHM("FP8")), QKV(FP8, 2, 2, 3), "", "fp8_tensor bf16 n=192 k=64" },
