@@ -62,6 +62,10 @@ BQ_API bq_status bq_weight_create(bq_context *context, const bq_problem *problem
                                   bq_weight **weight);
 BQ_API bq_status bq_weight_bytes(bq_context *context, const bq_problem *problem,
                                  const bq_weight_options *options, size_t *bytes);
+/* The layout that a weight gets if its options name none. Fails if no plan could run the problem.
+ */
+BQ_API bq_status bq_weight_choose_layout(bq_context *context, const bq_problem *problem,
+                                         const char **layout);
 BQ_API const char *bq_weight_layout(const bq_weight *weight); /* its name, which outlives it */
 BQ_API void bq_weight_destroy(bq_weight *weight);
 

@@ -48,6 +48,9 @@ BQ_API bq_status bq_weight_update_parts(bq_weight *weight, const bq_tensor *cons
                                         size_t count, bq_stream stream);
 BQ_API bq_status bq_weight_read_parts(const bq_weight *weight, bq_tensor *const *parts,
                                       size_t count, bq_stream stream);
+/* Refuses what bq_weight_update_parts would, and changes nothing. */
+BQ_API bq_status bq_weight_check_parts(const bq_weight *weight, const bq_tensor *const *parts,
+                                       size_t count, bq_stream stream);
 
 /*
  * The float64 reference, with everything on the host. It fills answers[tokens, outputs], and reads

@@ -61,8 +61,8 @@ bq_status bq_weight_create_parts(bq_context *context, const bq_problem *problem,
     return bq_weight_keep_if_made(pack_all(*weight, parts, count, stream), weight);
 }
 
-bq_status bq_weight_update_parts(bq_weight *weight, const bq_tensor *const *parts, size_t count,
-                                 bq_stream stream)
+bq_status bq_weight_check_parts(const bq_weight *weight, const bq_tensor *const *parts,
+                                size_t count, bq_stream stream)
 {
     BQ_REQUIRE(weight);
     BQ_TRY(bq_check_part_count(&weight->problem, parts, count));
@@ -70,6 +70,13 @@ bq_status bq_weight_update_parts(bq_weight *weight, const bq_tensor *const *part
         bq_weight view = view_of(weight, i);
         BQ_TRY(name_part(bq_weight_vet(&view, parts[i], stream), weight, i));
     }
+    return BQ_OK;
+}
+
+bq_status bq_weight_update_parts(bq_weight *weight, const bq_tensor *const *parts, size_t count,
+                                 bq_stream stream)
+{
+    BQ_TRY(bq_weight_check_parts(weight, parts, count, stream));
     return pack_all(weight, parts, count, stream);
 }
 

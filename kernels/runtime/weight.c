@@ -262,6 +262,23 @@ bq_status bq_weight_bytes(bq_context *context, const bq_problem *problem,
     return BQ_OK;
 }
 
+bq_status bq_weight_choose_layout(bq_context *context, const bq_problem *problem,
+                                  const char **layout)
+{
+    BQ_REQUIRE(layout);
+    *layout = NULL;
+    BQ_REQUIRE(context);
+    bq_weight_options options;
+    bq_weight weight;
+    BQ_TRY(describe(context, problem, NULL, &options, &weight));
+    bq_site site = site_of(&weight);
+    bq_plan plan;
+    if (!bq_last_resort(&site, &(bq_bars){ 0 }, &plan))
+        BQ_TRY(bq_plan_default(&site, 1, &plan));
+    *layout = weight.layout->name;
+    return BQ_OK;
+}
+
 static bq_status check_storage(const bq_weight_options *options, const bq_weight *model)
 {
     size_t needed = model->bytes;

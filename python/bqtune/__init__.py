@@ -4,12 +4,15 @@
 """
 
 from . import native, training
-from .canonical import Matrix, QuantizedTensor, quantize
+from .canonical import Matrix, Problem, QuantizedTensor, quantize
 from .checkpoint import Checkpoint
 from .dense import Embedding, Linear
 from .devices import add_table, set_binding
 from .experts import Experts, Gather
+from .fusing import linear_problems
 from .native import FORMATS, Error
+from .payload import storage_bytes
+from .weight import why_not
 
 __version__: str = native.runtime.bq_version().decode()
 
@@ -22,9 +25,13 @@ __all__ = [
     "Gather",
     "Linear",
     "Matrix",
+    "Problem",
     "QuantizedTensor",
     "add_table",
+    "linear_problems",
     "quantize",
     "set_binding",
+    "storage_bytes",
     "training",
+    "why_not",
 ]

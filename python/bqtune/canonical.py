@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Literal, Self, TypeVar
 
@@ -12,6 +13,7 @@ from . import native
 from .native import runtime
 
 Device = torch.device | str
+Form = bool | Literal["auto"]  # whether activations are quantized
 _Class = TypeVar("_Class")
 
 ACTIVATIONS = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
@@ -49,8 +51,21 @@ class Problem:
     intermediate: int = 0
     function: str = "none"
     gating: str = "none"
-    quantize_activations: bool | Literal["auto"] = False
+    quantize_activations: Form = False
     backward_override: str = "quantized"
+    scaling: str = "dynamic"
+
+    @property
+    def part_count(self) -> int:
+        """Of its weights, as bq_experts.h lists them."""
+        return (self.experts or 1) * (1 + (self.gating == "separate") + (self.op == "moe"))
+
+    def in_form(self, quantize_activations: Form, scaling: str = "dynamic") -> Self:
+        return replace(self, quantize_activations=quantize_activations, scaling=scaling)
+
+    def as_op(self, op: str) -> Self:
+        """For a tied layer. An embedding has no activations."""
+        return replace(self.in_form(False) if op == "embedding" else self, op=op)
 
     def keys_set(self) -> dict[str, str | int]:
         """Its JSON. Defaults are left out, so a later field changes no stored problem."""
@@ -107,6 +122,12 @@ def _arrays_of(matrix: Matrix) -> dict[str, tuple[torch.dtype, tuple[int, ...]]]
     }
 
 
+def activation_arrays(problem: Problem) -> tuple[torch.dtype, torch.dtype, int]:
+    """The types of prequantized codes and of their scales, and how many scales a row has."""
+    arrays = _arrays_of(Matrix(problem.format, 1, problem.k or problem.hidden))
+    return arrays["codes"][0], arrays["scales"][0], arrays["scales"][1][1]
+
+
 @dataclass(frozen=True, eq=False)
 class QuantizedTensor:
     """A canonical weight. Only nvfp4 has a tensor scale."""
@@ -134,6 +155,29 @@ class QuantizedTensor:
         for array in codes, scales:
             array.view(torch.uint8).zero_()
         return cls(matrix, codes, scales)
+
+    @classmethod
+    def unstack(
+        cls,
+        format: str,
+        codes: torch.Tensor,
+        scales: torch.Tensor,
+        tensor_scales: torch.Tensor | Sequence[float] | None = None,
+    ) -> list[Self]:
+        """Views of each expert in arrays that have one more dimension, at the front."""
+        if codes.dim() != 3 or scales.shape[:1] != codes.shape[:1]:
+            raise ValueError(
+                f"the codes are {list(codes.shape)} and the scales {list(scales.shape)}; "
+                "expected three dimensions of codes, and as many experts in both"
+            )
+        experts, n, width = codes.shape
+        matrix = Matrix(format, n, width * 8 // format_row(format).info.code_bits)
+        given = [1.0] * experts if tensor_scales is None else tensor_scales
+        outer = torch.as_tensor(given, dtype=torch.float32, device="cpu").flatten().tolist()
+        if len(outer) != experts:
+            raise ValueError(f"there are {len(outer)} tensor scales; expected {experts}")
+        arrays = zip(codes.detach(), scales.detach(), outer, strict=True)
+        return [cls(matrix, *each) for each in arrays]
 
     def to(self, device: Device) -> Self:
         return replace(self, codes=self.codes.to(device), scales=self.scales.to(device))

@@ -1,33 +1,45 @@
 """Linear layers and embeddings. They are for inference, and have no gradient."""
 
+from collections.abc import Sequence
+
 import torch
 
 from . import operators
-from .canonical import Device, QuantizedTensor
-from .module import MatrixModule
+from .canonical import Device, Form, QuantizedTensor
+from .module import MatrixModule, Scale
 
 
 class Linear(MatrixModule):
-    """y = x W^T + bias, in the type of x. `Linear(embedding)` is a head tied to the embedding."""
+    """y = x W^T + bias, in the type of x. `Linear(embedding)` is a head tied to the embedding.
+
+    Several tensors are joined along n, exactly. With `x_scales`, x holds codes, and y has the
+    module's type.
+    """
 
     bias: torch.nn.Parameter | None
 
     def __init__(
         self,
-        source: QuantizedTensor | MatrixModule,
+        source: QuantizedTensor | Sequence[QuantizedTensor] | MatrixModule,
         bias: torch.Tensor | None = None,
         *,
         device: Device = "cpu",
         dtype: torch.dtype = torch.bfloat16,
+        quantize_activations: Form = False,
+        scaling: str = "dynamic",
+        input_scale: Scale = None,
+        storage: torch.Tensor | None = None,
     ) -> None:
-        super().__init__("dense", source, device, dtype)
+        form = quantize_activations, scaling
+        super().__init__("dense", source, device, dtype, form, storage, input_scale)
         self.out_features, self.in_features = self.matrix.n, self.matrix.k
         self._add_bias("bias", bias, self.out_features)
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        bias = None if self.bias is None else self.bias.to(x.dtype)
+    def forward(self, x: torch.Tensor, x_scales: torch.Tensor | None = None) -> torch.Tensor:
+        bias = self.bias if self.bias is None or x_scales is not None else self.bias.to(x.dtype)
+        sizes = self.out_features, self.in_features
         y: torch.Tensor = operators.linear(
-            x, self.payload, bias, self.out_features, self.in_features
+            x, self.payload, bias, *sizes, self.input_scale, *self._scaling(x_scales)
         )
         return y
 
@@ -47,8 +59,9 @@ class Embedding(MatrixModule):
         device: Device = "cpu",
         dtype: torch.dtype = torch.bfloat16,
         shard: bool = False,
+        storage: torch.Tensor | None = None,
     ) -> None:
-        super().__init__("embedding", source, device, dtype)
+        super().__init__("embedding", source, device, dtype, storage=storage)
         self.shard = shard
         self.num_embeddings, self.embedding_dim = self.matrix.n, self.matrix.k
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 import torch
 
 from . import operators
-from .canonical import Device, Matrix, Problem, problem_of
-from .module import QuantizedModule
+from .canonical import Device, Form, Matrix, Problem, problem_of
+from .module import QuantizedModule, Scale
 from .weight import Parts
 
 # The projections that an expert may have, in libbq's order, and where its gate then is.
@@ -49,17 +49,31 @@ class Gather(QuantizedModule):
         *,
         device: Device = "cpu",
         dtype: torch.dtype = torch.bfloat16,
+        quantize_activations: Form = False,
+        scaling: str = "dynamic",
+        input_scale: Scale = None,
+        storage: torch.Tensor | None = None,
     ) -> None:
         matrix = _matrix_of(tensors)
-        super().__init__(
-            problem_of(matrix, "gather", len(tensors)), {"": matrix}, tensors, device, dtype
-        )
+        problem = problem_of(matrix, "gather", len(tensors)).in_form(quantize_activations, scaling)
+        super().__init__(problem, {"": matrix}, tensors, device, dtype, storage, input_scale)
         self.sizes = len(tensors), matrix.n, matrix.k
         self._add_bias("bias", bias, len(tensors), matrix.n)
 
-    def forward(self, x: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
-        bias = None if self.bias is None else self.bias.to(x.dtype)
-        y: torch.Tensor = operators.gather(x, ids, self.payload, bias, *self.sizes)
+    def forward(
+        self,
+        x: torch.Tensor,
+        ids: torch.Tensor,
+        x_scales: torch.Tensor | None = None,
+        out: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        bias = self.bias if self.bias is None or x_scales is not None else self.bias.to(x.dtype)
+        scales = self.input_scale, *self._scaling(x_scales)
+        arguments = x, ids, self.payload, bias, *self.sizes, *scales
+        if out is not None:
+            operators.gather_into(out, *arguments)
+            return out
+        y: torch.Tensor = operators.gather(*arguments)
         return y
 
 
@@ -69,7 +83,10 @@ class Experts(QuantizedModule):
     `projections` has each expert's tensor, all in one format, under the names in GATINGS. `biases`
     has [experts, n] under the same names. `interleaved` makes the even rows of gate_up_proj the
     gate. A call may pick any number of experts; `top_k` is the number whose table gives the layout.
+    `weigh_inputs` puts the routing weight on x instead, as Llama 4 does; each token then has one.
     """
+
+    weigh_inputs = False
 
     def __init__(
         self,
@@ -83,6 +100,12 @@ class Experts(QuantizedModule):
         swiglu_limit: float = 7.0,
         device: Device = "cpu",
         dtype: torch.dtype = torch.bfloat16,
+        quantize_activations: Form = False,
+        scaling: str = "dynamic",
+        input_scale: Scale = None,
+        storage: torch.Tensor | None = None,
+        intermediate_scale: Scale = None,
+        weigh_inputs: bool = False,
     ) -> None:
         order, biases = projection_order(projections), biases or {}
         if interleaved and GATINGS[order] != "stacked":
@@ -105,10 +128,12 @@ class Experts(QuantizedModule):
             intermediate=down.k,
             function=function,
             gating="interleaved" if interleaved else GATINGS[order],
-        )
+        ).in_form(quantize_activations, scaling)
         parts = [projections[name][expert] for expert in range(experts) for name in order]
         prefixed = {f"{name}.": matrix for name, matrix in matrices.items()}
-        super().__init__(problem, prefixed, parts, device, dtype)
+        scales = input_scale, intermediate_scale
+        super().__init__(problem, prefixed, parts, device, dtype, storage, *scales)
+        self.weigh_inputs = weigh_inputs
         self.order, self.swiglu = order, (swiglu_alpha, swiglu_limit)
         for name, matrix in matrices.items():
             self._add_bias(f"{name}_bias", biases.get(name), experts, matrix.n)
@@ -120,11 +145,24 @@ class Experts(QuantizedModule):
         return (torch.cat(biases, 1) if len(biases) > 1 else biases[0]).to(dtype)
 
     def forward(
-        self, x: torch.Tensor, ids: torch.Tensor, routing_weights: torch.Tensor
+        self,
+        x: torch.Tensor,
+        ids: torch.Tensor,
+        routing_weights: torch.Tensor,
+        x_scales: torch.Tensor | None = None,
+        out: torch.Tensor | None = None,
     ) -> torch.Tensor:
         """x is [..., hidden], and the ids and their weights are [..., top_k]."""
-        biases = self._bias(self.order[:-1], x.dtype), self._bias(self.order[-1:], x.dtype)
-        y: torch.Tensor = operators.moe(
-            x, ids, routing_weights, self.payload, *biases, *self.swiglu
-        )
+        if self.weigh_inputs:
+            if routing_weights.shape != (*x.shape[:-1], 1) or x_scales is not None:
+                raise ValueError("weigh_inputs needs one expert for each token, and x unquantized")
+            x, routing_weights = (x * routing_weights).to(x.dtype), torch.ones_like(routing_weights)
+        dtype = x.dtype if x_scales is None else self.weight.dtype
+        biases = self._bias(self.order[:-1], dtype), self._bias(self.order[-1:], dtype)
+        scales = self.input_scale, self.intermediate_scale, *self._scaling(x_scales)
+        arguments = x, ids, routing_weights, self.payload, *biases, *self.swiglu, *scales
+        if out is not None:
+            operators.moe_into(out, *arguments)
+            return out
+        y: torch.Tensor = operators.moe(*arguments)
         return y

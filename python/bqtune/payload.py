@@ -1,11 +1,15 @@
-"""A payload is one tensor of bytes: a packed weight, its tensor scales, and a label.
+"""A payload is one tensor of bytes: packed weights, their tensor scales, and labels.
+
+    | product 0 | product 1 | ... | slack | a float for each part | a label for each product |
 
 Operators take payloads rather than handles, so that a traced graph keeps its weights alive and can
-be saved. The bq_weight for a payload lives here for as long as the payload's storage does. A
-payload that PyTorch has copied, loaded or overwritten gets a new one from its label.
+be saved. The bq_weights for a payload live here for as long as its storage does. A payload that
+PyTorch has copied, loaded or overwritten gets new ones from its labels.
 
 PyTorch does not count every write: not those through `.data`, or to an inference tensor. So each
-packing has a random serial in its label, which is compared whenever reading it holds nothing up.
+packing has a random serial in its labels, which is compared whenever reading it holds nothing up.
+A GPU's calls and graphs cannot read it. For them, the slack makes the length depend on the problems
+and layouts, so that PyTorch refuses to copy a payload of another kind over this one.
 """
 
 import ctypes
@@ -14,129 +18,245 @@ import secrets
 import struct
 import threading
 import weakref
+import zlib
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field, replace
 
 import torch
 
-from .canonical import Matrix, Problem, QuantizedTensor
+from .canonical import Device, Matrix, Problem, QuantizedTensor
 from .devices import allocate
-from .native import STORAGE_ALIGNMENT
+from .native import ALIGNMENT, STORAGE_ALIGNMENT
 from .weight import Parts, Site, Weight
+
+Products = Sequence[tuple[Problem, Parts]]
 
 LABEL_BYTES = 512
 _SCALE_BYTES = 4
+_KINDS = 1021  # of lengths
+
+
+@dataclass(frozen=True)
+class _Plot:
+    """Where each product lies in a payload, and in what layout."""
+
+    problems: tuple[Problem, ...]
+    sites: tuple[Site, ...]
+    spans: tuple[slice, ...]
+
+    @property
+    def trailer_bytes(self) -> int:
+        return sum(each.part_count * _SCALE_BYTES + LABEL_BYTES for each in self.problems)
+
+    @property
+    def least_bytes(self) -> int:
+        """With no slack, as release 0.1.0 packed them."""
+        return int(self.spans[-1].stop) + self.trailer_bytes
+
+    @property
+    def kind(self) -> str:
+        keys = [each.keys_set() for each in self.problems]
+        return json.dumps([keys, [each.layout for each in self.sites]], sort_keys=True)
+
+    @property
+    def size(self) -> int:
+        return self.least_bytes + (zlib.crc32(self.kind.encode()) - self.least_bytes) % _KINDS
+
+
+def _plot(problems: Sequence[Problem], sites: Sequence[Site]) -> _Plot:
+    sites = [site.settled(problem) for problem, site in zip(problems, sites, strict=True)]
+    spans, end = [], 0
+    for problem, site in zip(problems, sites, strict=True):
+        start = end + -end % ALIGNMENT
+        end = start + site.packed_bytes(problem)
+        spans.append(slice(start, end))
+    return _Plot(tuple(problems), tuple(sites), tuple(spans))
+
+
+def storage_bytes(
+    problems: Problem | Sequence[Problem],
+    device: Device = "cpu",
+    dtype: torch.dtype = torch.bfloat16,
+) -> int:
+    """The length of the payload of a layer with these products, under today's tables."""
+    problems = [problems] if isinstance(problems, Problem) else problems
+    return _plot(problems, [Site(torch.device(device), dtype)] * len(problems)).size
 
 
 @dataclass
 class _Entry:
-    weight: Weight
+    plot: _Plot
+    weights: list[Weight]
     own_storage: torch.Tensor | None = None  # where the payload is not aligned
-    stamp: tuple[int, int] = (0, 0)
+    version: int = 0
     label: bytes = b""
     moved: weakref.WeakValueDictionary[torch.device, torch.Tensor] = field(
         default_factory=weakref.WeakValueDictionary
     )
 
 
-_entries: weakref.WeakKeyDictionary[torch.UntypedStorage, _Entry] = weakref.WeakKeyDictionary()
-_lock = threading.Lock()
+# By storage, and then by address and length.
+_entries: weakref.WeakKeyDictionary[torch.UntypedStorage, dict[tuple[int, int], _Entry]] = (
+    weakref.WeakKeyDictionary()
+)
+_lock = threading.RLock()
 
 
-def _stamp(payload: torch.Tensor) -> tuple[int, int]:
-    """Changes when PyTorch moves the bytes or writes to them."""
-    return payload.data_ptr(), 0 if payload.is_inference() else payload._version
+def _version(payload: torch.Tensor) -> int:
+    return 0 if payload.is_inference() else payload._version
 
 
-def _label_of(payload: torch.Tensor) -> bytes:
+def _label_of(payload: torch.Tensor, from_end: int = 1) -> bytes:
     if payload.dim() != 1 or payload.dtype != torch.uint8:
         return b""
-    label = payload[-LABEL_BYTES:].cpu().contiguous()
+    label = payload[-from_end * LABEL_BYTES :][:LABEL_BYTES].cpu().contiguous()
     return ctypes.string_at(label.data_ptr(), len(label))
 
 
+def _known(payload: torch.Tensor) -> _Entry | None:
+    return _entries.get(payload.untyped_storage(), {}).get((payload.data_ptr(), payload.nbytes))
+
+
 def _register(payload: torch.Tensor, entry: _Entry) -> _Entry:
-    entry.stamp, entry.label = _stamp(payload), _label_of(payload)
+    """It takes the place of any that it overlaps, or that the storage has moved away from."""
+    entry.version, entry.label = _version(payload), _label_of(payload)
     entry.moved.clear()
-    _entries[payload.untyped_storage()] = entry
+    storage, start, size = payload.untyped_storage(), payload.data_ptr(), payload.nbytes
+    _entries[storage] = {
+        (address, length): other
+        for (address, length), other in _entries.get(storage, {}).items()
+        if not -length < address - start < size
+        and 0 <= address - storage.data_ptr() < storage.nbytes()
+    } | {(start, size): entry}
     return entry
 
 
-def _trailer_bytes(parts: int) -> int:
-    return parts * _SCALE_BYTES + LABEL_BYTES
-
-
-def _write_trailer(payload: torch.Tensor, weight: Weight, parts: Parts) -> None:
-    one_expert = weight.matrices[: len(parts) // (weight.problem.experts or 1)]
-    label = {
-        "problem": weight.problem.keys_set(),
-        "parts": [astuple(matrix) for matrix in one_expert],
-        "layout": weight.layout,
-        "serial": secrets.token_hex(8),
-    }
-    scales = struct.pack(f"{len(parts)}f", *(part.tensor_scale for part in parts))
-    trailer = bytearray(scales + json.dumps(label).ljust(LABEL_BYTES).encode())
+def _write_trailer(payload: torch.Tensor, weights: list[Weight], parts: list[Parts]) -> None:
+    scales = [part.tensor_scale for own in parts for part in own]
+    trailer, serial = bytearray(struct.pack(f"{len(scales)}f", *scales)), secrets.token_hex(8)
+    for weight in weights:
+        one_expert = weight.matrices[: len(weight.matrices) // (weight.problem.experts or 1)]
+        label = {
+            "problem": weight.problem.keys_set(),
+            "parts": [astuple(matrix) for matrix in one_expert],
+            "layout": weight.layout,
+            **({"products": len(weights)} if len(weights) > 1 else {}),
+            "serial": serial,
+        }
+        trailer += json.dumps(label).ljust(LABEL_BYTES).encode()
     payload[-len(trailer) :] = torch.frombuffer(trailer, dtype=torch.uint8)
 
 
-def _read_label(payload: torch.Tensor) -> tuple[Problem, list[Matrix], str]:
+def _read_labels(payload: torch.Tensor) -> tuple[_Plot, list[list[Matrix]]]:
     try:
-        label = json.loads(_label_of(payload))
-        problem = Problem(**label["problem"])
-        one_expert = [Matrix(*part) for part in label["parts"]]
-        return problem, one_expert * (problem.experts or 1), label["layout"]
-    except (KeyError, TypeError, ValueError) as error:
+        count = json.loads(_label_of(payload)).get("products", 1)
+        labels = [json.loads(_label_of(payload, place)) for place in range(count, 0, -1)]
+        problems = [Problem(**label["problem"]) for label in labels]
+        sites = [Site(payload.device, layout=label["layout"]) for label in labels]
+        matrices = [
+            [Matrix(*part) for part in label["parts"]] * (problem.experts or 1)
+            for label, problem in zip(labels, problems, strict=True)
+        ]
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ValueError("this tensor is not the payload of a bqtune module") from error
+    plot = _plot(problems, sites)
+    if len(payload) not in (plot.size, plot.least_bytes) or not payload.is_contiguous():
+        raise ValueError(f"the payload is not the {plot.size} contiguous bytes of {problems}")
+    return plot, matrices
 
 
-def _restore(payload: torch.Tensor) -> _Entry:
-    """libbq takes only canonical tensors, so a blank weight reads the packed bytes back first."""
-    problem, matrices, layout = _read_label(payload)
-    site = Site(payload.device, layout=layout)
-    packed, size = payload[: -_trailer_bytes(len(matrices))], site.packed_bytes(problem)
-    if packed.shape != (size,) or not packed.is_contiguous():
-        raise ValueError(f"the payload is not the {size} contiguous bytes of {problem} in {layout}")
-    scratch = allocate(size, site.device)
+def _read_back(problem: Problem, matrices: list[Matrix], site: Site, packed: torch.Tensor) -> Parts:
+    """libbq takes only canonical tensors, so a blank weight reads the packed bytes."""
+    scratch = allocate(len(packed), site.device)
     zeros = {matrix: QuantizedTensor.zeros(matrix) for matrix in set(matrices)}
     blank = Weight(problem, [zeros[matrix] for matrix in matrices], site, scratch)
     scratch.copy_(packed)
-    scales = struct.unpack(f"{len(matrices)}f", bytes(payload[size:-LABEL_BYTES].tolist()))
-    parts = [replace(part, tensor_scale=s) for part, s in zip(blank.read(), scales, strict=True)]
-    own_storage = scratch if packed.data_ptr() % STORAGE_ALIGNMENT[site.device.type] else None
-    weight = Weight(problem, parts, site, packed if own_storage is None else own_storage)
+    return blank.read()
+
+
+def _pack_into(memory: torch.Tensor, plot: _Plot, parts: list[Parts]) -> list[Weight]:
+    products = zip(plot.problems, parts, plot.sites, plot.spans, strict=True)
+    return [Weight(problem, own, site, memory[span]) for problem, own, site, span in products]
+
+
+@torch.inference_mode()
+def _restore(payload: torch.Tensor) -> _Entry:
+    plot, matrices = _read_labels(payload)
+    floats = bytes(payload[-plot.trailer_bytes : -len(matrices) * LABEL_BYTES].tolist())
+    scales = (scale for (scale,) in struct.iter_unpack("f", floats))
+    read = map(_read_back, plot.problems, matrices, plot.sites, (payload[s] for s in plot.spans))
+    parts: list[Parts] = [[replace(p, tensor_scale=next(scales)) for p in own] for own in read]
+    aligned = payload.data_ptr() % STORAGE_ALIGNMENT[payload.device.type] == 0
+    own_storage = None if aligned else allocate(plot.spans[-1].stop, payload.device)
+    weights = _pack_into(payload if own_storage is None else own_storage, plot, parts)
     if b'"serial"' not in _label_of(payload):  # it is from release 0.1.0
-        with torch.inference_mode():
-            _write_trailer(payload.data, weight, parts)
-    return _Entry(weight, own_storage)
+        _write_trailer(payload.data, weights, parts)
+    return _Entry(plot, weights, own_storage)
 
 
-def _entry_of(payload: torch.Tensor, may_wait: bool = True) -> _Entry:
+def _is_current(entry: _Entry, payload: torch.Tensor, to_run: bool) -> bool:
+    """A GPU's call waits for the label only after a counted write, and never in a capture."""
+    trusted = to_run and payload.is_cuda
+    if trusted and (entry.version == _version(payload) or torch.cuda.is_current_stream_capturing()):
+        return True
+    if entry.label != _label_of(payload):
+        return False
+    entry.version = _version(payload)
+    return True
+
+
+def _entry_of(payload: torch.Tensor, to_run: bool = False) -> _Entry:
     with _lock:
-        entry = _entries.get(payload.untyped_storage())
-        if (
-            entry is None
-            or entry.stamp != _stamp(payload)
-            or ((may_wait or payload.is_cpu) and entry.label != _label_of(payload))
-        ):
+        entry = _known(payload)
+        if entry is None or not _is_current(entry, payload, to_run):
             entry = _register(payload, _restore(payload))
         return entry
 
 
-def weight_of(payload: torch.Tensor) -> Weight:
-    return _entry_of(payload).weight
+def weights_of(payload: torch.Tensor) -> list[Weight]:
+    return _entry_of(payload).weights
 
 
-def weight_to_run(payload: torch.Tensor) -> Weight:
+def weights_to_run(payload: torch.Tensor) -> list[Weight]:
     """Does not wait for a GPU, whose kernels read every scale from the payload itself."""
-    return _entry_of(payload, may_wait=False).weight
+    return _entry_of(payload, to_run=True).weights
 
 
-@torch.inference_mode(False)
-def pack(problem: Problem, parts: Parts, site: Site) -> torch.Tensor:
-    size = site.packed_bytes(problem)
-    payload = allocate(size + _trailer_bytes(len(parts)), site.device).zero_()
-    weight = Weight(problem, parts, site, payload[:size])
-    _write_trailer(payload, weight, parts)
-    _register(payload, _Entry(weight))
+def _check_storage(storage: torch.Tensor, plot: _Plot, parts: list[Parts]) -> None:
+    device = torch.empty(0, device=plot.sites[0].device).device
+    if (storage.dtype, storage.dim(), storage.device) != (torch.uint8, 1, device):
+        raise ValueError(
+            f"the storage is {storage.dtype} {list(storage.shape)} on {storage.device}; "
+            f"expected one dimension of torch.uint8 on {device}"
+        )
+    if len(storage) < plot.size or not storage.is_contiguous():
+        raise ValueError(f"the storage has {len(storage)} bytes; expected {plot.size}, contiguous")
+    if storage.data_ptr() % (alignment := STORAGE_ALIGNMENT[device.type]):
+        raise ValueError(f"the storage is not aligned to {alignment} bytes")
+    for array in (a for own in parts for part in own for a in (part.codes, part.scales)):
+        if -array.nbytes < array.data_ptr() - storage.data_ptr() < plot.size:
+            raise ValueError("the storage overlaps the tensors that are to be packed")
+
+
+def pack(products: Products, site: Site, storage: torch.Tensor | None = None) -> torch.Tensor:
+    """Into a storage that holds a payload of this kind, it is an update."""
+    plot = _plot([problem for problem, _ in products], [site] * len(products))
+    parts = [own for _, own in products]
+    if storage is None:
+        with torch.inference_mode(False):
+            payload = allocate(plot.size, site.device)
+    else:
+        _check_storage(storage, plot, parts)
+        payload = storage.detach()[: plot.size]
+    with _lock, torch.inference_mode():
+        entry = _known(payload)
+        if entry is not None and entry.plot.kind == plot.kind:
+            _update(payload, entry, parts)
+        else:
+            _entries.get(payload.untyped_storage(), {}).pop((payload.data_ptr(), plot.size), None)
+            weights = _pack_into(payload.zero_(), plot, parts)
+            _write_trailer(payload, weights, parts)
+            _register(payload, _Entry(plot, weights))
     return payload
 
 
@@ -145,16 +265,41 @@ def move(payload: torch.Tensor, site: Site) -> torch.Tensor:
     entry = _entry_of(payload)
     moved = entry.moved.get(site.device)
     if moved is None:
-        moved = entry.moved[site.device] = pack(entry.weight.problem, entry.weight.read(), site)
+        products = [(weight.problem, weight.read()) for weight in entry.weights]
+        moved = entry.moved[site.device] = pack(products, site)
     return moved
 
 
-@torch.inference_mode()
-def update(payload: torch.Tensor, parts: Parts) -> None:
-    """Repacks in place, so captured graphs see it. A refused tensor leaves the old values."""
-    entry = _entry_of(payload)
-    entry.weight.update(parts)
+def _update(payload: torch.Tensor, entry: _Entry, parts: list[Parts]) -> None:
+    for weight, own in zip(entry.weights[1:], parts[1:], strict=True):  # before any has changed
+        weight.vet(own)
+    for weight, own in zip(entry.weights, parts, strict=True):
+        weight.update(own)
     if entry.own_storage is not None:
         payload[: len(entry.own_storage)] = entry.own_storage
-    _write_trailer(payload, entry.weight, parts)
+    _write_trailer(payload, entry.weights, parts)
     _register(payload, entry)
+
+
+def _entry_to_overwrite(payload: torch.Tensor) -> _Entry:
+    """Its bytes may be lost, as when an engine's memory has slept."""
+    entry = _known(payload)
+    if entry is None:
+        return _entry_of(payload)
+    try:
+        is_like = _read_labels(payload)[0].kind == entry.plot.kind
+    except ValueError:
+        return entry
+    return entry if is_like else _entry_of(payload)
+
+
+def problems_of(payload: torch.Tensor) -> tuple[Problem, ...]:
+    with _lock:
+        return _entry_to_overwrite(payload).plot.problems
+
+
+@torch.inference_mode()
+def update(payload: torch.Tensor, parts: list[Parts]) -> None:
+    """Repacks each product in place, so captured graphs see it. A refusal leaves the old values."""
+    with _lock:
+        _update(payload, _entry_to_overwrite(payload), parts)

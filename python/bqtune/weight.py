@@ -3,13 +3,13 @@
 import ctypes
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 
 from . import native
-from .canonical import Problem, QuantizedTensor, struct_of
+from .canonical import Device, Problem, QuantizedTensor, struct_of
 from .devices import allocate, context_of, current_stream
 from .native import runtime
 
@@ -42,10 +42,29 @@ class Site:
         stream = current_stream(self.device)
         return native.bq_weight_options(layout=layout, stream=stream, **members)
 
+    def settled(self, problem: Problem) -> "Site":
+        """With the layout that the problem would get. It fails if no plan could run that."""
+        if self.layout:
+            return self
+        name, context = ctypes.c_char_p(), context_of(self.device)
+        runtime.bq_weight_choose_layout(context.handle, problem.struct(self.dtype), name)
+        return replace(self, layout=(name.value or b"").decode())
+
     def packed_bytes(self, problem: Problem) -> int:
         size, context = ctypes.c_size_t(), context_of(self.device)
         runtime.bq_weight_bytes(context.handle, problem.struct(self.dtype), self.options(), size)
         return size.value
+
+
+def why_not(
+    problem: Problem, device: Device = "cpu", dtype: torch.dtype = torch.bfloat16
+) -> str | None:
+    """Why a layer with this problem cannot run, or None if it can. It needs no weights."""
+    try:
+        Site(torch.device(device), dtype).settled(problem)
+    except (ValueError, native.Error) as error:
+        return str(error)
+    return None
 
 
 def _pointers(structs: list[native.bq_tensor]) -> tuple[object, int]:
@@ -109,10 +128,16 @@ class Weight:
         """libbq takes host tensors, and stages one at a time. It cannot take another device's."""
         return [part if part.codes.is_cpu else part.to(self.device) for part in parts]
 
-    def update(self, parts: Parts) -> None:
+    def _give(self, function: Callable[..., None], parts: Parts) -> None:
         reachable = self._reachable(parts)
         pointers = _pointers([struct_of(part) for part in reachable])
-        runtime.bq_weight_update_parts(self._handle, *pointers, current_stream(self.device))
+        function(self._handle, *pointers, current_stream(self.device))
+
+    def vet(self, parts: Parts) -> None:
+        self._give(runtime.bq_weight_check_parts, parts)
+
+    def update(self, parts: Parts) -> None:
+        self._give(runtime.bq_weight_update_parts, parts)
 
     def read(self) -> list[QuantizedTensor]:
         """The canonical tensors, on the CPU."""

@@ -55,7 +55,7 @@ def test_the_packed_weight_is_the_only_copy_and_dies_with_the_layer():
     linear = bqtune.Linear(tensor)
     held = sum(buffer.nbytes for buffer in linear.buffers())
     assert held < 1.02 * (tensor.codes.nbytes + tensor.scales.nbytes)
-    weight = weakref.ref(payload.weight_of(linear.payload))
+    weight = weakref.ref(payload.weights_of(linear.payload)[0])
     assert weight() is not None
     del linear
     gc.collect(0)
@@ -116,16 +116,3 @@ REFUSALS = {
 def test_bad_input_is_refused(message):
     with pytest.raises((ValueError, bqtune.Error), match=message):
         REFUSALS[message]()
-
-
-def test_auto_is_weight_only_on_the_cpu():
-    tensor, x = random_tensor("fp8_block"), torch.randn(3, K, dtype=torch.bfloat16)
-    linear = bqtune.Linear(tensor)
-    weight, y = payload.weight_of(linear.payload), x.new_empty(3, N)
-    quantized = replace(linear.problem, quantize_activations=True)
-    either = replace(linear.problem, quantize_activations="auto")
-    assert weight.explain(quantized, 3, x.dtype).quantized
-    assert not weight.explain(either, 3, x.dtype).quantized
-    assert "every call is weight-only" in weight.explain(either, 3, x.dtype).reason
-    weight.run(either, y, {"x": x})
-    assert_product(y, x, tensor)
