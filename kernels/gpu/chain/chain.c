@@ -157,14 +157,23 @@ static void choose_quantizer(bq_chain *chain, int index, int32_t runs)
     }
 }
 
+static bool quantizes_itself(const bq_chain *chain, const bq_stage *stage)
+{
+    const bq_matmul_plan *plan = &stage->plan;
+    return plan->matmul.x == BQ_X_VALUES && stage->quantizer.scaling != BQ_SCALING_PREQUANTIZED &&
+           chain->engine->quantizes && chain->engine->quantizes(&plan->matmul, &plan->params);
+}
+
 static void add_stage(bq_chain *chain, int index, int32_t runs, bq_buffer y)
 {
     bq_stage *stage = &chain->stages[index];
-    const bq_matmul *matmul = &stage->plan.matmul;
+    bq_matmul *matmul = &stage->plan.matmul;
     stage->y = y;
     if (chain->problem->quantize_activations) {
         choose_quantizer(chain, index, runs);
-        if (index == BQ_FIRST || !chain->requantizes)
+        matmul->quantizes = quantizes_itself(chain, stage);
+        matmul->scaling = stage->quantizer.scaling;
+        if (!matmul->quantizes && (index == BQ_FIRST || !chain->requantizes))
             add(chain, &bq_quantize_step, index);
     }
     if (matmul->x == BQ_X_SCALED)

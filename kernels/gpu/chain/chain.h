@@ -4,7 +4,8 @@
  *
  *     align       copies an x that the engine cannot read where it lies
  *     route       lists the token tiles, and for unsorted ids copies x into expert order
- *     quantize    writes the codes of x or, to emulate, the values that they stand for
+ *     quantize    writes the codes of x or, to emulate, the values that they stand for; some
+ *                 engines do that themselves
  *     narrow      scales rows of floats into F16; `redo` later mends what that cost
  *     decode      decodes the active experts, for dequant
  *     multiply    the engine, with the bias and the epilogue

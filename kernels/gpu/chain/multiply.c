@@ -27,6 +27,8 @@ bq_matmul_call bq_stage_call(const bq_flow *flow, const bq_stage *stage)
         .dependent = flow->dependent,
         .early = flow->early,
     };
+    if (stage->plan.matmul.quantizes && stage->quantizer.scaling != BQ_SCALING_STATIC)
+        call.x.scales = (float *)(down ? given->intermediate_tensor_scale : given->x_tensor_scale);
     if (stage->plan.matmul.rows != BQ_ROWS_DENSE) {
         call.list = (const void *)flow->slots[BQ_SLOT_LIST];
         call.y_rows = (const void *)flow->slots[BQ_SLOT_PLACES];

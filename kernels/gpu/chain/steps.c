@@ -19,7 +19,8 @@ static const char *why_not_direct(const bq_chain *chain)
 {
     if (!bq_matmul_can_fuse(&chain->first))
         return "the stacked gate ends inside a record";
-    if (chain->problem->quantize_activations && bq_takes(chain->problem, BQ_ARG_SLOTS))
+    if (chain->problem->quantize_activations && !chain->stages[BQ_FIRST].plan.matmul.quantizes &&
+        bq_takes(chain->problem, BQ_ARG_SLOTS))
         return "x may have more rows than the workspace";
     if (chain->first.x == BQ_X_SCALED && chain->sizes.picks > 1)
         return "a row that is narrowed to f16 serves one expert";

@@ -31,6 +31,8 @@ typedef struct bq_matmul {
     int64_t experts, n, k;
     bq_row_form rows;
     bq_x_form x;
+    bool quantizes; /* x, under `scaling`, and multiplies the values that the codes stand for */
+    bq_scaling scaling;
     bool decoded;     /* the weights were decoded beforehand, record by record */
     bool row_records; /* their layout is that of records/row_codes.cuh */
     bq_function function;
@@ -54,7 +56,7 @@ typedef struct bq_matmul_plan {
 typedef struct bq_gpu_rows {
     unsigned char *start;
     int64_t pitch, count;
-    float *scales; /* of codes, or of scaled rows */
+    float *scales; /* of codes, or of scaled rows; or the one that a matmul quantizes by */
     int64_t scale_row_stride, scale_column_stride;
 } bq_gpu_rows;
 
@@ -125,6 +127,8 @@ typedef struct bq_engine {
     /* Without it, the engine's families are last resorts. It sees x, y, the bias and the survey. */
     const char *(*declines)(const bq_matmul_plan *plan, const bq_matmul_call *call);
     int (*width_step)(int tokens); /* in place of bq_gpu_width_step */
+    /* Whether it can quantize the values of x as it loads them, in place of a kernel before it. */
+    bool (*quantizes)(const bq_matmul *matmul, const bq_params *params);
     /* Whether it can quantize its own results, as the next matmul's x. */
     bool (*requantizes)(const bq_matmul *matmul, const bq_params *params);
     const char *(*library)(void);

@@ -33,7 +33,7 @@ typedef struct bq_gpu_product {
     int up_row;                          /* up's first, as that tail counts */
     float alpha, limit;
     bq_gpu_slots slots;
-    const float *x_scales; /* one for each row of x, under SCALED_X */
+    const float *x_scales; /* one for each row of x under SCALED_X; or see quantize_x.cuh */
     long long unused[3];
 
     const unsigned char *tail, *x;

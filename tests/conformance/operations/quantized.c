@@ -270,6 +270,20 @@ static const example tiles[] = {
     { 0 },
 };
 
+#define DIRECT(rows, depth, k_groups, split, stages)                                               \
+    .family = "cuda_direct_wgmma",                                                                 \
+    .params.values = { 8, 0, rows, depth, k_groups, split, stages, 64, 128, 1, 1, 2 }
+
+/* Kernels that quantize their own x: in two runs a thread, or none as the ring is too short. */
+static const example direct[] = {
+    { MATMUL(BATCHED, FP8_BLOCK, DYNAMIC, 64, 2200, BF16), DIRECT(64, 128, 1, 1, 3) },
+    { MATMUL(BATCHED, FP8_BLOCK, DYNAMIC, 64, 2200, BF16), DIRECT(64, 128, 1, 1, 2) },
+    { MATMUL(GATHER, FP8_CHANNEL, DYNAMIC, 70, 650, BF16), DIRECT(64, 256, 2, 2, 2) },
+    { LAYER(FP8_TENSOR, STATIC, 136, 64, SWIGLU), DIRECT(128, 128, 1, 1, 2) },
+    { LAYER(NVFP4, DYNAMIC, 144, 128, SWIGLU), DIRECT(128, 128, 1, 2, 2) },
+    { 0 },
+};
+
 static void restore_problem(void *problem)
 {
     trial.weights.problem = *(const bq_problem *)problem;
@@ -336,6 +350,10 @@ void add_quantized_examples(void)
                             .dependent = true, .target = "sm_90", .small = "sm_90",
                             .declines = NO_CALL, .each_call = true },
                  tiles);
+    add_variants((example){ "direct, quantizing", .script = scenarios, .tokens = SOME,
+                            .change = with_uneven_rows, .pick = GIVEN, .dependent = true,
+                            .target = "sm_90", .small = "sm_90", .declines = NO_CALL },
+                 direct);
     add_variants((example){ "quantized", .script = scenarios, .tokens = SOME,
                             .prepare = zero_first_columns, .change = with_uneven_rows,
                             .pick = FAVOURITE, .dispatch = true, .max_tokens = is_frugal(),

@@ -52,7 +52,7 @@ DEVICE void drain_boxes(const Call &call, const Extras &extras, const Maps &maps
                         bool more, u32 parity)
 {
     barrier_wait(written(), parity);
-    publish_boxes();
+    publish_shared();
 #pragma unroll 1
     for (int warp = 0; warp < WARPS; warp++) {
         if (!goes_by_boxes(call, extras, work, warp))

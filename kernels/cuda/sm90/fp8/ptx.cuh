@@ -69,12 +69,6 @@ DEVICE void store_matrices(u32 row, const u32 (&words)[4])
                  : "memory");
 }
 
-/* Lets TMA see what this thread can in shared memory. */
-DEVICE void publish_boxes()
-{
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
-
 DEVICE void store_box(const TensorMap &map, int column, int token, u32 from)
 {
     asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, 0}], [%3];"

@@ -8,6 +8,7 @@
  * producer warp copies.
  */
 #define SCALED_SUMS 1
+#define X_RUNS 0
 #include "fp8/weights.cuh"
 #include "mma/matrices.cuh"
 

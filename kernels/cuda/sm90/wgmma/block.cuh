@@ -95,6 +95,9 @@ DEVICE void consume(const Call &call, int group)
         return;
     do {
         Work work = schedule.next(call);
+#if X_RUNS
+        quantize_x<128 * GROUPS>(call.product, work, x_stage(0));
+#endif
         if (is_skipped(work))
             return;
         Seat seat = Seat::of(work.row_group + group / K_GROUPS);
@@ -125,7 +128,7 @@ DEVICE void consume(const Call &call, int group)
 /* mbarrier.init calls serialise, even across the lanes of a warp, so many warps share them. */
 DEVICE void make_barriers(const Call &call, const Inputs &inputs, int warp)
 {
-    if (warp == 2)
+    if (warp == 2 && !X_RUNS)
         prefetch_map(inputs.x);
 #pragma unroll 1
     for (int slot = warp; slot < call.stages; slot += 4 * GROUPS) {

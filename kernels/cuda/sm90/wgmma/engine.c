@@ -1,6 +1,8 @@
 /* The wgmma engine, dense.cu: weight-only on Hopper. */
 #include "cuda/sm90/wgmma/plan.h"
 
+enum { MOST_X_RUNS = 4 };
+
 static void write_instruction(FILE *text, int tokens, const char *type)
 {
     int sums = tokens / 2;
@@ -13,6 +15,21 @@ static void write_instruction(FILE *text, int tokens, const char *type)
     for (int i = 0; i < sums; i++)
         fprintf(text, ",\"+f\"(sums[%d])", i);
     fputc(')', text);
+}
+
+/* The runs of 16 columns that each thread would quantize; see quantize_x.cuh. */
+static int64_t x_runs(const bq_matmul *matmul, const bq_wgmma_plan *plan)
+{
+    int64_t pieces = bq_ceil_div(bq_ceil_div(matmul->k, plan->depth), plan->split);
+    return bq_ceil_div(pieces * plan->depth, 16 * 128 * (int64_t)bq_wgmma_groups(plan));
+}
+
+static bool quantizes(const bq_matmul *matmul, const bq_params *params)
+{
+    bq_wgmma_plan plan = { *params };
+    int64_t room = (int64_t)plan.stages * plan.tokens * plan.depth;
+    return matmul->rows == BQ_ROWS_DIRECT && x_runs(matmul, &plan) <= MOST_X_RUNS &&
+           matmul->k <= room * plan.split;
 }
 
 static void define(FILE *text, const bq_matmul *matmul, const bq_params *params)
@@ -31,7 +48,9 @@ static void define(FILE *text, const bq_matmul *matmul, const bq_params *params)
             bq_ceil_div(matmul->k, 64) % (plan.depth / 64) != 0, matmul->k % 64 != 0, step);
     for (int width = step; width <= plan.tokens; width += step)
         write_instruction(text, width, bq_dtype_name(matmul->activation));
-    fputc('\n', text);
+    fprintf(text, "\n#define X_RUNS %d\n", matmul->quantizes ? (int)x_runs(matmul, &plan) : 0);
+    if (matmul->quantizes)
+        fprintf(text, "#define Decoded Activation\nconstexpr int SCALING = %d;\n", matmul->scaling);
 }
 
 static size_t sources(const bq_matmul *matmul, const bq_params *params,
@@ -86,11 +105,11 @@ static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call
     const bq_matmul *matmul = &loaded->matmul;
     bq_wgmma_plan plan = { loaded->params };
     bq_wgmma_call arguments;
-    CUtensorMap map;
+    CUtensorMap map = { 0 };
     bq_launch request = bq_wgmma_prepare(loaded, &plan, call, &arguments);
     request.arguments = (void *[]){ &arguments, &map };
     bool entered = bq_cuda_enter(matmul->device);
-    bq_status status = map_x(loaded, &arguments, plan.depth, &map);
+    bq_status status = matmul->quantizes ? BQ_OK : map_x(loaded, &arguments, plan.depth, &map);
     if (status == BQ_OK)
         status = bq_gpu_launch(matmul->device, loaded->kernels[0], &request, stream);
     bq_cuda_leave(entered);
@@ -134,4 +153,5 @@ const bq_engine bq_wgmma_engine = {
     .load = load,
     .workspace_bytes = workspace_bytes,
     .declines = bq_gpu_tiles_decline,
+    .quantizes = quantizes,
 };

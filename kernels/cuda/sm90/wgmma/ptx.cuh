@@ -91,6 +91,12 @@ template <bool ACROSS_CLUSTER = false> DEVICE void barrier_wait(u32 barrier, u32
     }
 }
 
+/* Lets TMA and wgmma see what this thread can in shared memory. */
+DEVICE void publish_shared()
+{
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
 DEVICE void prefetch_map(const TensorMap &map)
 {
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map));

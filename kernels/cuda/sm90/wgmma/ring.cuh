@@ -15,6 +15,9 @@
 #include "fragments/output.cuh"
 #include "tiles/lifts.cuh"
 #include "wgmma/stages.cuh"
+#if X_RUNS
+#include "wgmma/quantize_x.cuh"
+#endif
 
 constexpr int GROUPS = ROW_GROUPS * K_GROUPS;
 constexpr int RECORDS = SLABS / K_GROUPS; /* and how many of them one warpgroup takes */
@@ -49,7 +52,7 @@ DEVICE void prefetch(const Call &call, const Inputs &, const Work &work)
 /* A short last piece is filled up with the last record again. Those columns of x are zero. */
 DEVICE void load_weights(const Call &call, const Inputs &, const Work &work, int piece, int slot)
 {
-    barrier_expect(full(slot), W_BYTES + SLABS * 128 * call.box_tokens);
+    barrier_expect(full(slot), W_BYTES + (X_RUNS ? 0 : SLABS * 128 * call.box_tokens));
     bool whole = !RAGGED_K || (piece + 1) * SLABS <= work.product.slabs;
 #pragma unroll
     for (int group = 0; group < ROW_GROUPS; group++) {
@@ -70,7 +73,7 @@ DEVICE void load_weights(const Call &call, const Inputs &, const Work &work, int
  */
 DEVICE void load_x(const Call &call, const Inputs &inputs, const Work &work, int piece, int slot)
 {
-    if (MULTICAST > 1 && piece % 2 != rank())
+    if (X_RUNS || (MULTICAST > 1 && piece % 2 != rank()))
         return;
 #pragma unroll 1
     for (int i = 0; i < (FLAT_X ? SLABS : 1); i++)
@@ -157,11 +160,15 @@ DEVICE void multiply(const Call &call, const Work &work, int group, Reference re
     Seat watched = Seat::of(group / K_GROUPS, threadIdx.x % 32 * 4);
     u32 all_scales =
         LIFTS && IS_MX ? once(records_of(watched) + scales_offset(watched.thread)) : scales;
-    u32 slab = SLABS > 1 ? once(call.box_tokens * 8) : 0; /* descriptors count in 16 bytes */
+    u32 slab = X_RUNS      ? 8
+               : SLABS > 1 ? once(call.box_tokens * 8)
+                           : 0; /* descriptors count in 16 bytes */
     u32 x = once((x_stage(0) & 0x3FFFF) / 16 + group % K_GROUPS * RECORDS * slab);
     int previous = -1, pieces = work.last - work.first;
     int tokens = TOKENS > WIDTH_STEP ? __shfl_sync(~0u, work.product.m - work.token, 0) : TOKENS;
+    auto stage_x = [&] { return X_RUNS ? x : x + at.slot * (X_BYTES / 16); };
     auto advance = [&] {
+        x += X_RUNS ? SLABS * slab : 0;
         previous = at.slot;
         at.advance(call.stages);
         return --pieces;
@@ -190,8 +197,7 @@ DEVICE void multiply(const Call &call, const Work &work, int group, Reference re
 #pragma unroll
                 for (int step = 0; step < STEPS; step++)
                     slices[i / 4].operand<Activation>(i % 4 + step, a[step]);
-                fitting_wgmma(tokens, sums, a,
-                              x + at.slot * (X_BYTES / 16) + i / 4 * slab + 2 * (i % 4));
+                fitting_wgmma(tokens, sums, a, stage_x() + i / 4 * slab + 2 * (i % 4));
                 wgmma_wait<2>();
                 if (i + STEPS == 2 && previous >= 0)
                     release(previous); /* its last step has just finished */
@@ -211,7 +217,7 @@ DEVICE void multiply(const Call &call, const Work &work, int group, Reference re
         if (previous >= 0)
             release(previous);
         multiply_far(once(reference), codes + at.slot * W_BYTES, scales + at.slot * W_BYTES,
-                     x + at.slot * (X_BYTES / 16), slab, tokens, sums);
+                     stage_x(), slab, tokens, sums);
     } while (advance());
     if (PARTS == 1 || MULTICAST > 1)
         release(previous);

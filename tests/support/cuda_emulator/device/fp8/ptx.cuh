@@ -52,10 +52,6 @@ DEVICE void store_matrices(u32 row, const u32 (&words)[4])
     }
 }
 
-DEVICE void publish_boxes()
-{
-}
-
 DEVICE void store_box(const TensorMap &map, int column, int token, u32 from)
 {
     const int at[] = { column, token };

@@ -64,6 +64,10 @@ template <bool ACROSS_CLUSTER = false> DEVICE void barrier_wait(u32 barrier, u32
     emulator_barrier_wait(barrier, parity);
 }
 
+DEVICE void publish_shared()
+{
+}
+
 DEVICE void prefetch_map(const TensorMap &)
 {
 }
