@@ -11,7 +11,7 @@ DEVICE void decode_records(const u8 *from, u8 *to, u32 first, u32 end)
 #pragma unroll
     for (int i = 0; i < RECORDS; i++)
         slices[i] =
-            Slice::of_record(from + (u64)min(first + i, end - 1) * RECORD_BYTES, threadIdx.x);
+            Slice::of_record(from + (u64)min(first + i, end - 1) * RECORD_BYTES, threadIdx.x, 0);
 #pragma unroll
     for (int i = 0; i < 4 * RECORDS; i++) {
         u32 a[4], record = first + i / 4;

@@ -98,8 +98,8 @@ DEVICE void multiply_tile(const bq_gpu_product &product, int token)
     Reference reference = load_reference(seat.tail(product), seat.row_in_tail(product));
     float factor = ((const bq_gpu_header *)seat.tail(product))->tensor_scale;
     auto slice_at = [&](int slab) {
-        return Slice::of_record(record_at(product, seat.row_group, min(slab, product.slabs - 1)),
-                                seat.thread);
+        slab = min(slab, product.slabs - 1);
+        return Slice::of_record(record_at(product, seat.row_group, slab), seat.thread, slab);
     };
     float sums[TOKENS][2] = {};
     Slice next = slice_at(group);

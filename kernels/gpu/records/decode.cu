@@ -42,8 +42,9 @@ extern "C" __global__ void __launch_bounds__(128)
     Slice slices[RECORDS];
 #pragma unroll
     for (int i = 0; i < RECORDS; i++) {
-        u64 record = (u64)row_group * slabs + min(first + i, slabs - 1);
-        slices[i] = Slice::of_record(weights + record * RECORD_BYTES, threadIdx.x);
+        u32 slab = min(first + i, slabs - 1);
+        u64 record = (u64)row_group * slabs + slab;
+        slices[i] = Slice::of_record(weights + record * RECORD_BYTES, threadIdx.x, slab);
     }
     Reference reference = load_reference(tail, row_group * 64 + threadIdx.x / 4 * 2);
     bq_gpu_header header = *(const bq_gpu_header *)tail;

@@ -22,6 +22,7 @@ DEVICE u32 packed_code(const bq_gpu_tensor &w, int row, int column)
 
 DEVICE void pack_slice(const Source &source, const u8 *tail, u8 *record)
 {
+    u32 slab = source.column / 64;
     for (int step = 0; step < 4; step++) {
         u32 pairs[4];
         for (int i = 0; i < 4; i++) {
@@ -29,9 +30,10 @@ DEVICE void pack_slice(const Source &source, const u8 *tail, u8 *record)
             pairs[i] = packed_code(source.w, row, column) | packed_code(source.w, row, column + 1)
                                                                 << 16;
         }
-        Codes::store(record, source.thread, step, pairs);
+        Codes::store(record + codes_start(slab), source.thread, step, pairs);
     }
-    Scales::pack(source, load_reference(tail, source.row), record + scales_offset(source.thread));
+    Scales::pack(source, load_reference(tail, source.row),
+                 record + scales_offset(source.thread, slab));
 }
 
 DEVICE void unpack_codes(const bq_gpu_tensor &w, int row, int column, u32 pair)
@@ -65,7 +67,7 @@ DEVICE void unpack_scale(const bq_gpu_tensor &w, int row, int column, const Held
 
 DEVICE void unpack_slice(const Source &source, const u8 *tail, const u8 *record)
 {
-    Slice slice = Slice::of_record(record, source.thread);
+    Slice slice = Slice::of_record(record, source.thread, source.column / 64);
     Reference reference = load_reference(tail, source.row);
     for (int step = 0; step < 4; step++) {
         u32 a[4];

@@ -11,14 +11,28 @@
 
 constexpr int RECORD_BYTES = Codes::bytes + Scales::bytes;
 
-DEVICE int codes_offset(u32 thread)
+/*
+ * In cuda_row_records.1, fp8_block's odd records along K have their scales first, so that all codes
+ * start on a 128-byte line. Copying them from the middle of one cost up to 5% on an H200.
+ */
+DEVICE bool has_scales_first(u32 slab)
 {
-    return Codes::offset(thread);
+    return ROW_RECORDS && RECORD_BYTES % 128 && slab % 2;
 }
 
-DEVICE int scales_offset(u32 thread)
+DEVICE int codes_start(u32 slab)
 {
-    return Codes::bytes + Scales::offset(thread);
+    return has_scales_first(slab) ? Scales::bytes : 0;
+}
+
+DEVICE int codes_offset(u32 thread, u32 slab = 0)
+{
+    return codes_start(slab) + Codes::offset(thread);
+}
+
+DEVICE int scales_offset(u32 thread, u32 slab = 0)
+{
+    return (has_scales_first(slab) ? 0 : Codes::bytes) + Scales::offset(thread);
 }
 
 /* For an even row and the next, which may be padding. */
@@ -52,9 +66,10 @@ struct Slice {
         return { { Codes::load(my_codes, thread) }, Scales::load(my_scales) };
     }
 
-    static DEVICE Slice of_record(const u8 *record, u32 thread)
+    static DEVICE Slice of_record(const u8 *record, u32 thread, u32 slab)
     {
-        return load(record + codes_offset(thread), record + scales_offset(thread), thread);
+        return load(record + codes_offset(thread, slab), record + scales_offset(thread, slab),
+                    thread);
     }
 
     /* A step's operand for the tensor cores. Its sums still want Scales::output_scale. */

@@ -1,6 +1,6 @@
 /*
  * The codes of cuda_row_records.1, which serves weight-only kernels and FP8 tensor cores from one
- * copy. All else in it is as in cuda_records.1.
+ * copy. All else in it is as in cuda_records.1, but for has_scales_first in records.cuh.
  *
  * A record's codes are 64 rows of 64 bytes under wgmma's 64-byte swizzle, so a plain copy makes
  * them an FP8 operand. Cell t of a row has the 16 codes that thread t of four needs for a 16-bit

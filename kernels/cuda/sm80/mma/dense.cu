@@ -90,14 +90,16 @@ DEVICE void multiply_half(const Held (&slices)[STRIPS], int half, u32 slab, int 
 /* A warp's part of one stage of the ring. */
 struct Stage {
     u32 start;
-    int row_team, k_group, tokens;
+    int row_team, k_group, tokens, piece;
 
     template <class Held> DEVICE Held load(int slab, int strip) const
     {
         Seat seat = Seat::of(row_team * STRIPS + strip);
+        u32 along_k = piece * SLABS + slab;
         const u8 *record =
             pointer(start + X_BYTES + seat.row_group * RUN_BYTES + slab * STORED_BYTES);
-        return Held::load(record + codes_offset(seat.thread), record + scales_offset(seat.thread));
+        return Held::load(record + codes_offset(seat.thread, along_k),
+                          record + scales_offset(seat.thread, along_k));
     }
 
     DEVICE void multiply(float (&sums)[SUMS]) const
@@ -169,7 +171,8 @@ DEVICE void multiply(const bq_gpu_product &product, const Work &work, u64 policy
         wait_for_copies<STAGES - 2>();
         __syncthreads();
         load(piece + STAGES - 1, vacant);
-        Stage stage = { address(slot * STAGE_BYTES), row_team, k_group, product.m - work.token };
+        Stage stage = { address(slot * STAGE_BYTES), row_team, k_group, product.m - work.token,
+                        piece };
         if (__builtin_expect(looks_far(stage.far()), false) && has_far(Seat::of(0).tail(product)))
             stage.multiply_far(product, work.row_group, sums);
         else

@@ -5,7 +5,6 @@
 typedef struct bq_fp8_extras {
     const float *x_scales;
     long long row_stride, column_stride; /* in scales; the second is 0 for one scale a row */
-    int scales_in_fours;                 /* whether those of any tile are whole cells of 16 bytes */
     int scale_pitch;                     /* of the weights' blocks, which start at product.tail */
     int parts;                           /* of one expert: 2 where up is a tensor of its own */
     int wide;                            /* whether rows of y are whole cells of 16 bytes */

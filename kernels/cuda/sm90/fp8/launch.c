@@ -53,12 +53,10 @@ static bq_fp8_extras extras_of(const bq_matmul *matmul, const bq_matmul_call *ca
     const bq_gpu_rows *x = &call->x;
     int64_t row_bytes = 2 * (matmul->n / (matmul->gating ? 2 : 1));
     int64_t column_stride = matmul->format == BQ_FORMAT_FP8_BLOCK ? x->scale_column_stride : 0;
-    uintptr_t scales = (uintptr_t)x->scales / sizeof(float) | column_stride;
     return (bq_fp8_extras){
         .x_scales = x->scales,
         .row_stride = x->scale_row_stride,
         .column_stride = column_stride,
-        .scales_in_fours = x->scale_row_stride == 1 && (scales | x->count) % 4 == 0,
         .scale_pitch = (int)bq_cuda_rows_shape_of(matmul->format, 1, matmul->k).scale_pitch,
         .y_codes = call->y_codes.start,
         .y_scales = call->y_codes.scales,

@@ -13,8 +13,9 @@
  *
  * Large products are bound by power, so a third of any cycles saved is lost to a lower clock. These
  * gained under 1% there on an H200: unrolling K, scales by TMA, two sets of sums for a warpgroup,
- * multicasting the weights in place of x, asking L2 for weights ahead of the ring, and keeping sums
- * and totals in different register banks.
+ * multicasting the weights in place of x, asking L2 for weights ahead of the ring, keeping sums and
+ * totals in different register banks, eviction hints on x and y, reversing every other band, and
+ * leaving out the multiprocessors that save no wave.
  */
 #pragma once
 #include "fp8/ring.cuh"

@@ -18,10 +18,9 @@ DEVICE void prefetch_rows(const TensorMap &map, int column, int row, int part, u
                  : "l"(&map), "r"(column), "r"(row), "r"(part), "l"(policy));
 }
 
-template <int COUNT> DEVICE void copy_floats(u32 to, const float *from)
+DEVICE void copy_float(u32 to, const float *from)
 {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(from), "n"(4 * COUNT)
-                 : "memory");
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
 }
 
 /* One of the barrier's arrivals, once this thread's copies have landed. */

@@ -98,11 +98,13 @@ DEVICE void feed_x(const Call &call, const Maps &maps, const Work &work, bool mo
     });
 }
 
-/* A lane copies the scales of RUN tokens at a time. Past the last token it takes the last again. */
-template <int RUN>
-DEVICE void feed_scales_by(const Call &call, const Extras &extras, const Work &work, Cursor &at)
+/*
+ * The whole warp comes here. Past the last token a lane takes the last again. Copies of 16 bytes,
+ * or one bulk copy, made tiles of 256 tokens up to 3% slower on an H200.
+ */
+DEVICE void feed_scales(const Call &call, const Extras &extras, const Work &work, Cursor &at)
 {
-    constexpr int COPIES = (TOKENS / RUN + 31) / 32;
+    constexpr int COPIES = TOKENS / 32;
     auto kept = [](const float *place) { return (const float *)once((u8 *)place); };
     int lane = threadIdx.x % 32;
     const float *of_weights =
@@ -110,27 +112,16 @@ DEVICE void feed_scales_by(const Call &call, const Extras &extras, const Work &w
     const float *of_x[COPIES];
 #pragma unroll
     for (int i = 0; i < COPIES; i++) {
-        int token = min(work.token + RUN * (32 * i + lane), work.product.m - RUN);
+        int token = min(work.token + 32 * i + lane, work.product.m - 1);
         of_x[i] = kept(extras.x_scales + token * extras.row_stride);
     }
-    u32 to = once(x_scales(call, 0) + 4 * RUN * lane);
+    u32 to = once(x_scales(call, 0) + 4 * lane);
     for_pieces(call, work, at, [&](int piece, int slot) {
         if (BY_BLOCK && lane < ROW_GROUPS)
-            copy_floats<1>(weight_scales(slot) + 4 * lane, of_weights + piece * PIECE_FLOATS);
+            copy_float(weight_scales(slot) + 4 * lane, of_weights + piece * PIECE_FLOATS);
 #pragma unroll
         for (int i = 0; i < COPIES; i++)
-            if (RUN * (32 * i + lane) < TOKENS)
-                copy_floats<RUN>(to + 4 * (slot * TOKENS + RUN * 32 * i),
-                                 of_x[i] + piece * extras.column_stride);
+            copy_float(to + 4 * (slot * TOKENS + 32 * i), of_x[i] + piece * extras.column_stride);
         arrive_after_copies(full(slot));
     });
-}
-
-/* The whole warp comes here. */
-DEVICE void feed_scales(const Call &call, const Extras &extras, const Work &work, Cursor &at)
-{
-    if (!LISTED && extras.scales_in_fours)
-        feed_scales_by<4>(call, extras, work, at);
-    else
-        feed_scales_by<1>(call, extras, work, at);
 }

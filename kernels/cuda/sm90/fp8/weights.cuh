@@ -66,8 +66,8 @@ DEVICE void load_weights(const Call &call, const Extras &extras, const TensorMap
         for (int j = 0; ROW_RECORDS && j < SLABS; j++) {
             int slab = min(piece * SLABS + j, work.product.slabs - 1);
             load_bytes(to + (j * ROW_GROUPS + i) * Codes::bytes,
-                       record_at(work.product, work.row_group + i, slab), Codes::bytes, barrier,
-                       call.weight_policy);
+                       record_at(work.product, work.row_group + i, slab) + codes_start(slab),
+                       Codes::bytes, barrier, call.weight_policy);
         }
     }
 }

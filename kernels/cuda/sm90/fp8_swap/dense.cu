@@ -88,11 +88,11 @@ DEVICE void copy_scales(const Call &call, const Extras &extras, const Work &work
         for (int first = 0; first < TOKENS; first += 32) {
             int token = min(work.token + first + lane, work.product.m - 1);
             if (first + lane < TOKENS)
-                copy_floats<1>(to + 4 * first, extras.x_scales + token * extras.row_stride +
-                                                   block * extras.column_stride);
+                copy_float(to + 4 * first, extras.x_scales + token * extras.row_stride +
+                                               block * extras.column_stride);
         }
         if (BY_BLOCK && lane < ROW_GROUPS)
-            copy_floats<1>(to + 4 * TOKENS, of_weights + block);
+            copy_float(to + 4 * TOKENS, of_weights + block);
     }
 }
 

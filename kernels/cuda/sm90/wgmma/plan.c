@@ -71,6 +71,9 @@ const char *bq_wgmma_why_not(const bq_matmul *matmul, const bq_params *params)
         return "has more than four warpgroups";
     if (plan.depth < 64 * plan.k_groups || bq_ceil_div(matmul->k, plan.depth) < plan.split)
         return "K is divided too finely";
+    if (matmul->row_records && matmul->format == BQ_FORMAT_FP8_BLOCK && matmul->k <= 64 &&
+        plan.depth > 64)
+        return "K has no odd record to fill a stage with";
     if (plan.multicast > 1 && bq_wgmma_parts(&plan) > 1)
         return "blocks either divide K or share activations";
     if (!bq_wgmma_is_persistent(&plan, matmul) &&

@@ -49,7 +49,13 @@ DEVICE void prefetch(const Call &call, const Inputs &, const Work &work)
                        call.weight_policy);
 }
 
-/* A short last piece is filled up with the last record again. Those columns of x are zero. */
+/* A short last piece is filled up with earlier records of the same form. Those columns of x are
+ * zero. */
+DEVICE int filled_slab(int slab, int last)
+{
+    return slab <= last ? slab : last - (has_scales_first(slab) != has_scales_first(last));
+}
+
 DEVICE void load_weights(const Call &call, const Inputs &, const Work &work, int piece, int slot)
 {
     barrier_expect(full(slot), W_BYTES + (X_RUNS ? 0 : SLABS * 128 * call.box_tokens));
@@ -59,7 +65,8 @@ DEVICE void load_weights(const Call &call, const Inputs &, const Work &work, int
         u32 to = w_stage(call, slot) + group * RUN_BYTES;
 #pragma unroll 1
         for (int i = 0; i < (whole ? 1 : SLABS); i++) {
-            int slab = whole ? piece * SLABS : min(piece * SLABS + i, work.product.slabs - 1);
+            int slab =
+                whole ? piece * SLABS : filled_slab(piece * SLABS + i, work.product.slabs - 1);
             load_bytes(to + i * STORED_BYTES, record_at(work.product, work.row_group + group, slab),
                        whole ? RUN_BYTES : STORED_BYTES, full(slot), call.weight_policy);
         }
@@ -116,15 +123,26 @@ DEVICE void drain(float (&sums)[TOKENS / 2])
     pin_all(sums);
 }
 
-/* One stage, from where a thread's share of its first record lies. No wgmma may be running. */
-DEVICE void multiply_far(Reference reference, u32 codes, u32 scales, u32 x, u32 slab, int tokens,
+/* Where a thread's share of its first record in a stage lies, were that the first along K. */
+struct Share {
+    u32 codes, scales, first_slab;
+
+    template <class Held> DEVICE Held load(int record) const
+    {
+        u32 offset = record * STORED_BYTES, slab = first_slab + record;
+        return Held::load(pointer(codes + offset + codes_start(slab)),
+                          pointer(scales + offset + scales_offset(0, slab) - scales_offset(0)));
+    }
+};
+
+/* One stage. No wgmma may be running. */
+DEVICE void multiply_far(Reference reference, Share share, u32 x, u32 slab, int tokens,
                          float (&sums)[TOKENS / 2])
 {
     Lifts lifts;
 #pragma unroll 1
     for (int record = 0; record < RECORDS; record++) {
-        u32 offset = record * STORED_BYTES;
-        Slice slice = Slice::load(pointer(codes + offset), pointer(scales + offset));
+        Slice slice = share.load<Slice>(record);
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             if (IS_MX || half == 0)
@@ -158,14 +176,18 @@ DEVICE void multiply(const Call &call, const Work &work, int group, Reference re
         scales = once(records + scales_offset(seat.thread));
     /* The four warps must take one path, so each looks at the scales of all. */
     Seat watched = Seat::of(group / K_GROUPS, threadIdx.x % 32 * 4);
-    u32 all_scales =
-        LIFTS && IS_MX ? once(records_of(watched) + scales_offset(watched.thread)) : scales;
+    u32 all_scales = LIFTS && IS_MX ? once(records_of(watched) + scales_offset(watched.thread)) : 0;
     u32 slab = X_RUNS      ? 8
                : SLABS > 1 ? once(call.box_tokens * 8)
                            : 0; /* descriptors count in 16 bytes */
     u32 x = once((x_stage(0) & 0x3FFFF) / 16 + group % K_GROUPS * RECORDS * slab);
     int previous = -1, pieces = work.last - work.first;
     int tokens = TOKENS > WIDTH_STEP ? __shfl_sync(~0u, work.product.m - work.token, 0) : TOKENS;
+    auto share =
+        [&] { /* only the slab's parity counts */
+              u32 first_slab = SLABS == 1 ? work.last - pieces : group % K_GROUPS * RECORDS;
+              return Share{ codes + at.slot * W_BYTES, scales + at.slot * W_BYTES, first_slab };
+        };
     auto stage_x = [&] { return X_RUNS ? x : x + at.slot * (X_BYTES / 16); };
     auto advance = [&] {
         x += X_RUNS ? SLABS * slab : 0;
@@ -182,10 +204,12 @@ DEVICE void multiply(const Call &call, const Work &work, int group, Reference re
             u32 far = 0;
 #pragma unroll
             for (int i = 0; i < RECORDS; i++) {
-                u32 offset = at.slot * W_BYTES + i * STORED_BYTES;
-                if (LIFTS)
-                    far |= Scales::load(pointer(all_scales + offset)).far();
-                slices[i] = Weights::load(pointer(codes + offset), pointer(scales + offset));
+                if (LIFTS && IS_MX)
+                    far |= Scales::load(pointer(all_scales + at.slot * W_BYTES + i * STORED_BYTES))
+                               .far();
+                else if (LIFTS)
+                    far |= share().load<Slice>(i).scales.far();
+                slices[i] = share().load<Weights>(i);
             }
             /* One lane releases the stage for all. Beside the release, this serialises wgmma. */
             __syncwarp();
@@ -216,8 +240,7 @@ DEVICE void multiply(const Call &call, const Work &work, int group, Reference re
             break;
         if (previous >= 0)
             release(previous);
-        multiply_far(once(reference), codes + at.slot * W_BYTES, scales + at.slot * W_BYTES,
-                     stage_x(), slab, tokens, sums);
+        multiply_far(once(reference), share(), stage_x(), slab, tokens, sums);
     } while (advance());
     if (PARTS == 1 || MULTICAST > 1)
         release(previous);

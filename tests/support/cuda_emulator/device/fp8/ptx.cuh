@@ -11,10 +11,10 @@ DEVICE void prefetch_rows(const TensorMap &, int, int, int, u64)
 {
 }
 
-template <int COUNT> DEVICE void copy_floats(u32 to, const float *from)
+DEVICE void copy_float(u32 to, const float *from)
 {
-    emulator_require((to | (u64)from) % (4 * COUNT) == 0, "a copy is aligned to its size");
-    memcpy(emulator_shared(to, 4 * COUNT), from, 4 * COUNT);
+    emulator_require((to | (u64)from) % sizeof *from == 0, "a copy is aligned to its size");
+    memcpy(emulator_shared(to, sizeof *from), from, sizeof *from);
 }
 
 /* A real warp is in step here, so no lane can be a lap behind. */
