@@ -42,7 +42,7 @@ const char *bq_fp8_why_not(const bq_matmul *matmul, const bq_params *params)
     if (bq_fp8_ring_bytes(&plan) > matmul->device->caps.shared_bytes)
         return "the ring exceeds shared memory";
     if (plan.rows % 64)
-        return matmul->gating || matmul->row_records ? "the tile must be whole records" : NULL;
+        return matmul->gating ? "a gated tile must be whole records" : NULL;
     return bq_matmul_why_not_tile(matmul, plan.rows);
 }
 

@@ -1,6 +1,6 @@
 /*
  * Where the weights and their scales lie, in either layout. From cuda_rows.1, a stage has rows of
- * 128 bytes. Under ROW_RECORDS it has each row group's record, and then each one's next.
+ * 128 bytes. Under ROW_RECORDS it has each row group's part of a record, and then of the next.
  */
 #pragma once
 #include "fp8/arguments.h"
@@ -17,6 +17,8 @@ constexpr bool BY_BLOCK = FORMAT == FP8_BLOCK; /* or else the weights' scales wa
 constexpr int ROW_BYTES = ROW_RECORDS ? 64 : DEPTH;
 constexpr int PIECE_FLOATS =
     ROW_RECORDS ? SLABS * RECORD_BYTES / 4 : 1; /* between blocks' scales */
+
+constexpr int A_RECORD = 64 / GROUP_ROWS, PART_BYTES = Codes::bytes / A_RECORD; /* groups; of one */
 
 /* GROUP_ROWS rows of the weights. Under PAIRED, odd groups are up's. */
 struct RowGroup {
@@ -46,7 +48,7 @@ struct RowGroup {
 DEVICE const float *block_scales(const bq_gpu_product &product, const Extras &extras, u32 row_group)
 {
     if (ROW_RECORDS)
-        return (const float *)(record_at(product, row_group, 0) + Codes::bytes) + 1;
+        return (const float *)(record_at(product, row_group / A_RECORD, 0) + Codes::bytes) + 1;
     RowGroup group(product, row_group);
     return group.scales(product) + (u64)(group.row / 128) * extras.scale_pitch;
 }
@@ -65,9 +67,11 @@ DEVICE void load_weights(const Call &call, const Extras &extras, const TensorMap
 #pragma unroll
         for (int j = 0; ROW_RECORDS && j < SLABS; j++) {
             int slab = min(piece * SLABS + j, work.product.slabs - 1);
-            load_bytes(to + (j * ROW_GROUPS + i) * Codes::bytes,
-                       record_at(work.product, work.row_group + i, slab) + codes_start(slab),
-                       Codes::bytes, barrier, call.weight_policy);
+            u32 own = work.row_group + i;
+            load_bytes(to + (j * ROW_GROUPS + i) * PART_BYTES,
+                       record_at(work.product, own / A_RECORD, slab) + codes_start(slab) +
+                           own % A_RECORD * PART_BYTES,
+                       PART_BYTES, barrier, call.weight_policy);
         }
     }
 }
@@ -77,6 +81,6 @@ DEVICE u64 weights_descriptor(u32 address_over_16, int quarter)
 {
     if (!ROW_RECORDS)
         return wgmma_descriptor(address_over_16 + 2 * quarter);
-    u32 start = address_over_16 + quarter / 2 * (ROW_GROUPS * Codes::bytes / 16) + quarter % 2 * 2;
+    u32 start = address_over_16 + quarter / 2 * (ROW_GROUPS * PART_BYTES / 16) + quarter % 2 * 2;
     return 2ull << 62 | (8ull * ROW_BYTES / 16) << 32 | start;
 }
