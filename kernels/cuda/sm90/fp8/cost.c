@@ -1,7 +1,8 @@
 /*
  * How long a cuda_fp8 plan takes, and which are worth timing. A stage takes as long as the tensor
- * cores, or as one warpgroup's steps of multiplying and scaling. A busy card also lowers its clock,
- * which adds a time that follows the energy of all the stages. Times are in its fastest clocks.
+ * cores, as one warpgroup's steps of multiplying and scaling, or as its lines take from L2. A busy
+ * card also lowers its clock, which adds a time that follows the energy of all the stages. Times
+ * are in its fastest clocks.
  */
 #include <math.h>
 
@@ -10,41 +11,47 @@
 static const struct {
     double launch, tensor, tensor_per_step, held_x, steps_per_row, sharpness;
     double energy, energy_per_line, cut_energy;
-    double memory_scale, memory_latency, memory_sharpness;
+    double cache_per_line, memory_scale, memory_latency, memory_sharpness;
     double finish, store, multicast;
     double exchange, exchange_latency, gather, gather_latency;
 } bq_fp8_model = {
-    .launch = 3510,
-    .tensor = 1.16,
-    .tensor_per_step = 77.1,
-    .held_x = 1.06,
-    .steps_per_row = 2.9,
-    .sharpness = 4.83,
-    .energy = 0.99,
-    .energy_per_line = 0.0799,
-    .cut_energy = 0.328,
-    .memory_scale = 1.02,
-    .memory_latency = 2010,
-    .memory_sharpness = 3.71,
-    .finish = 1990,
-    .store = 0.0302,
-    .multicast = 1320,
-    .exchange = 0.0755,
-    .exchange_latency = 3180,
-    .gather = 0.283,
-    .gather_latency = 1110,
+    .launch = 3870,
+    .tensor = 1.08,
+    .tensor_per_step = 69.2,
+    .held_x = 1.07,
+    .steps_per_row = 2.72,
+    .sharpness = 4.71,
+    .energy = 1.22,
+    .energy_per_line = 0.0779,
+    .cut_energy = 0.255,
+    .cache_per_line = 2.12,
+    .memory_scale = 0.95,
+    .memory_latency = 1690,
+    .memory_sharpness = 3.23,
+    .finish = 1470,
+    .store = 0.0185,
+    .multicast = 1310,
+    .exchange = 0.0701,
+    .exchange_latency = 2780,
+    .gather = 0.209,
+    .gather_latency = 970,
 };
 
 #define FIT bq_fp8_model
 
 static const double FUNCTION_CLOCKS = 0.1; /* for each sum */
 
+static bool shares_multiprocessor(const bq_caps *caps, const bq_fp8_plan *plan)
+{
+    return plan->rows == 64 && plan->tokens == 64 &&
+           2 * bq_fp8_ring_bytes(plan) + 1024 <= caps->shared_bytes;
+}
+
 /* The multiprocessors that a plan's clusters reach, times the blocks that each holds. */
 static int64_t resident_blocks(const bq_caps *caps, const bq_fp8_plan *plan)
 {
-    bool doubles = plan->rows == 64 && plan->tokens == 64 &&
-                   2 * bq_fp8_ring_bytes(plan) + 1024 <= caps->shared_bytes;
-    return (int64_t)(plan->split > 2 ? caps->units * 10 / 11 : caps->units) * (1 + doubles);
+    return (int64_t)(plan->split > 2 ? caps->units * 10 / 11 : caps->units) *
+           (1 + shares_multiprocessor(caps, plan));
 }
 
 static double stage_clocks(const bq_fp8_plan *plan, double strips, double together)
@@ -76,6 +83,15 @@ static double reduction_clocks(const bq_fp8_plan *plan, const bq_wgmma_deal *dea
                        : 0;
 }
 
+/* Of reading the weights once, when this many blocks ask for different ones. */
+static double memory_clocks(const bq_matmul *matmul, const bq_fp8_plan *plan, double readers)
+{
+    const bq_caps *caps = &matmul->device->caps;
+    double asked = FIT.memory_latency / (readers * plan->stages * plan->rows * BQ_FP8_DEPTH);
+    double rate = FIT.memory_scale * caps->clock_mhz / caps->bytes_per_us;
+    return (double)matmul->n * (double)matmul->k * bq_gpu_soft_maximum(rate, asked, 6);
+}
+
 static double matmul_clocks(const bq_matmul *matmul, const bq_fp8_plan *plan, int64_t tokens)
 {
     const bq_caps *caps = &matmul->device->caps;
@@ -84,7 +100,9 @@ static double matmul_clocks(const bq_matmul *matmul, const bq_fp8_plan *plan, in
     int64_t resident = bq_max(1, resident_blocks(caps, plan) / cluster);
     bq_wgmma_grid grid = bq_wgmma_lay_out(&dealing, matmul, tokens, resident);
     double blocks = (double)bq_min(grid.clusters, resident) * cluster;
-    double together = ceil(blocks / caps->units);
+    /* Clusters are not spread evenly, so some blocks meet even while multiprocessors idle. */
+    double together =
+        plan->split > 1 && shares_multiprocessor(caps, plan) ? 2 : ceil(blocks / caps->units);
     double width = (double)bq_min(tokens, plan->tokens), sums = width * plan->rows;
     double strips = width / BQ_FP8_STRIP_TOKENS; /* of a list's tiles, the mean */
     if (!bq_matmul_is_listed(matmul))
@@ -96,22 +114,21 @@ static double matmul_clocks(const bq_matmul *matmul, const bq_fp8_plan *plan, in
     double pieces = tiles * bq_ceil_div(grid.deal.pieces, plan->split) + together * grid.deal.quota;
 
     /* Blocks that cut tiles are at different columns, so they share less in L2. */
-    double stages = (double)grid.deal.whole_tiles * grid.deal.pieces +
-                    grid.deal.shared_pieces * (1 + FIT.cut_energy * (tokens > plan->tokens));
-    double energy = stages * plan->multicast / caps->units *
-                    (FIT.energy * plan->rows * strips +
-                     FIT.energy_per_line * (plan->rows + width / plan->multicast));
-    double busy =
-        pieces * stage_clocks(plan, strips, together) + energy +
-        fmax(0, tiles / together - !grid.deal.quota) * finish_clocks(matmul, plan, sums, false);
+    double stages = ((double)grid.deal.whole_tiles * grid.deal.pieces +
+                     grid.deal.shared_pieces * (1 + FIT.cut_energy * (tokens > plan->tokens))) *
+                    plan->multicast / caps->units;
+    double lines = stages * (plan->rows + width / plan->multicast); /* that come from L2 */
+    double energy = FIT.energy * stages * plan->rows * strips + FIT.energy_per_line * lines;
     double after = finish_clocks(matmul, plan, sums, true) +
                    reduction_clocks(plan, &grid.deal, sums) + FIT.multicast * (plan->multicast > 1);
+    double between =
+        plan->split > 1 ? after + FIT.launch : finish_clocks(matmul, plan, sums, false);
+    double busy = pieces * stage_clocks(plan, strips, together) + energy +
+                  fmax(0, tiles / together - !grid.deal.quota) * between;
 
-    double bytes = (double)matmul->n * (double)matmul->k;
-    double readers = blocks / (double)bq_min(grid.tiling.token_tiles, plan->band);
-    double asked = FIT.memory_latency / (readers * plan->stages * plan->rows * BQ_FP8_DEPTH);
-    double rate = FIT.memory_scale * caps->clock_mhz / caps->bytes_per_us;
-    double memory = bytes * bq_gpu_soft_maximum(rate, asked, 6);
+    busy = bq_gpu_soft_maximum(busy, lines * FIT.cache_per_line, 6);
+    double memory =
+        memory_clocks(matmul, plan, blocks / (double)bq_min(grid.tiling.token_tiles, plan->band));
     return FIT.launch + after + bq_gpu_soft_maximum(busy, memory, FIT.memory_sharpness);
 }
 
@@ -133,7 +150,7 @@ void bq_fp8_settle(const bq_matmul *matmul, int64_t tokens, bq_params *params)
     int64_t tiles = bq_ceil_div(matmul->n, plan.rows) * bq_ceil_div(tokens, plan.tokens);
     int64_t room = caps->shared_bytes;
     plan.stages = 3;
-    if (plan.tokens == BQ_FP8_STRIP_TOKENS && plan.rows == 64)
+    if (plan.tokens == BQ_FP8_STRIP_TOKENS && plan.rows == 64 && tiles * plan.split > caps->units)
         room = room / 2 - 512;
     else if (tiles > caps->units)
         room -= bq_fp8_staged_bytes(matmul, &plan);
