@@ -90,10 +90,25 @@ static bq_status account_for(bq_module *owner, bq_array *array)
     return BQ_OK;
 }
 
+/* A model that Python saved lists the formats whose layers quantized their activations. */
+static bool is_saved_with_activations(const bq_checkpoint *checkpoint, const bq_scheme *scheme)
+{
+    const json_t *formats = json_object_get(checkpoint->settings, "quantized_activations");
+    for (size_t i = 0; scheme->storage == BQ_STORAGE_FORMAT && i < json_array_size(formats); i++) {
+        const char *name = json_string_value(json_array_get(formats, i));
+        if (name && strcmp(name, bq_format_name((int)scheme->format)) == 0)
+            return !bq_format_is_affine(scheme->format);
+    }
+    return false;
+}
+
 /* FP8 can do without a scale that is missing. nvfp4's block scales may not reach far enough. */
-static void settle_activations(bq_stored_module *stored)
+static void settle_activations(const bq_checkpoint *checkpoint, bq_stored_module *stored)
 {
     bq_scheme *scheme = &stored->scheme;
+    if (is_saved_with_activations(checkpoint, scheme))
+        bq_declare_activations(scheme, stored->module.input_scale ? BQ_ACTIVATIONS_CALIBRATED
+                                                                  : BQ_ACTIVATIONS_DYNAMIC);
     if (scheme->activations == BQ_ACTIVATIONS_CALIBRATED && !stored->module.input_scale)
         scheme->activations =
             scheme->format == BQ_FORMAT_NVFP4 ? BQ_ACTIVATIONS_PLAIN : BQ_ACTIVATIONS_DYNAMIC;
@@ -147,6 +162,6 @@ bq_status bq_account_for_extras(bq_checkpoint *checkpoint)
                             array));
     }
     for (size_t i = 0; i < checkpoint->module_count; i++)
-        settle_activations(checkpoint->modules[i]);
+        settle_activations(checkpoint, checkpoint->modules[i]);
     return BQ_OK;
 }

@@ -194,8 +194,8 @@ bq_status bq_module_input_scale(const bq_module *module, int64_t matrix, float *
         return BQ_OK;
     float stored = scale_of_matrix(module->input_scale, matrix);
     float factor = bq_ends_with(module->input_scale->name, "global_scale") ? 1 / stored : stored;
-    if (!(factor > 0 && isfinite(factor)))
-        return bq_blame(BQ_REFUSE("the scale is %g; expected a finite number above 0", stored),
+    if (!(factor >= 0 && isfinite(factor))) /* an expert that calibration never reached has 0 */
+        return bq_blame(BQ_REFUSE("the scale is %g; expected a finite number, 0 or more", stored),
                         module->input_scale);
     *scale = factor;
     return BQ_OK;

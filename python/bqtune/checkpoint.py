@@ -2,19 +2,21 @@
 
 import ctypes
 import itertools
+import math
 import os
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from . import native
-from .canonical import Matrix, QuantizedTensor
+from .canonical import Matrix, QuantizedTensor, _arrays_of
 from .native import checkpoints, runtime
 
+_ACTIVATION_SCHEMES = "plain", "dynamic", "calibrated"
 _ARRAY_DTYPES = {
     "BOOL": torch.bool,
     "U8": torch.uint8,
@@ -39,6 +41,18 @@ class StoredWeight:
     k: int
     stacked: bool
     transposed: bool  # its n rows are the inputs
+    activations: str = "plain"  # as declared: or "dynamic", or "calibrated"
+
+    @property
+    def matrix(self) -> Matrix:
+        return Matrix(self.format, self.n, self.k)
+
+    @property
+    def bytes(self) -> int:
+        """In canonical form. A plain one counts as 16-bit floats."""
+        plain = [(torch.float16, (self.n, self.k))]
+        arrays = plain if self.format == "plain" else list(_arrays_of(self.matrix).values())
+        return self.matrices * sum(dtype.itemsize * math.prod(shape) for dtype, shape in arrays)
 
 
 def _is_quantized(module: native.bq_module) -> bool:
@@ -48,9 +62,24 @@ def _is_quantized(module: native.bq_module) -> bool:
 def _describe(module: native.bq_module) -> StoredWeight:
     name = runtime.bq_format_row_of(module.scheme.contents.format).contents.name.decode()
     format = name if _is_quantized(module) else "plain"
+    activations = _ACTIVATION_SCHEMES[module.scheme.contents.activations]
     return StoredWeight(
-        format, module.matrices, module.n, module.k, module.stacked, module.transposed
+        format, module.matrices, module.n, module.k, module.stacked, module.transposed, activations
     )
+
+
+class _Rows:
+    """Owns the arrays of a bq_tensor, for as long as a PyTorch tensor views one."""
+
+    def __init__(self, module: native.bq_module, matrix: int, rows: int) -> None:
+        self.tensor = native.bq_tensor()
+        checkpoints.bq_module_read(module, matrix, 0, rows, self.tensor)
+        weakref.finalize(self, runtime.bq_tensor_free, self.tensor).atexit = False
+
+    def view(self, address: int, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
+        memory: Any = (ctypes.c_uint8 * math.prod(shape) * dtype.itemsize).from_address(address)
+        memory.owner = self
+        return torch.frombuffer(memory, dtype=dtype).view(shape)
 
 
 class Checkpoint:
@@ -72,15 +101,20 @@ class Checkpoint:
 
     def read(self, name: str, matrix: int = 0) -> QuantizedTensor:
         """A quantized module's weight, or one matrix of its stack."""
-        stored, theirs = self.quantized[name], native.bq_tensor()
-        checkpoints.bq_module_read(self._modules[name], matrix, 0, stored.n, theirs)
-        try:
-            tensor = QuantizedTensor.zeros(Matrix(stored.format, stored.n, stored.k))
-            ctypes.memmove(tensor.codes.data_ptr(), theirs.codes, tensor.codes.nbytes)
-            ctypes.memmove(tensor.scales.data_ptr(), theirs.scales, tensor.scales.nbytes)
-            return replace(tensor, tensor_scale=theirs.tensor_scale)
-        finally:
-            runtime.bq_tensor_free(theirs)
+        stored = self.quantized[name]
+        rows, arrays = _Rows(self._modules[name], matrix, stored.n), _arrays_of(stored.matrix)
+        codes, scales = (rows.view(getattr(rows.tensor, key), *arrays[key]) for key in arrays)
+        return QuantizedTensor(stored.matrix, codes, scales, rows.tensor.tensor_scale)
+
+    def tensor_scale(self, name: str) -> float:
+        """That of `read(name)`, with no more than a row read."""
+        return float(_Rows(self._modules[name], 0, 1).tensor.tensor_scale)
+
+    def input_scale(self, name: str, matrix: int = 0) -> float:
+        """The calibrated scale of a module's inputs, as a factor; or 0 if it has none."""
+        scale = ctypes.c_float()
+        checkpoints.bq_module_input_scale(self._modules[name], matrix, scale)
+        return scale.value
 
     def decode(self, name: str, matrix: int = 0) -> torch.Tensor:
         """The same as float32, for any of `weights`."""
@@ -89,11 +123,18 @@ class Checkpoint:
         checkpoints.bq_module_decode(self._modules[name], matrix, 0, stored.n, values.data_ptr())
         return values
 
-    def plain_tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
-        """Every tensor that is no part of a quantized weight, with its name."""
-        for array in self._each(checkpoints.bq_checkpoint_array):
-            if not (array.module and _is_quantized(native.bq_module.from_address(array.module))):
-                yield array.name.decode(), _read_array(array)
+    def plain_tensors(self, map: Callable[..., Any] = map) -> Iterator[tuple[str, torch.Tensor]]:
+        """Every tensor that is no part of a quantized weight, with its name.
+
+        With an executor's `map`, they are read on its threads.
+        """
+        arrays = [
+            array
+            for array in self._each(checkpoints.bq_checkpoint_array)
+            if not (array.module and _is_quantized(native.bq_module.from_address(array.module)))
+        ]
+        for array, tensor in zip(arrays, map(_read_array, arrays), strict=True):
+            yield array.name.decode(), tensor
 
 
 def _read_array(array: native.bq_array) -> torch.Tensor:

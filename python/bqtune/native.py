@@ -171,7 +171,7 @@ class bq_field(ctypes.Structure):
 
 
 class bq_scheme(ctypes.Structure):
-    _fields_ = (("storage", c_int), ("format", c_int))
+    _fields_ = (("storage", c_int), ("format", c_int), ("dtype", c_int), ("activations", c_int))
 
 
 class bq_array(ctypes.Structure):
@@ -251,6 +251,7 @@ CHECKPOINT_FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "bq_checkpoint_module": (_module, _handle, c_size_t),
     "bq_array_read": (bq_status, POINTER(bq_array), c_size_t, c_size_t, c_void_p),
     "bq_module_read": (bq_status, _module, c_int64, c_int64, c_int64, _tensor),
+    "bq_module_input_scale": (bq_status, _module, c_int64, POINTER(ctypes.c_float)),
     "bq_module_decode": (bq_status, _module, c_int64, c_int64, c_int64, c_void_p),
 }
 

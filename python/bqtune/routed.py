@@ -10,14 +10,15 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.nn import functional
 
-from .canonical import Device
+from .canonical import Device, Form
 from .checkpoint import Checkpoint
 from .experts import Experts, Gather, projection_order
+from .forms import form_of, largest_scale
 from .native import FORMATS
 
 _NAME = re.compile(
@@ -187,8 +188,28 @@ class GatheredExperts(torch.nn.Module):
         return (results * routing_weights[..., None].float()).sum(-2).to(x.dtype)
 
 
+def _stored_scales(experts: Experts) -> dict[str, str]:
+    """A checkpoint has the scale of each projection's inputs under that projection."""
+    names = {f"{name}.input_scale": "input_scale" for name in experts.order}
+    return names | {"down_proj.input_scale": "intermediate_scale"}
+
+
+def _name_scales_as_stored(experts: Experts, state: dict[str, Any], prefix: str, _: Any) -> None:
+    names = _stored_scales(experts)
+    held = {name: state.pop(prefix + name, None) for name in set(names.values())}
+    state |= {
+        prefix + key: held[name].clone() for key, name in names.items() if held[name] is not None
+    }
+
+
+def _name_scales_as_held(experts: Experts, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    for key, name in _stored_scales(experts).items():
+        if prefix + key in state:
+            state[prefix + name] = state.pop(prefix + key)
+
+
 def experts_module(
-    plain: Any, stored: StoredExperts, device: Device, dtype: torch.dtype
+    plain: Any, stored: StoredExperts, device: Device, dtype: torch.dtype, asked: Form | None
 ) -> torch.nn.Module | None:
     """What stands in for Transformers' module. None if libbq cannot run these experts."""
     formats = stored.formats()
@@ -200,7 +221,11 @@ def experts_module(
     down = projections["down_proj"][0].matrix
     function = _recognise(plain, down.k)
     if function and all(each == {down.format} for each in formats) and down.format in FORMATS:
-        return Experts(
+        *first, last = stored.projections.values()
+        form = form_of(stored.checkpoint, [name for names in first for name in names], asked)
+        if form and down.format == "nvfp4":
+            form["intermediate_scale"] = largest_scale(stored.checkpoint, last)
+        experts: Any = Experts(
             projections,
             stored.biases,
             top_k=getattr(plain.config, "num_experts_per_tok", None) or 1,
@@ -208,9 +233,19 @@ def experts_module(
             device=device,
             dtype=dtype,
             **function,
+            **form,
         )
+        experts.register_state_dict_post_hook(_name_scales_as_stored)
+        experts.register_load_state_dict_pre_hook(_name_scales_as_held)
+        return cast(Experts, experts)
     gathers = {
-        name: Gather(tensors, stored.biases.get(name), device=device, dtype=dtype)
+        name: Gather(
+            tensors,
+            stored.biases.get(name),
+            device=device,
+            dtype=dtype,
+            **form_of(stored.checkpoint, stored.projections[name], asked),
+        )
         for name, tensors in projections.items()
     }
     return GatheredExperts(plain, gathers)

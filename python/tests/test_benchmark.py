@@ -1,4 +1,7 @@
 import csv
+import runpy
+import sys
+from pathlib import Path
 
 import bqtune
 from bqtune.benchmark import Shape, main
@@ -28,3 +31,13 @@ def test_every_format_runs_the_same_model(device, capsys):
     rows = csv.DictReader(capsys.readouterr().out.splitlines())
     errors = {row["format"]: float(row["logit_error"]) for row in rows}
     assert 0 == errors["bf16"] < errors["fp8_block"] < 0.1 < errors["nvfp4"] < 0.4
+
+
+def test_generate_times_models_that_agree(device, monkeypatch, capsys):
+    sizes = "--num-hidden-layers 2 --hidden-size 256 --intermediate-size 256 --vocab-size 300"
+    options = f"generate.py --device {device} {sizes} --batches 2 --prompt 4 --tokens 3 --repeats 1"
+    monkeypatch.setattr(sys, "argv", options.split())
+    runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/generate.py"), run_name="__main__")
+    name, batch, *_, error = capsys.readouterr().out.splitlines()[-1].split()
+    assert (name, batch) == ("bqtune", "2")
+    assert 0 < float(error) < 0.1

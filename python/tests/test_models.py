@@ -75,7 +75,7 @@ def test_a_head_that_is_tied_to_a_quantized_embedding(make_model, convert, asser
     source = make_model("llama", tie_word_embeddings=True)
     folder = convert(source, "--to", "mxfp8", "--fqns", "model.embed_tokens")
     model = load_model(folder, dtype=torch.float32)
-    assert type(model.model.embed_tokens) is bqtune.Embedding
+    assert isinstance(model.model.embed_tokens, bqtune.Embedding)
     assert model.lm_head.payload is model.model.embed_tokens.payload
     assert_loads_right(model, folder)
 

@@ -8,7 +8,7 @@
 #define GATE_UP "gate_up_proj", .parts = { "gate_proj", "up_proj" }
 #define W13 "w13", .parts = { "w1", "w3" }
 
-/* python/bqtune/fused.py has the same. */
+/* python/bqtune/siblings.py has the same. */
 static const bq_fusion usual_fusions[] = { { QKV }, { GATE_UP }, { W13 }, { 0 } };
 
 /* From the models of vLLM 0.36. Gemma 4's keys may be its values too, and are then loaded twice. */

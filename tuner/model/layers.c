@@ -165,7 +165,11 @@ static bool add_moe(bq_model *model, const bq_model_options *options, bq_matrice
         down = bq_role_of(siblings.items[i].name)->split == BQ_SPLIT_K ? &siblings.items[i] : down;
     int64_t rows = 0;
     for (const bq_matrix *up = siblings.items; up < siblings.items + siblings.count; up++) {
-        if (!down || !down->routed || !bq_are_alike(up, down) || (up != down && up->k != down->n))
+        if (!down || !down->routed || (up != down && up->k != down->n))
+            return false;
+        bq_matrix like = *down; /* whose inputs libbq scales by itself */
+        like.scheme.activations = (ups[0] ? ups[0] : up)->scheme.activations;
+        if (up != down && !bq_are_alike(up, &like))
             return false;
         if (up == down)
             continue;
@@ -184,7 +188,7 @@ static bool add_moe(bq_model *model, const bq_model_options *options, bq_matrice
     bq_gating gating = rows > down->k ? gating_of(model, options, ups, down->k) : BQ_GATING_NONE;
     add_layer(layers, name,
               (bq_shape){ .op = "moe",
-                          .scheme = down->scheme,
+                          .scheme = ups[0]->scheme,
                           .experts = down->matrices,
                           .top_k = top_k_of(model, down),
                           .hidden = down->n,

@@ -1,0 +1,117 @@
+"""What a module's `forward` does with some of its layers, from its source.
+
+Layers may share one product only if nothing writes to their input between their calls. PyTorch
+counts no writes under inference_mode or torch.compile, so the source has to show that. Whatever
+this does not understand counts against sharing.
+"""
+
+import ast
+import functools
+import inspect
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+_REORDERING = (
+    *(ast.For, ast.While, ast.With, ast.Lambda, ast.FunctionDef),
+    *(ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp),
+)
+_SIZES = {"shape", "size", "dim", "dtype", "device"}
+_ELEMENTWISE = {"act_fn", "act", "activation", "activation_fn", "silu", "gelu", "relu"}
+
+
+@dataclass(frozen=True)
+class Use:
+    """Of layers that may share a product. `elementwise`: the strides of results do not matter."""
+
+    elementwise: bool
+
+
+def _own_attribute(node: ast.AST) -> str | None:
+    """The `name` of `self.name`."""
+    match node:
+        case ast.Attribute(ast.Name("self"), name):
+            return name
+    return None
+
+
+def _calls(tree: ast.AST, layers: tuple[str, ...]) -> list[ast.Call]:
+    nodes = ast.walk(tree)
+    return [n for n in nodes if isinstance(n, ast.Call) and _own_attribute(n.func) in layers]
+
+
+def _end(node: Any) -> tuple[int, int]:
+    """An expression has been evaluated by where it ends."""
+    return node.end_lineno, node.end_col_offset
+
+
+def _aliases(tree: ast.AST, name: str) -> Iterator[tuple[str, ast.AST]]:
+    """As `states` in `states = memory if is_cross_attention else name`, with that use of `name`."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
+            value = node.value
+            for each in [value.body, value.orelse] if isinstance(value, ast.IfExp) else [value]:
+                if isinstance(each, ast.Name) and each.id == name:
+                    yield target.id, each
+
+
+def _may_write(node: ast.AST) -> bool:
+    match node:
+        case ast.Subscript(
+            ast.Attribute(attr="is_updated")
+        ):  # a dictionary in Transformers' caches
+            return False
+        case ast.AugAssign() | ast.Subscript(ctx=ast.Store()) | ast.keyword("out" | "inplace"):
+            return True
+        case ast.Attribute(attr=name):
+            return name.endswith("_") or name == "data"
+    return False
+
+
+def _share_an_input(tree: ast.AST, calls: list[ast.Call]) -> bool:
+    """And between the calls, nothing is written in place, and no one else is given that input."""
+    given = [call.args[0] if len(call.args) == 1 else call for call in calls]
+    names = [each.id for each in given if isinstance(each, ast.Name)]
+    if len(names) < len(calls):
+        return False
+    aliases = dict(_aliases(tree, names[0]))
+    inputs, nodes = {names[0], *aliases}, list(ast.walk(tree))
+    harmless = {*given, *aliases.values()}
+    harmless |= {n.value for n in nodes if isinstance(n, ast.Attribute) and n.attr in _SIZES}
+    reads = {n for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
+    escapes = {n for n in reads if n.id in inputs} - harmless
+    between = (
+        n for n in nodes if hasattr(n, "lineno") and _end(calls[0]) < _end(n) < _end(calls[-1])
+    )
+    return inputs >= set(names) and not any(n in escapes or _may_write(n) for n in between)
+
+
+def _is_elementwise(tree: ast.AST, calls: list[ast.Call]) -> bool:
+    """Each result goes straight into a product or an activation function."""
+    operands: list[ast.AST] = []
+    for node in ast.walk(tree):
+        match node:
+            case ast.BinOp(left, ast.Mult(), right):
+                operands += left, right
+            case ast.Call(ast.Attribute(attr=name), [argument]) if name in _ELEMENTWISE:
+                operands.append(argument)
+    return all(call in operands for call in calls)
+
+
+@functools.cache
+def shared_use(forward: Any, layers: tuple[str, ...]) -> Use | None:
+    """None unless `forward` gives all these layers one input, and leaves that as it is."""
+    try:
+        (tree,) = ast.parse(textwrap.dedent(inspect.getsource(forward))).body
+    except (OSError, SyntaxError, TypeError):
+        return None
+    calls = sorted(_calls(tree, layers), key=_end)
+    called = {_own_attribute(call.func) for call in calls}
+    reordered = any(
+        isinstance(node, _REORDERING) and node is not tree and _calls(node, layers)
+        for node in ast.walk(tree)
+    )
+    if called != set(layers) or reordered or not _share_an_input(tree, calls):
+        return None
+    return Use(_is_elementwise(tree, calls))
