@@ -9,6 +9,7 @@ set(generated ${PROJECT_BINARY_DIR}/generated)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(bqtune bqtune-daemon PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
 set_target_properties(bq_checkpoint PROPERTIES INSTALL_RPATH $ORIGIN EXPORT_NAME checkpoint)
+set_target_properties(bq_torch PROPERTIES INSTALL_RPATH $ORIGIN)
 set_target_properties(bq_static PROPERTIES EXPORT_NAME static)
 
 # The program finds the shipped configs by these paths, in a build folder and once installed.
@@ -22,6 +23,7 @@ install(TARGETS bqtune bqtune-daemon COMPONENT runtime)
 install(TARGETS bq bq_checkpoint EXPORT shared
     LIBRARY COMPONENT runtime NAMELINK_COMPONENT development
     INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS bq_torch LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT runtime)
 install(DIRECTORY configs DESTINATION ${data_dir} COMPONENT runtime)
 
 install(TARGETS bq_static EXPORT static
@@ -49,7 +51,7 @@ add_custom_command(OUTPUT ${generated}/bqtune.1
             -DTEMPLATE=${PROJECT_SOURCE_DIR}/deploy/bqtune.1.in -DOUTPUT=${generated}/bqtune.1
             -P ${PROJECT_SOURCE_DIR}/cmake/manual.cmake
     DEPENDS bqtune bqtune-daemon deploy/bqtune.1.in cmake/manual.cmake VERBATIM)
-add_custom_target(installables ALL DEPENDS ${generated}/bqtune.1 bq_static)
+add_custom_target(installables ALL DEPENDS ${generated}/bqtune.1 bq_static bq_torch)
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME system)
 install(FILES ${generated}/bqtune.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)

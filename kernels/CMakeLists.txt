@@ -79,3 +79,4 @@ if(BQ_DISPATCH_TABLE)
 endif()
 
 add_subdirectory(checkpoint)
+add_subdirectory(torch)

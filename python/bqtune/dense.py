@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import torch
 
-from . import operators
 from .canonical import Device, Form, QuantizedTensor
 from .module import MatrixModule, Scale
+from .operators import call, embedding, linear
 
 
 class Linear(MatrixModule):
@@ -36,12 +36,9 @@ class Linear(MatrixModule):
         self._add_bias("bias", bias, self.out_features)
 
     def forward(self, x: torch.Tensor, x_scales: torch.Tensor | None = None) -> torch.Tensor:
-        bias = self.bias if self.bias is None or x_scales is not None else self.bias.to(x.dtype)
-        sizes = self.out_features, self.in_features
-        y: torch.Tensor = operators.linear(
-            x, self.payload, bias, *sizes, self.input_scale, *self._scaling(x_scales)
-        )
-        return y
+        dtype = None if x_scales is None else self.weight.dtype
+        n, k = self.out_features, self.in_features
+        return call(linear, x, self.payload, self.bias, n, k, self.input_scale, x_scales, dtype)
 
 
 class Embedding(MatrixModule):
@@ -66,7 +63,4 @@ class Embedding(MatrixModule):
         self.num_embeddings, self.embedding_dim = self.matrix.n, self.matrix.k
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
-        y: torch.Tensor = operators.embedding(
-            ids, self.payload, self.embedding_dim, self.weight.dtype, self.shard
-        )
-        return y
+        return call(embedding, ids, self.payload, self.embedding_dim, self.weight.dtype, self.shard)

@@ -22,9 +22,17 @@ class Context:
         self.handle = ctypes.c_void_p()
         self.options = native.bq_op_options()
         runtime.bq_context_create(_name_of(device).encode(), self.handle)
+        self.id_bounds = self._constant((ctypes.c_int64 * 2)(-1, 2**31 - 1))
         self.ignored_tables = 0
         # A model passes through the CPU on its way to the GPU that BQ_TABLE is meant for.
         self.note_ignored_table(warn=device.type != "cpu" or not torch.cuda.is_available())
+
+    def _constant(self, values: ctypes.Array[ctypes.c_int64]) -> ctypes.c_void_p:
+        """Outside PyTorch's memory, which an engine may discard as it sleeps."""
+        memory, size = ctypes.c_void_p(), ctypes.sizeof(values)
+        runtime.bq_memory_allocate(self.handle, size, memory)
+        runtime.bq_memory_copy(self.handle, memory, values, size, None)
+        return memory
 
     def note_ignored_table(self, warn: bool = True) -> None:
         """Warns if the latest table is for another device."""

@@ -67,14 +67,11 @@ class Gather(QuantizedModule):
         x_scales: torch.Tensor | None = None,
         out: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        bias = self.bias if self.bias is None or x_scales is not None else self.bias.to(x.dtype)
         scales = self.input_scale, *self._scaling(x_scales)
-        arguments = x, ids, self.payload, bias, *self.sizes, *scales
-        if out is not None:
-            operators.gather_into(out, *arguments)
-            return out
-        y: torch.Tensor = operators.gather(*arguments)
-        return y
+        arguments = x, ids, self.payload, self.bias, *self.sizes, *scales
+        if out is None:
+            return operators.call(operators.gather, *arguments)
+        return operators.call(operators.gather_into, out, *arguments)
 
 
 class Experts(QuantizedModule):
@@ -138,11 +135,11 @@ class Experts(QuantizedModule):
         for name, matrix in matrices.items():
             self._add_bias(f"{name}_bias", biases.get(name), experts, matrix.n)
 
-    def _bias(self, names: tuple[str, ...], dtype: torch.dtype) -> torch.Tensor | None:
+    def _bias(self, names: tuple[str, ...]) -> torch.Tensor | None:
         biases: list[torch.Tensor] = [getattr(self, f"{name}_bias") for name in names]
         if biases[0] is None:
             return None
-        return (torch.cat(biases, 1) if len(biases) > 1 else biases[0]).to(dtype)
+        return torch.cat(biases, 1) if len(biases) > 1 else biases[0]
 
     def forward(
         self,
@@ -157,12 +154,9 @@ class Experts(QuantizedModule):
             if routing_weights.shape != (*x.shape[:-1], 1) or x_scales is not None:
                 raise ValueError("weigh_inputs needs one expert for each token, and x unquantized")
             x, routing_weights = (x * routing_weights).to(x.dtype), torch.ones_like(routing_weights)
-        dtype = x.dtype if x_scales is None else self.weight.dtype
-        biases = self._bias(self.order[:-1], dtype), self._bias(self.order[-1:], dtype)
+        biases = self._bias(self.order[:-1]), self._bias(self.order[-1:])
         scales = self.input_scale, self.intermediate_scale, *self._scaling(x_scales)
         arguments = x, ids, routing_weights, self.payload, *biases, *self.swiglu, *scales
-        if out is not None:
-            operators.moe_into(out, *arguments)
-            return out
-        y: torch.Tensor = operators.moe(*arguments)
-        return y
+        if out is None:
+            return operators.call(operators.moe, *arguments)
+        return operators.call(operators.moe_into, out, *arguments)

@@ -1,4 +1,4 @@
-"""libbq and libbq_checkpoint as ctypes sees them. Names are those of the C headers.
+"""libbq, libbq_checkpoint and libbq_torch as ctypes sees them. Names are those of the C headers.
 
 A struct that starts with `size` may have grown since it was written here, which libbq allows.
 Every function that returns a status raises `Error` instead.
@@ -200,6 +200,23 @@ class bq_module(ctypes.Structure):
     )
 
 
+class bq_torch_product(ctypes.Structure):
+    _fields_ = (("op", c_void_p), ("columns", c_int64))
+
+
+class bq_torch_binding(ctypes.Structure):
+    _fields_ = (
+        ("owner", c_void_p),
+        ("products", POINTER(bq_torch_product)),
+        ("product_count", c_size_t),
+        ("dtype", c_int),
+        ("static_scale", c_bool),
+        ("provisional", c_bool),
+        ("id_limit", c_int64),
+        ("id_bounds", c_void_p),
+    )
+
+
 class bq_status(c_int):
     pass
 
@@ -227,6 +244,8 @@ RUNTIME_FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "bq_context_create": (bq_status, c_char_p, _new_handle),
     "bq_context_load_table": (bq_status, _handle, c_char_p),
     "bq_context_ignored_table": (c_char_p, _handle, c_size_t),
+    "bq_memory_allocate": (bq_status, _handle, c_size_t, _new_handle),
+    "bq_memory_copy": (bq_status, _handle, c_void_p, c_void_p, c_size_t, c_void_p),
     "bq_weight_bytes": (bq_status, _handle, _problem, _weight_options, POINTER(c_size_t)),
     "bq_weight_choose_layout": (bq_status, _handle, _problem, POINTER(c_char_p)),
     "bq_weight_create": (bq_status, _handle, _problem, _tensor, _weight_options, _new_handle),
@@ -254,6 +273,13 @@ CHECKPOINT_FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "bq_module_input_scale": (bq_status, _module, c_int64, POINTER(ctypes.c_float)),
     "bq_module_decode": (bq_status, _module, c_int64, c_int64, c_int64, c_void_p),
 }
+OPERATOR_FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    "bq_torch_register": (bq_status, c_bool),
+    "bq_torch_accept": (bq_status, POINTER(bq_torch_binding)),
+    "bq_torch_refuse": (None, c_char_p),
+    "bq_torch_forget": (None, c_void_p, _handle),
+    "bq_torch_failure": (c_int,),
+}
 
 
 def _raise_failure(status: bq_status, *_: object) -> None:
@@ -276,6 +302,7 @@ def _open(file: str, functions: dict[str, tuple[Any, ...]]) -> ctypes.CDLL:
 
 runtime = _open("libbq.so.0", RUNTIME_FUNCTIONS)
 checkpoints = _open("libbq_checkpoint.so.0", CHECKPOINT_FUNCTIONS)
+compiled = _open("libbq_torch.so", OPERATOR_FUNCTIONS)
 
 # The rows of bq_rows.h.
 _FIELDS = {

@@ -12,6 +12,7 @@ A GPU's calls and graphs cannot read it. For them, the slack makes the length de
 and layouts, so that PyTorch refuses to copy a payload of another kind over this one.
 """
 
+import contextlib
 import ctypes
 import json
 import secrets
@@ -19,14 +20,14 @@ import struct
 import threading
 import weakref
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, dataclass, field, replace
 
 import torch
 
 from .canonical import Device, Matrix, Problem, QuantizedTensor
 from .devices import allocate
-from .native import ALIGNMENT, STORAGE_ALIGNMENT
+from .native import ALIGNMENT, STORAGE_ALIGNMENT, compiled
 from .weight import Parts, Site, Weight
 
 Products = Sequence[tuple[Problem, Parts]]
@@ -95,10 +96,8 @@ class _Entry:
     )
 
 
-# By storage, and then by address and length.
-_entries: weakref.WeakKeyDictionary[torch.UntypedStorage, dict[tuple[int, int], _Entry]] = (
-    weakref.WeakKeyDictionary()
-)
+_Shelf = dict[tuple[int, int], _Entry]  # one storage's, by address and length
+_entries: weakref.WeakKeyDictionary[torch.UntypedStorage, _Shelf] = weakref.WeakKeyDictionary()
 _lock = threading.RLock()
 
 
@@ -117,17 +116,30 @@ def _known(payload: torch.Tensor) -> _Entry | None:
     return _entries.get(payload.untyped_storage(), {}).get((payload.data_ptr(), payload.nbytes))
 
 
+def _drop(shelf: _Shelf, doomed: Callable[[int, int], bool] = lambda *_: True) -> None:
+    """The compiled operators must let go of an entry's bq_ops before those are destroyed."""
+    for address, length in list(shelf):
+        if doomed(address, length):
+            compiled.bq_torch_forget(address, shelf[address, length].weights[0].handle)
+            del shelf[address, length]
+
+
+def _vacate(payload: torch.Tensor) -> _Shelf:
+    """Drops the entries that it overlaps, and any that its storage has moved away from."""
+    storage, start, size = payload.untyped_storage(), payload.data_ptr(), payload.nbytes
+    if storage not in _entries:
+        _entries[storage] = {}
+        weakref.finalize(storage, _drop, _entries[storage]).atexit = False
+    held = range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
+    _drop(_entries[storage], lambda at, length: -length < at - start < size or at not in held)
+    compiled.bq_torch_forget(start, None)  # another storage may have been here, and been resized
+    return _entries[storage]
+
+
 def _register(payload: torch.Tensor, entry: _Entry) -> _Entry:
-    """It takes the place of any that it overlaps, or that the storage has moved away from."""
     entry.version, entry.label = _version(payload), _label_of(payload)
     entry.moved.clear()
-    storage, start, size = payload.untyped_storage(), payload.data_ptr(), payload.nbytes
-    _entries[storage] = {
-        (address, length): other
-        for (address, length), other in _entries.get(storage, {}).items()
-        if not -length < address - start < size
-        and 0 <= address - storage.data_ptr() < storage.nbytes()
-    } | {(start, size): entry}
+    _vacate(payload)[payload.data_ptr(), payload.nbytes] = entry
     return entry
 
 
@@ -161,7 +173,7 @@ def _read_labels(payload: torch.Tensor) -> tuple[_Plot, list[list[Matrix]]]:
         raise ValueError("this tensor is not the payload of a bqtune module") from error
     plot = _plot(problems, sites)
     if len(payload) not in (plot.size, plot.least_bytes) or not payload.is_contiguous():
-        raise ValueError(f"the payload is not the {plot.size} contiguous bytes of {problems}")
+        raise ValueError(f"the payload is not the {plot.size} contiguous bytes of {plot.kind}")
     return plot, matrices
 
 
@@ -194,10 +206,15 @@ def _restore(payload: torch.Tensor) -> _Entry:
     return _Entry(plot, weights, own_storage)
 
 
+def _is_unwritten(entry: _Entry, payload: torch.Tensor) -> bool:
+    """As far as a GPU's call needs to know, since its kernels read the payload's own scales."""
+    return entry.version == _version(payload) and entry.own_storage is None
+
+
 def _is_current(entry: _Entry, payload: torch.Tensor, to_run: bool) -> bool:
     """A GPU's call waits for the label only after a counted write, and never in a capture."""
-    trusted = to_run and payload.is_cuda
-    if trusted and (entry.version == _version(payload) or torch.cuda.is_current_stream_capturing()):
+    trusts = to_run and payload.is_cuda
+    if trusts and (_is_unwritten(entry, payload) or torch.cuda.is_current_stream_capturing()):
         return True
     if entry.label != _label_of(payload):
         return False
@@ -217,9 +234,12 @@ def weights_of(payload: torch.Tensor) -> list[Weight]:
     return _entry_of(payload).weights
 
 
-def weights_to_run(payload: torch.Tensor) -> list[Weight]:
-    """Does not wait for a GPU, whose kernels read every scale from the payload itself."""
-    return _entry_of(payload, to_run=True).weights
+@contextlib.contextmanager
+def weights_to_run(payload: torch.Tensor) -> Iterator[tuple[list[Weight], bool]]:
+    """They are the payload's until the block ends. With them comes whether that is only assumed."""
+    with _lock:
+        entry = _entry_of(payload, to_run=True)
+        yield entry.weights, payload.is_cuda and not _is_unwritten(entry, payload)
 
 
 def _check_storage(storage: torch.Tensor, plot: _Plot, parts: list[Parts]) -> None:
@@ -253,7 +273,7 @@ def pack(products: Products, site: Site, storage: torch.Tensor | None = None) ->
         if entry is not None and entry.plot.kind == plot.kind:
             _update(payload, entry, parts)
         else:
-            _entries.get(payload.untyped_storage(), {}).pop((payload.data_ptr(), plot.size), None)
+            _vacate(payload)
             weights = _pack_into(payload.zero_(), plot, parts)
             _write_trailer(payload, weights, parts)
             _register(payload, _Entry(plot, weights))

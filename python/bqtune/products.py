@@ -12,9 +12,9 @@ import torch
 
 from . import native
 from .canonical import Problem
-from .devices import allocate, context_of
+from .devices import allocate, context_of, current_stream
 from .native import runtime
-from .weight import Site, launch
+from .weight import Site
 
 Tensor = torch.Tensor
 Handle = ctypes.c_void_p
@@ -55,6 +55,21 @@ def _quantize(problem: Problem, master: Tensor, site: Site) -> tuple[Handle, Ten
     return weight, storage
 
 
+def _launch(
+    operation: Handle, tokens: int, y: Tensor, arrays: dict[str, Tensor], **members: object
+) -> None:
+    held = {name: array.contiguous() for name, array in arrays.items()}
+    pointers = {name: array.data_ptr() for name, array in held.items()}
+    args = native.bq_args(tokens=tokens, y=y.data_ptr(), **pointers, **members)
+    if tokens:
+        choice = native.bq_choice()
+        runtime.bq_op_explain(operation, args, choice)
+        if choice.workspace_bytes:
+            held["workspace"] = workspace = allocate(choice.workspace_bytes, y.device)
+            args.workspace, args.workspace_bytes = workspace.data_ptr(), len(workspace)
+    runtime.bq_op_run(operation, args, current_stream(y.device))
+
+
 def forward(x: Tensor, master: Tensor, offsets: Tensor) -> Tensor:
     experts, n, k = master.shape
     problem = Problem("grouped", "mxfp8", n, k, experts, quantize_activations=True)
@@ -64,7 +79,7 @@ def forward(x: Tensor, master: Tensor, offsets: Tensor) -> Tensor:
     y = x.new_zeros(len(x), n)
     weight, _storage = _quantize(problem, master, Site(x.device, layout=layout))
     try:
-        launch(operation, len(x), y, {"x": x, "offsets": offsets}, weight=weight)
+        _launch(operation, len(x), y, {"x": x, "offsets": offsets}, weight=weight)
     finally:
         runtime.bq_weight_destroy(weight)
     return y
@@ -77,5 +92,5 @@ def gradient(problem: Problem, dy: Tensor, saved: Tensor, offsets: Tensor, y: Te
         return weight
 
     operation, _ = _bind(problem, y.device, no_weights)
-    launch(operation, len(dy), y, {"x": dy, "saved": saved, "offsets": offsets})
+    _launch(operation, len(dy), y, {"x": dy, "saved": saved, "offsets": offsets})
     return y

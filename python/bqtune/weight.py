@@ -10,7 +10,7 @@ import torch
 
 from . import native
 from .canonical import Device, Problem, QuantizedTensor, struct_of
-from .devices import allocate, context_of, current_stream
+from .devices import context_of, current_stream
 from .native import runtime
 
 Parts = Sequence[QuantizedTensor]  # expert by expert, as bq_experts.h lists them
@@ -78,30 +78,6 @@ def _destroy(handle: ctypes.c_void_p, operations: _Operations) -> None:
     runtime.bq_weight_destroy(handle)
 
 
-def launch(
-    operation: ctypes.c_void_p,
-    tokens: int,
-    y: torch.Tensor,
-    arrays: dict[str, torch.Tensor | None],
-    **members: object,
-) -> None:
-    """Takes members of bq_args, of the right sizes. It can be captured in a graph.
-
-    Copies and the workspace are released on return. That is safe because PyTorch's allocator
-    hands them only to later work on the same stream.
-    """
-    held = {name: array.contiguous() for name, array in arrays.items() if array is not None}
-    pointers = {name: array.data_ptr() for name, array in held.items()}
-    args = native.bq_args(tokens=tokens, y=y.data_ptr(), **pointers, **members)
-    if tokens:
-        choice = native.bq_choice()
-        runtime.bq_op_explain(operation, args, choice)
-        if choice.workspace_bytes:
-            held["workspace"] = workspace = allocate(choice.workspace_bytes, y.device)
-            args.workspace, args.workspace_bytes = workspace.data_ptr(), len(workspace)
-    runtime.bq_op_run(operation, args, current_stream(y.device))
-
-
 class Weight:
     """Packs tensors into `storage`, which the caller keeps alive."""
 
@@ -109,20 +85,20 @@ class Weight:
         self.problem = problem
         self.matrices = [part.matrix for part in parts]
         self.device = site.device
-        self._context = context_of(self.device)
-        self._handle = ctypes.c_void_p()
+        self.context = context_of(self.device)
+        self.handle = ctypes.c_void_p()
         self._operations: _Operations = {}
         self._binding = threading.Lock()
         reachable = self._reachable(parts)
         runtime.bq_weight_create_parts(
-            self._context.handle,
+            self.context.handle,
             problem.struct(site.dtype),
             *_pointers([struct_of(part) for part in reachable]),
             site.options(storage=storage.data_ptr(), storage_bytes=storage.numel()),
-            self._handle,
+            self.handle,
         )
-        weakref.finalize(self, _destroy, self._handle, self._operations).atexit = False
-        self.layout: str = runtime.bq_weight_layout(self._handle).decode()
+        weakref.finalize(self, _destroy, self.handle, self._operations).atexit = False
+        self.layout: str = runtime.bq_weight_layout(self.handle).decode()
 
     def _reachable(self, parts: Parts) -> Parts:
         """libbq takes host tensors, and stages one at a time. It cannot take another device's."""
@@ -131,7 +107,7 @@ class Weight:
     def _give(self, function: Callable[..., None], parts: Parts) -> None:
         reachable = self._reachable(parts)
         pointers = _pointers([struct_of(part) for part in reachable])
-        function(self._handle, *pointers, current_stream(self.device))
+        function(self.handle, *pointers, current_stream(self.device))
 
     def vet(self, parts: Parts) -> None:
         self._give(runtime.bq_weight_check_parts, parts)
@@ -143,36 +119,23 @@ class Weight:
         """The canonical tensors, on the CPU."""
         parts = [QuantizedTensor.zeros(matrix) for matrix in self.matrices]
         structs = [struct_of(part) for part in parts]
-        runtime.bq_weight_read_parts(self._handle, *_pointers(structs), current_stream(self.device))
+        runtime.bq_weight_read_parts(self.handle, *_pointers(structs), current_stream(self.device))
         return [
             replace(part, tensor_scale=struct.tensor_scale)
             for part, struct in zip(parts, structs, strict=True)
         ]
 
-    def _operation(self, problem: Problem, dtype: torch.dtype) -> ctypes.c_void_p:
+    def operation(self, problem: Problem, dtype: torch.dtype) -> ctypes.c_void_p:
         with self._binding:
             if (problem, dtype) not in self._operations:
                 bound = ctypes.c_void_p()
-                runtime.bq_op_bind(
-                    self._handle, problem.struct(dtype), self._context.options, bound
-                )
+                runtime.bq_op_bind(self.handle, problem.struct(dtype), self.context.options, bound)
                 self._operations[problem, dtype] = bound
             return self._operations[problem, dtype]
 
-    def run(
-        self,
-        problem: Problem,
-        y: torch.Tensor,
-        arrays: dict[str, torch.Tensor | None],
-        **numbers: float,
-    ) -> None:
-        launch(self._operation(problem, y.dtype), y.numel() // y.shape[-1], y, arrays, **numbers)
-
     def explain(self, problem: Problem, tokens: int, dtype: torch.dtype) -> Choice:
         choice = native.bq_choice()
-        runtime.bq_op_explain(
-            self._operation(problem, dtype), native.bq_args(tokens=tokens), choice
-        )
+        runtime.bq_op_explain(self.operation(problem, dtype), native.bq_args(tokens=tokens), choice)
         texts = choice.family, choice.params, choice.layout, choice.reason
         family, params, layout, reason = (text.decode() for text in texts)
         source = native.SOURCES[choice.source]

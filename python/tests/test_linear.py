@@ -12,7 +12,7 @@ import torch
 from layers import BOUNDS, FORMATS, K, N, assert_product, random_tensor
 
 import bqtune
-from bqtune import payload
+from bqtune import operators, payload
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -90,7 +90,7 @@ def layer():
 
 def call(bias=None, n=N, packed=None):
     packed = layer().payload if packed is None else packed
-    return torch.ops.bqtune.linear(torch.ones(K), packed, bias, n, K)
+    return operators.call(operators.linear, torch.ones(K), packed, bias, n, K)
 
 
 REFUSALS = {
@@ -99,7 +99,7 @@ REFUSALS = {
     "device of x": lambda: layer()(torch.ones(K, device="meta")),
     "the bias is": lambda: bqtune.Linear(random_tensor(), torch.ones(N + 1)),
     "shape of the bias": lambda: call(bias=torch.ones(1)),
-    "type of the bias": lambda: call(bias=torch.ones(N).half()),
+    "type of the bias": lambda: call(bias=torch.ones(N).int()),
     "shape of the weight": lambda: call(n=N - 1),
     "not the payload": lambda: call(packed=torch.zeros(4096, dtype=torch.uint8)),
     "contiguous bytes": lambda: call(packed=layer().payload[64:].clone()),

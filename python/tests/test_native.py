@@ -11,7 +11,7 @@ import pytest
 from bqtune import native
 
 INCLUDE = Path(__file__).parents[2] / "kernels" / "include"
-HEADERS = [*INCLUDE.glob("*.h"), *INCLUDE.glob("../private/*.h")]
+HEADERS = [*INCLUDE.glob("*.h"), *INCLUDE.glob("../private/*.h"), INCLUDE / "../torch/exports.h"]
 STRUCTS = [
     each
     for name, each in vars(native).items()
@@ -86,7 +86,8 @@ def matches(declaration, kind):
 
 def test_functions_have_their_c_signatures():
     text = "".join(header.read_text() for header in HEADERS)
-    for name, kinds in (native.RUNTIME_FUNCTIONS | native.CHECKPOINT_FUNCTIONS).items():
+    functions = native.RUNTIME_FUNCTIONS | native.CHECKPOINT_FUNCTIONS | native.OPERATOR_FUNCTIONS
+    for name, kinds in functions.items():
         result, parameters = re.search(rf"BQ_API ([\w *]+)\b{name}\(([^)]*)\);", text).groups()
         declarations = [result, *(each for each in parameters.split(",") if each != "void")]
         for declaration, kind in zip(declarations, kinds, strict=True):

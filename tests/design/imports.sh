@@ -17,6 +17,7 @@ tuner_layers=(
 
 # libbq's, likewise. Headers from include/ and private/ serve them all.
 libbq_layers=(
+    "torch"              # PyTorch's operators, as a library of its own
     "runtime checkpoint" # binding, tables and calls; and, as a library of its own, reading models
     "cuda hip cpu"       # the back ends
     "gpu"                # what CUDA and HIP share

@@ -9,6 +9,7 @@ check_libraries() {
         expect "$(readelf -d "$1/$library.so")" "*soname: ?$library.so.${version%%.*}?*"
         expect "$(nm -D --defined-only "$1/$library.so" | awk '$2 != "A" && $3 !~ /^bq_/')" ""
     done
+    expect "$(nm -D --defined-only "$1/libbq_torch.so" | awk '$2 != "A" && $3 !~ /^bq_torch_/')" ""
     expect "$(nm -g --defined-only "$1/libbq.a" | awk 'NF == 3 && $3 !~ /^bq_/')" ""
     expect "$(readelf -d "$1/libbq.so" |
         awk '/NEEDED/ && $5 !~ /^.(lib(c|m|dl|pthread|jansson)\.so|ld-linux)/')" ""
