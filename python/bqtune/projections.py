@@ -137,7 +137,5 @@ class Lookup(Layer, Embedding, torch.nn.Embedding):  # type: ignore[override]
     scale_grad_by_freq = sparse = False
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
-        y: torch.Tensor = operators.embedding(
-            ids, self.payload, self.embedding_dim, self.like.dtype, self.shard
-        )
-        return y
+        arguments = ids, self.payload, self.embedding_dim, self.like.dtype, self.shard
+        return operators.call(operators.embedding, *arguments)

@@ -80,7 +80,8 @@ class Sibling(Projection):
             or product.columns[self.place] is None
         ):
             sizes, scales = (sum(self.widths), self.in_features), self._scaling(x_scales)
-            whole = operators.linear(x, payload, None, *sizes, self.input_scale, *scales)
+            arguments = x, payload, None, *sizes, self.input_scale, *scales
+            whole = operators.call(operators.linear, *arguments)
             product = _Product(x, payload, whole.split_with_sizes(self.widths, -1))
             _call.product = product if shares else None
         y: Any = product.columns[self.place]
