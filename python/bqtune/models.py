@@ -306,7 +306,7 @@ class _Packer:
                 map(self.checkpoint.weights.__getitem__, names), paths, strict=True
             )
         }
-        forward = type(self.model.get_submodule(paths[0][0])).forward
+        forward = getattr(self.model.get_submodule(paths[0][0]).forward, "__func__", None)
         return shared_use(forward, tuple(path[2] for path in paths)) if len(kinds) == 1 else None
 
     def _siblings(self, names: list[str], use: Use) -> Replacements:

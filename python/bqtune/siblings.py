@@ -95,6 +95,9 @@ class Sibling(Projection):
     def _scaling(self, x_scales: torch.Tensor | None) -> tuple[Any, ...]:
         return x_scales, None if x_scales is None else self.like.dtype
 
+    def extra_repr(self) -> str:
+        return f"rows {self.first_row} to {self.first_row + self.out_features - 1} of {super().extra_repr()}"
+
     def whole(self) -> MatrixModule:
         """All the siblings as one layer, with this one's very buffers."""
         whole = copy.copy(self)

@@ -76,6 +76,8 @@ def test_a_head_that_is_tied_to_a_quantized_embedding(make_model, convert, asser
     folder = convert(source, "--to", "mxfp8", "--fqns", "model.embed_tokens")
     model = load_model(folder, dtype=torch.float32)
     assert isinstance(model.model.embed_tokens, bqtune.Embedding)
+    model.tie_weights()
+    model.init_weights()
     assert model.lm_head.payload is model.model.embed_tokens.payload
     assert_loads_right(model, folder)
 
