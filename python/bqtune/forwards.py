@@ -23,9 +23,9 @@ _ELEMENTWISE = {"act_fn", "act", "activation", "activation_fn", "silu", "gelu", 
 
 @dataclass(frozen=True)
 class Use:
-    """Of layers that may share a product. `elementwise`: the strides of results do not matter."""
+    """Of layers that may share a product. The results of the `strided` ones need no copy."""
 
-    elementwise: bool
+    strided: frozenset[str] = frozenset()
 
 
 def _own_attribute(node: ast.AST) -> str | None:
@@ -87,16 +87,27 @@ def _share_an_input(tree: ast.AST, calls: list[ast.Call]) -> bool:
     return inputs >= set(names) and not any(n in escapes or _may_write(n) for n in between)
 
 
-def _is_elementwise(tree: ast.AST, calls: list[ast.Call]) -> bool:
-    """Each result goes straight into a product or an activation function."""
-    operands: list[ast.AST] = []
+def _shapes_of_heads(tree: ast.AST) -> Iterator[str]:
+    """As in `shape = (*leading, -1, head_dim)`, which splits the last dimension alone."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Assign([ast.Name(name)], ast.Tuple([ast.Starred(), ast.UnaryOp(), _])):
+                yield name
+
+
+def _indifferent(tree: ast.AST) -> Iterator[ast.AST]:
+    """What goes straight into an elementwise operation, or is cut into heads and transposed."""
+    shapes = set(_shapes_of_heads(tree))
     for node in ast.walk(tree):
         match node:
             case ast.BinOp(left, ast.Mult(), right):
-                operands += left, right
+                yield from (left, right)
             case ast.Call(ast.Attribute(attr=name), [argument]) if name in _ELEMENTWISE:
-                operands.append(argument)
-    return all(call in operands for call in calls)
+                yield argument
+            case ast.Attribute(
+                ast.Call(ast.Attribute(result, "view"), [ast.Name(shape)]), "transpose"
+            ) if shape in shapes:
+                yield result
 
 
 @functools.cache
@@ -114,4 +125,5 @@ def shared_use(forward: Any, layers: tuple[str, ...]) -> Use | None:
     )
     if called != set(layers) or reordered or not _share_an_input(tree, calls):
         return None
-    return Use(_is_elementwise(tree, calls))
+    particular = {_own_attribute(call.func) for call in set(calls) - set(_indifferent(tree))}
+    return Use(frozenset(layers) - particular)

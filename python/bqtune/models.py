@@ -306,8 +306,10 @@ class _Packer:
                 map(self.checkpoint.weights.__getitem__, names), paths, strict=True
             )
         }
-        forward = getattr(self.model.get_submodule(paths[0][0]).forward, "__func__", None)
-        return shared_use(forward, tuple(path[2] for path in paths)) if len(kinds) == 1 else None
+        parent = self.model.get_submodule(paths[0][0])
+        if len(kinds) > 1 or "forward" in vars(parent):
+            return None
+        return shared_use(type(parent).forward, tuple(path[2] for path in paths))
 
     def _siblings(self, names: list[str], use: Use) -> Replacements:
         owners = {k: v for name in names for k, v in self._owners(f"{name}.weight").items()}
@@ -317,7 +319,8 @@ class _Packer:
             **self._site(owner, plain.weight),
             **forms.form_of(self.checkpoint, names, self.form),
         )
-        parts = siblings.split(whole, [each.bias for each in owners.values()], use)
+        strided = [owner.rpartition(".")[2] in use.strided for owner in owners]
+        parts = siblings.split(whole, [each.bias for each in owners.values()], strided)
         return dict(zip(owners, parts, strict=True))
 
     def _matrix(self, name: str) -> Replacements:

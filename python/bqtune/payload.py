@@ -272,10 +272,12 @@ def pack(products: Products, site: Site, storage: torch.Tensor | None = None) ->
         entry = _known(payload)
         if entry is not None and entry.plot.kind == plot.kind:
             _update(payload, entry, parts)
-        else:
-            _vacate(payload)
-            weights = _pack_into(payload.zero_(), plot, parts)
-            _write_trailer(payload, weights, parts)
+            return payload
+        _vacate(payload)
+    with torch.inference_mode():  # and not under the lock, so that threads can pack at once
+        weights = _pack_into(payload.zero_(), plot, parts)
+        _write_trailer(payload, weights, parts)
+        with _lock:
             _register(payload, _Entry(plot, weights))
     return payload
 

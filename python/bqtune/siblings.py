@@ -1,4 +1,4 @@
-"""q, k and v, or gate and up, as one product, with no change to the module that calls them.
+"""q, k and v, or gate and up, as one product, with no change to the code that calls them.
 
 Each stays a layer under its own name, so hooks, adapters and a state_dict find it. All hold one
 payload, and any can compute the whole product and take its columns. That alone is right for every
@@ -12,6 +12,7 @@ them only if all of this holds:
 """
 
 import copy
+import functools
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -20,12 +21,12 @@ from typing import Any
 import torch
 from torch.nn.modules import module as every_module
 
-from . import native, operators
+from . import native
 from .canonical import Matrix, QuantizedTensor
 from .dense import Linear
-from .forwards import Use
 from .fusing import fuse
 from .module import MatrixModule
+from .operators import call, linear
 from .projections import Projection
 from .weight import Parts
 
@@ -33,6 +34,8 @@ from .weight import Parts
 GROUPS = ("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"), ("w1", "w3")
 NEVER_FUSED = "cross", "encoder_attn"
 
+# Its input, the version of that if PyTorch counts, its payload, and the columns not yet taken.
+_Product = tuple[torch.Tensor, int | None, torch.Tensor | None, list[torch.Tensor | None]]
 _LOADED = object()  # in a state_dict, for a weight that its parent has loaded
 
 
@@ -44,59 +47,51 @@ class _Call(threading.local):
         self.product: _Product | None = None
 
 
-class _Product:
-    def __init__(self, x: torch.Tensor, payload: torch.Tensor, columns: Any) -> None:
-        self.x, self.version, self.payload = x, _version(x), payload
-        self.columns: list[torch.Tensor | None] = list(columns)
-
-
 _call = _Call()
 
 
-def _version(x: torch.Tensor) -> int:
-    return 0 if torch.compiler.is_compiling() or x.is_inference() else x._version
-
-
-def _has_hooks(module: Any) -> bool:
-    return bool(module._forward_hooks or module._forward_pre_hooks)
-
-
 class Sibling(Projection):
-    """Some rows of a payload. `siblings` has all its matrices, and `place` is this one's."""
+    """Some rows of a payload. `siblings` has all its matrices, and `place` is this one's.
+
+    Sharing saves only some microseconds of host time, so `forward` spends few: it calls no helper
+    on the way to a waiting product, and reads its tensors past Module.__getattr__.
+    """
 
     siblings: dict[str, Matrix]
     widths: list[int]
     place: int
-    use: Use
+    strided: bool  # its parent takes a view of the product
 
     def forward(self, x: torch.Tensor, x_scales: torch.Tensor | None = None) -> torch.Tensor:
-        shares = _call.may_share and x_scales is None and not _has_hooks(self)
-        product, payload = _call.product if shares else None, self.payload
-        if (
-            product is None
-            or product.x is not x
-            or product.payload is not payload
-            or product.version != _version(x)
-            or product.columns[self.place] is None
-        ):
-            sizes, scales = (sum(self.widths), self.in_features), self._scaling(x_scales)
-            arguments = x, payload, None, *sizes, self.input_scale, *scales
-            whole = operators.call(operators.linear, *arguments)
-            product = _Product(x, payload, whole.split_with_sizes(self.widths, -1))
-            _call.product = product if shares else None
-        y: Any = product.columns[self.place]
-        product.columns[self.place] = None
-        if (bias := self.bias) is not None:
-            y = y + bias.to(y.dtype)
-        elif not (shares and self.use.elementwise):
-            y = y.contiguous()
-        return y  # type: ignore[no-any-return]
+        hooked = self._forward_hooks or self._forward_pre_hooks
+        shares = _call.may_share and not hooked and x_scales is None
+        y: Any = None
+        if shares and _call.product is not None:
+            given, version, payload, columns = _call.product
+            if (
+                given is x
+                and payload is self._buffers["payload"]
+                and (version is None or version == x._version)
+            ):
+                y, columns[self.place] = columns[self.place], None
+        if y is None:
+            y = self._multiply(x, x_scales, shares)
+        if (bias := self._parameters["bias"]) is not None:
+            return y + bias.to(y.dtype)  # type: ignore[no-any-return]
+        return y if shares and self.strided else y.contiguous()  # type: ignore[no-any-return]
 
-    def _scaling(self, x_scales: torch.Tensor | None) -> tuple[Any, ...]:
-        return x_scales, None if x_scales is None else self.like.dtype
+    def _multiply(self, x: torch.Tensor, x_scales: torch.Tensor | None, shares: bool) -> Any:
+        payload, n, k = self._buffers["payload"], sum(self.widths), self.in_features
+        dtype = None if x_scales is None else self.like.dtype
+        whole = call(linear, x, payload, None, n, k, self.input_scale, x_scales, dtype)
+        columns: list[Any] = list(whole.split_with_sizes(self.widths, -1))
+        y, columns[self.place] = columns[self.place], None
+        uncounted = torch.compiler.is_compiling() or x.is_inference()
+        _call.product = (x, None if uncounted else x._version, payload, columns) if shares else None
+        return y
 
     def extra_repr(self) -> str:
-        return f"rows {self.first_row} to {self.first_row + self.out_features - 1} of {super().extra_repr()}"
+        return f"{self.out_features} rows from {self.first_row} of {super().extra_repr()}"
 
     def whole(self) -> MatrixModule:
         """All the siblings as one layer, with this one's very buffers."""
@@ -137,7 +132,9 @@ def _assign(whole: MatrixModule, parts: Parts) -> None:
     whole._replace(parts)
 
 
-def split(whole: Linear, biases: Sequence[torch.Tensor | None], use: Use) -> Iterator[Sibling]:
+def split(
+    whole: Linear, biases: Sequence[torch.Tensor | None], strided: Sequence[bool]
+) -> Iterator[Sibling]:
     """A layer for each part of one product."""
     matrices = list(whole.matrices.values())
     widths = [matrix.n for matrix in matrices]
@@ -152,30 +149,50 @@ def split(whole: Linear, biases: Sequence[torch.Tensor | None], use: Use) -> Ite
         )
         tied._add_bias("bias", bias, matrix.n)
         part = Sibling.adopt(tied)
-        part.siblings, part.widths, part.place, part.use = whole.matrices, widths, place, use
+        part.siblings, part.widths, part.place = whole.matrices, widths, place
+        part.strided = strided[place]
         part.matrix, part.matrices = matrix, {"": matrix}
         part.first_row, part.out_features = sum(widths[:place]), matrix.n
         yield part
 
 
-def _is_harmless(child: Any, name: str, names: tuple[str, ...]) -> bool:
-    """peft's wrappers write to no input."""
-    kind = type(child)
-    known = name not in names or kind is Sibling or kind.__module__.startswith("peft.")
-    return child is None or (known and not _has_hooks(child))
+def _may_share(parent: Any) -> bool:
+    """Whatever has replaced a sibling sees its input. peft's wrappers write to none."""
+    for name in parent.fused_layers:
+        child = parent._modules[name]
+        if type(child) is not Sibling and (
+            not type(child).__module__.startswith("peft.")
+            or child._forward_hooks
+            or child._forward_pre_hooks
+        ):
+            return False
+    return not (every_module._global_forward_hooks or every_module._global_forward_pre_hooks)
 
 
-def _enter(parent: Any, _args: Any) -> None:
-    _call.product = None
-    _call.may_share = not (
-        every_module._global_forward_hooks or every_module._global_forward_pre_hooks
-    ) and all(
-        _is_harmless(child, name, parent.fused_layers) for name, child in parent._modules.items()
-    )
+@functools.cache
+def _sharing(base: Any, judged: Any) -> Any:
+    """The parent's class, with a forward that opens a call. Hooks would cost twice the time.
+
+    `judged` is the forward whose source was read. The class may be patched later.
+    """
+
+    @functools.wraps(judged)
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        _call.product, _call.may_share = None, base.forward is judged and _may_share(self)
+        try:
+            return base.forward(self, *args, **kwargs)
+        finally:
+            _call.product, _call.may_share = None, False
+
+    def reduce(self: Any, _protocol: int) -> Any:
+        return _blank_parent, (base,), self.__getstate__()
+
+    members = {"forward": forward, "__reduce_ex__": reduce, "__module__": base.__module__}
+    return type(base.__name__, (base,), members)
 
 
-def _leave(_parent: Any, _args: Any, _result: Any) -> None:
-    _call.product, _call.may_share = None, False
+def _blank_parent(base: Any) -> Any:
+    return object.__new__(_sharing(base, base.forward))
 
 
 def _load_together(
@@ -207,6 +224,6 @@ def _load_together(
 def watch(parent: Any) -> None:
     """Lets the siblings among a module's children share their products."""
     parent.fused_layers = tuple(n for n, each in parent.named_children() if type(each) is Sibling)
-    parent.register_forward_pre_hook(_enter)
-    parent.register_forward_hook(_leave, always_call=True)
+    base: Any = type(parent)
+    parent.__class__ = _sharing(base, base.forward)
     parent.register_load_state_dict_pre_hook(_load_together)

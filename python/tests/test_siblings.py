@@ -11,6 +11,9 @@ import torch
 import transformers
 from layers import relative_error
 from torch.utils._python_dispatch import TorchDispatchMode
+from transformers.models.llama import modeling_llama as llama
+from transformers.models.qwen3 import modeling_qwen3 as qwen3
+from transformers.models.whisper import modeling_whisper as whisper
 
 import bqtune
 from bqtune import siblings
@@ -42,7 +45,7 @@ def pair(forward, device="cpu", format="mxfp8"):
     tensors = [bqtune.quantize(torch.randn(n, 64), format) for n in (64, 32, 32)]
     biases = torch.randn(64), None, None
     whole = bqtune.Linear(tensors, device=device, **site)
-    parts = siblings.split(whole, biases, Use(elementwise=False))
+    parts = siblings.split(whole, biases, [False] * 3)
     fused, apart = kind(), kind()
     for name, part, tensor, bias in zip(LAYERS, parts, tensors, biases, strict=True):
         fused.add_module(name, part)
@@ -133,7 +136,7 @@ def through_a_helper(self, x, memory):
      (viewing, 1)],
 )  # fmt: skip
 def test_any_order_and_inputs(forward, products, mode, device):
-    assert shared_use(forward, LAYERS) == Use(elementwise=False)
+    assert shared_use(forward, LAYERS) == Use()
     fused, apart = pair(forward, device)
     with mode():
         x, memory = torch.randn(2, 5, 64, device=device)
@@ -150,9 +153,29 @@ def test_a_forward_that_may_write_to_its_input_is_not_fused(forward):
     assert shared_use(forward, LAYERS) is None
 
 
+@pytest.mark.parametrize(
+    ("parent", "layers", "strided"),
+    [
+        (llama.LlamaAttention, "q_proj k_proj v_proj", "q_proj k_proj v_proj"),
+        (llama.LlamaMLP, "gate_proj up_proj", "gate_proj up_proj"),
+        (qwen3.Qwen3Attention, "q_proj k_proj v_proj", "v_proj"),
+        (whisper.WhisperAttention, "q_proj k_proj v_proj", "q_proj"),
+    ],
+)
+def test_a_result_is_copied_unless_its_strides_cannot_matter(parent, layers, strided):
+    assert shared_use(parent.forward, tuple(layers.split())) == Use(frozenset(strided.split()))
+
+
 def test_a_write_that_pytorch_counts_is_seen_whatever_the_source_said():
     fused, apart = pair(writing_to_a_view)
     x = torch.randn(5, 64)
+    assert_same(fused(x.clone(), None), apart(x.clone(), None))
+
+
+@torch.inference_mode()
+def test_a_forward_that_is_patched_later_shares_nothing():
+    fused, apart = pair(usual)
+    type(apart).forward, x = scaling_its_input, torch.randn(5, 64)
     assert_same(fused(x.clone(), None), apart(x.clone(), None))
 
 
