@@ -45,7 +45,7 @@ def main() -> None:
     layers = make_layers(options.size, options.device)
     print("tokens,layer,quantize_activations,host_us,over_torch")
     for tokens in options.tokens:
-        x = torch.randn(1, tokens, options.size, device=options.device).bfloat16()
+        x = torch.randn(tokens, options.size, device=options.device).bfloat16()
         rounds = [[burst_us(each, x) for each in layers.values()] for _ in range(options.rounds)]
         medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
         for name, median in zip(layers, medians, strict=True):
