@@ -242,8 +242,9 @@ def weights_to_run(payload: torch.Tensor) -> Iterator[tuple[list[Weight], bool]]
         yield entry.weights, payload.is_cuda and not _is_unwritten(entry, payload)
 
 
-def _check_storage(storage: torch.Tensor, plot: _Plot, parts: list[Parts]) -> None:
-    device = torch.empty(0, device=plot.sites[0].device).device
+def _check_storage(
+    storage: torch.Tensor, device: torch.device, plot: _Plot, parts: list[Parts]
+) -> None:
     if (storage.dtype, storage.dim(), storage.device) != (torch.uint8, 1, device):
         raise ValueError(
             f"the storage is {storage.dtype} {list(storage.shape)} on {storage.device}; "
@@ -258,15 +259,26 @@ def _check_storage(storage: torch.Tensor, plot: _Plot, parts: list[Parts]) -> No
             raise ValueError("the storage overlaps the tensors that are to be packed")
 
 
+def _plot_within(storage: torch.Tensor, plot: _Plot) -> _Plot:
+    """A storage that is itself a payload keeps its layouts, since graphs may have captured them."""
+    entry = _known(storage)
+    if entry is None:
+        return plot
+    if entry.plot.problems != plot.problems:
+        raise ValueError(f"the storage is a payload of {entry.plot.kind}; expected {plot.kind}")
+    return entry.plot
+
+
 def pack(products: Products, site: Site, storage: torch.Tensor | None = None) -> torch.Tensor:
-    """Into a storage that holds a payload of this kind, it is an update."""
+    """Into a storage that holds a payload of these problems, it is an update."""
     plot = _plot([problem for problem, _ in products], [site] * len(products))
     parts = [own for _, own in products]
     if storage is None:
         with torch.inference_mode(False):
             payload = allocate(plot.size, site.device)
     else:
-        _check_storage(storage, plot, parts)
+        plot = _plot_within(storage, plot)
+        _check_storage(storage, torch.empty(0, device=site.device).device, plot, parts)
         payload = storage.detach()[: plot.size]
     with _lock, torch.inference_mode():
         entry = _known(payload)

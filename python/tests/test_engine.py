@@ -120,6 +120,8 @@ def test_an_update_keeps_the_products_and_a_refused_one_loses_nothing():
     for message, scales in refused.items():
         with pytest.raises((ValueError, bqtune.Error), match=message):
             linear.update(parts_of("nvfp4", rows, scales))
+    with pytest.raises(ValueError, match="the storage is a payload of"):
+        bqtune.Linear(parts_of("nvfp4", rows, (8, 8, 8)), storage=linear.payload)
     assert_computes_with(linear, parts)
 
 
