@@ -1,6 +1,7 @@
 """A checkpoint in any dialect, read by libbq_checkpoint. Whatever it returns is a copy."""
 
 import ctypes
+import functools
 import itertools
 import math
 import os
@@ -16,6 +17,7 @@ from . import native
 from .canonical import Matrix, QuantizedTensor, _arrays_of
 from .native import checkpoints, runtime
 
+_matrix = functools.cache(Matrix)  # making one checks it, and a model may have 50,000
 _ACTIVATION_SCHEMES = "plain", "dynamic", "calibrated"
 _ARRAY_DTYPES = {
     "BOOL": torch.bool,
@@ -45,7 +47,7 @@ class StoredWeight:
 
     @property
     def matrix(self) -> Matrix:
-        return Matrix(self.format, self.n, self.k)
+        return _matrix(self.format, self.n, self.k)
 
     @property
     def bytes(self) -> int:

@@ -87,13 +87,13 @@ static void warn_of_untuned(const request *asked, const bq_layers *layers)
     }
 }
 
-/* Those that one token meets. */
+/* Those that one token meets. The last rank's smaller share holds no step up, and counts once. */
 static double weights_in(const bq_config_layer *layer)
 {
     if (layer->problem.op == BQ_OP_EMBEDDING)
         return (double)(layer->count * layer->problem.k);
     int64_t matmuls = layer->rows_per_token * bq_problem_geometry(&layer->problem).picks;
-    return (double)(layer->count * matmuls) * bq_expert_weights(&layer->problem);
+    return (double)((layer->count ? layer->count : 1) * matmuls) * bq_expert_weights(&layer->problem);
 }
 
 const char *bq_config_model_format(const bq_config_model *model, const char *mixed)

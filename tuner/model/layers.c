@@ -103,19 +103,21 @@ bool bq_same_shape(const bq_shape *a, const bq_shape *b)
            a->hidden == b->hidden && a->intermediate == b->intermediate && a->gating == b->gating;
 }
 
+/* A new one has a count of 0. */
+static bq_layer *find_or_add(bq_layers *layers, const char *pattern, bq_shape shape)
+{
+    for (size_t i = 0; i < layers->count; i++)
+        if (strcmp(layers->items[i].module, pattern) == 0 && bq_same_shape(&layers->items[i].shape, &shape))
+            return &layers->items[i];
+    BQ_APPEND(layers->items, layers->count, ((bq_layer){ strdup(pattern), 0, shape }));
+    bq_need_memory(layers->items[layers->count - 1].module);
+    return &layers->items[layers->count - 1];
+}
+
 static void add_layer(bq_layers *layers, const char *name, bq_shape shape)
 {
     char pattern[BQ_MODULE_NAME_BYTES];
-    bq_name_pattern(name, pattern);
-    for (size_t i = 0; i < layers->count; i++) {
-        bq_layer *layer = &layers->items[i];
-        if (strcmp(layer->module, pattern) == 0 && bq_same_shape(&layer->shape, &shape)) {
-            layer->count++;
-            return;
-        }
-    }
-    BQ_APPEND(layers->items, layers->count, ((bq_layer){ strdup(pattern), 1, shape }));
-    bq_need_memory(layers->items[layers->count - 1].module);
+    find_or_add(layers, bq_name_pattern(name, pattern), shape)->count++;
 }
 
 /* A rank that holds fewer experts than a token picks can see no more than it holds. */
@@ -226,12 +228,12 @@ static bool are_siblings(const char *a, const char *b)
     return length == (size_t)(bq_last_component(b) - b) && strncmp(a, b, length) == 0;
 }
 
-bq_status bq_model_layers(bq_model *model, const bq_model_options *options, bq_layers *layers)
+static bq_status layers_of_rank(bq_model *model, const bq_model_options *options, bool last_rank, bq_layers *layers)
 {
     *layers = (bq_layers){ 0 };
     bq_matrices chosen = choose(model, options);
     bq_status status = chosen.count
-                           ? bq_divide_among_ranks(model, options, chosen.items, chosen.count)
+                           ? bq_divide_among_ranks(model, options, last_rank, chosen.items, chosen.count)
                            : bq_fail(BQ_ERR_INPUT, "no module is left to work on%s",
                                      options->fqns.count ? "; check the names in fqns" : "");
     for (size_t first = 0, end = 0; status == BQ_OK && first < chosen.count; first = end) {
@@ -241,6 +243,18 @@ bq_status bq_model_layers(bq_model *model, const bq_model_options *options, bq_l
     }
     free(chosen.items);
     return bq_wrap(status == BQ_OK ? model->status : status, "%s", model->name);
+}
+
+bq_status bq_model_layers(bq_model *model, const bq_model_options *options, bq_layers *layers)
+{
+    bq_status status = layers_of_rank(model, options, false, layers);
+    bq_layers last = { 0 };
+    if (status == BQ_OK && options->engine->splits_unevenly)
+        status = layers_of_rank(model, options, true, &last);
+    for (size_t i = 0; i < last.count; i++)
+        find_or_add(layers, last.items[i].module, last.items[i].shape);
+    bq_layers_free(&last);
+    return status;
 }
 
 void bq_layers_free(bq_layers *layers)

@@ -44,7 +44,7 @@ bool bq_same_shape(const bq_shape *a, const bq_shape *b);
 /* Modules that have one shape, and names that differ only in their numbers. */
 typedef struct bq_layer {
     char *module;
-    int64_t count;
+    int64_t count; /* on the first rank, so 0 for a shape that only the last one has */
     bq_shape shape;
 } bq_layer;
 

@@ -11,6 +11,7 @@ enum { MOST_RANKS_LISTED = 64 };
 typedef struct ranks {
     int64_t tensor, expert;
     const bq_engine_row *engine;
+    bool last; /* whose share is wanted; or else the first's */
 } ranks;
 
 static bool divide(const bq_scheme *scheme, bq_dimension dimension, int64_t *extent, int64_t shards)
@@ -60,16 +61,38 @@ static bool divide_halves(bq_matrix *matrix, int64_t shards)
     return even;
 }
 
+static bool can_deal_experts(const bq_matrix *matrix, ranks among)
+{
+    return among.engine->splits_unevenly ? matrix->matrices >= among.expert
+                                         : matrix->matrices % among.expert == 0;
+}
+
+/* Each rank has as many whole blocks as the first, until there are no more. */
+static bool deal_blocks(bq_matrix *matrix, bq_split split, int64_t shards, bool last)
+{
+    int64_t block = bq_format_describe(matrix->scheme.format)->block_columns;
+    int64_t *extent = split == BQ_SPLIT_K ? &matrix->k : &matrix->n;
+    int64_t halves = split == BQ_SPLIT_GATE_UP ? 2 : 1, whole = *extent / halves;
+    int64_t share = (whole / shards + block - 1) / block * block;
+    int64_t rest = whole - (shards - 1) * share;
+    *extent = halves * (last ? rest : share);
+    return whole % shards == 0 && rest > 0;
+}
+
 static bool take_share(bq_model *model, bq_matrix *matrix, ranks among)
 {
     int64_t shards = among.tensor;
     if (matrix->routed) {
-        if (matrix->matrices % among.expert || (shards % among.expert && among.expert % shards))
+        if (!can_deal_experts(matrix, among) || (shards % among.expert && among.expert % shards))
             return false;
-        matrix->matrices /= among.expert;
+        matrix->matrices = (matrix->matrices + (among.last ? 0 : among.expert - 1)) / among.expert;
         shards = shards > among.expert ? shards / among.expert : 1;
     }
     bq_split split = bq_role_of(matrix->name)->split;
+    if (matrix->routed && shards > 1 && among.engine->splits_unevenly &&
+        strcmp(bq_checkpoint_dialect(model->checkpoint), "mxfp4") == 0 &&
+        matrix->scheme.format == BQ_FORMAT_MXFP4)
+        return deal_blocks(matrix, split, shards, among.last);
     int64_t multiple = split == BQ_SPLIT_VOCABULARY ? among.engine->vocabulary_multiple : 1;
     matrix->n = (matrix->n + multiple - 1) / multiple * multiple;
     switch (shards == 1 ? BQ_SPLIT_NONE : split) {
@@ -108,13 +131,13 @@ static const bq_matrix *find_misfit(bq_model *model, const bq_matrix *matrices, 
 static bq_status refuse(bq_model *model, const bq_matrix *matrices, size_t count, ranks among,
                         const bq_matrix *misfit)
 {
-    if (misfit->routed && misfit->matrices % among.expert)
+    if (misfit->routed && !can_deal_experts(misfit, among))
         return bq_fail(BQ_ERR_INPUT,
                        "%s: %" PRId64 " experts do not divide among %" PRId64 " ranks",
                        misfit->name, misfit->matrices, among.expert);
     char valid[4 * MOST_RANKS_LISTED] = "1";
     for (int other = 2; other <= MOST_RANKS_LISTED; other++)
-        if (!find_misfit(model, matrices, count, (ranks){ other, among.expert, among.engine }))
+        if (!find_misfit(model, matrices, count, (ranks){ other, among.expert, among.engine, among.last }))
             sprintf(valid + strlen(valid), ", %d", other);
     return bq_fail(
         BQ_ERR_INPUT,
@@ -138,10 +161,10 @@ static bq_status check_ranks(ranks among)
     return BQ_OK;
 }
 
-bq_status bq_divide_among_ranks(bq_model *model, const bq_model_options *options,
+bq_status bq_divide_among_ranks(bq_model *model, const bq_model_options *options, bool last_rank,
                                 bq_matrix *matrices, size_t count)
 {
-    ranks among = { options->tensor_parallel, options->expert_parallel, options->engine };
+    ranks among = { options->tensor_parallel, options->expert_parallel, options->engine, last_rank };
     BQ_TRY(check_ranks(among));
     const bq_matrix *misfit = find_misfit(model, matrices, count, among);
     if (model->status != BQ_OK)
