@@ -93,7 +93,8 @@ static double weights_in(const bq_config_layer *layer)
     if (layer->problem.op == BQ_OP_EMBEDDING)
         return (double)(layer->count * layer->problem.k);
     int64_t matmuls = layer->rows_per_token * bq_problem_geometry(&layer->problem).picks;
-    return (double)((layer->count ? layer->count : 1) * matmuls) * bq_expert_weights(&layer->problem);
+    return (double)((layer->count ? layer->count : 1) * matmuls) *
+           bq_expert_weights(&layer->problem);
 }
 
 const char *bq_config_model_format(const bq_config_model *model, const char *mixed)

@@ -107,7 +107,8 @@ bool bq_same_shape(const bq_shape *a, const bq_shape *b)
 static bq_layer *find_or_add(bq_layers *layers, const char *pattern, bq_shape shape)
 {
     for (size_t i = 0; i < layers->count; i++)
-        if (strcmp(layers->items[i].module, pattern) == 0 && bq_same_shape(&layers->items[i].shape, &shape))
+        if (strcmp(layers->items[i].module, pattern) == 0 &&
+            bq_same_shape(&layers->items[i].shape, &shape))
             return &layers->items[i];
     BQ_APPEND(layers->items, layers->count, ((bq_layer){ strdup(pattern), 0, shape }));
     bq_need_memory(layers->items[layers->count - 1].module);
@@ -228,14 +229,15 @@ static bool are_siblings(const char *a, const char *b)
     return length == (size_t)(bq_last_component(b) - b) && strncmp(a, b, length) == 0;
 }
 
-static bq_status layers_of_rank(bq_model *model, const bq_model_options *options, bool last_rank, bq_layers *layers)
+static bq_status layers_of_rank(bq_model *model, const bq_model_options *options, bool last_rank,
+                                bq_layers *layers)
 {
     *layers = (bq_layers){ 0 };
     bq_matrices chosen = choose(model, options);
-    bq_status status = chosen.count
-                           ? bq_divide_among_ranks(model, options, last_rank, chosen.items, chosen.count)
-                           : bq_fail(BQ_ERR_INPUT, "no module is left to work on%s",
-                                     options->fqns.count ? "; check the names in fqns" : "");
+    bq_status status =
+        chosen.count ? bq_divide_among_ranks(model, options, last_rank, chosen.items, chosen.count)
+                     : bq_fail(BQ_ERR_INPUT, "no module is left to work on%s",
+                               options->fqns.count ? "; check the names in fqns" : "");
     for (size_t first = 0, end = 0; status == BQ_OK && first < chosen.count; first = end) {
         while (end < chosen.count && are_siblings(chosen.items[first].name, chosen.items[end].name))
             end++;

@@ -137,7 +137,8 @@ static bq_status refuse(bq_model *model, const bq_matrix *matrices, size_t count
                        misfit->name, misfit->matrices, among.expert);
     char valid[4 * MOST_RANKS_LISTED] = "1";
     for (int other = 2; other <= MOST_RANKS_LISTED; other++)
-        if (!find_misfit(model, matrices, count, (ranks){ other, among.expert, among.engine, among.last }))
+        if (!find_misfit(model, matrices, count,
+                         (ranks){ other, among.expert, among.engine, among.last }))
             sprintf(valid + strlen(valid), ", %d", other);
     return bq_fail(
         BQ_ERR_INPUT,
@@ -164,7 +165,8 @@ static bq_status check_ranks(ranks among)
 bq_status bq_divide_among_ranks(bq_model *model, const bq_model_options *options, bool last_rank,
                                 bq_matrix *matrices, size_t count)
 {
-    ranks among = { options->tensor_parallel, options->expert_parallel, options->engine, last_rank };
+    ranks among = { options->tensor_parallel, options->expert_parallel, options->engine,
+                    last_rank };
     BQ_TRY(check_ranks(among));
     const bq_matrix *misfit = find_misfit(model, matrices, count, among);
     if (model->status != BQ_OK)

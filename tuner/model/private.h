@@ -125,7 +125,8 @@ bool bq_scales_differ(bq_model *model, const bq_model_options *options, const bq
 
 /* ---- parallel.c ---- */
 
-/* Makes each matrix the first or last rank's share of it. A refusal lists the numbers of ranks that work. */
+/* Makes each matrix the first or last rank's share of it. A refusal lists the numbers of ranks that
+ * work. */
 bq_status bq_divide_among_ranks(bq_model *model, const bq_model_options *options, bool last_rank,
                                 bq_matrix *matrices, size_t count);
 

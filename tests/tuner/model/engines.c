@@ -86,10 +86,14 @@ static void test_each_engine_has_its_own_problems(void **state)
         { QUANTIZED("'quant_method': 'mxfp4'", SPARSE ", 'model_type': 'gpt_oss'"), NULL,
           "--engine vllm", "intermediate=384 clamped_swiglu interleaved" },
         /* The last rank has what is left: 3 of 15 blocks, or 5 of 16 experts. */
-        { QUANTIZED("'quant_method': 'mxfp4'", SPARSE ", 'model_type': 'gpt_oss', 'moe_intermediate_size': 480"), NULL,
-          "--engine vllm --tp 4", "intermediate=128 clamped_swiglu interleaved; intermediate=96 clamped_swiglu interleaved" },
+        { QUANTIZED("'quant_method': 'mxfp4'",
+                    SPARSE ", 'model_type': 'gpt_oss', 'moe_intermediate_size': 480"),
+          NULL, "--engine vllm --tp 4",
+          "intermediate=128 clamped_swiglu interleaved; intermediate=96 clamped_swiglu "
+          "interleaved" },
         { QUANTIZED(FP8_BLOCKS, SPARSE), NULL, "--engine vllm --fqns .experts --ep 3",
-          "experts=6 top_k=4 hidden=512 intermediate=384 silu stacked" AUTO "; experts=5 top_k=4 hidden=512 intermediate=384 silu stacked" AUTO },
+          "experts=6 top_k=4 hidden=512 intermediate=384 silu stacked" AUTO
+          "; experts=5 top_k=4 hidden=512 intermediate=384 silu stacked" AUTO },
         /* vLLM pads the vocabulary, and takes the model's type. */
         { QUANTIZED(ALGORITHM("FP8"), LLAMA ", 'torch_dtype': 'float16'"), NULL,
           "--engine vllm --fqns lm_head --tp 2", "fp8_tensor f16 n=512 k=512" STATIC },
