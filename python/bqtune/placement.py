@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from .canonical import Device
+from .siblings import Sibling
 
 DeviceMap = Device | int | Mapping[str, Device | int]
 
@@ -86,8 +87,11 @@ class Placement:
                 found.setdefault(name, set()).add(device)
                 name = name.rpartition(".")[0]
         for name, within in found.items():
-            if len(within) == 1:
-                _follow(model, name, within.pop())
+            follows_parent = isinstance(model.get_submodule(name), Sibling) and (
+                found.get(name.rpartition(".")[0]) == within
+            )  # with a hook, it would share no product
+            if len(within) == 1 and not follows_parent:
+                _follow(model, name, *within)
         _follow(model, "", None)
         model.hf_device_map = {
             name: "cpu" if device.type == "cpu" else device.index

@@ -63,7 +63,7 @@ class Sibling(Projection):
     strided: bool  # its parent takes a view of the product
 
     def forward(self, x: torch.Tensor, x_scales: torch.Tensor | None = None) -> torch.Tensor:
-        hooked = self._forward_hooks or self._forward_pre_hooks
+        hooked = self._forward_hooks or self._forward_pre_hooks or "forward" in self.__dict__
         shares = _call.may_share and not hooked and x_scales is None
         y: Any = None
         if shares and _call.product is not None:
@@ -164,6 +164,7 @@ def _may_share(parent: Any) -> bool:
             not type(child).__module__.startswith("peft.")
             or child._forward_hooks
             or child._forward_pre_hooks
+            or "forward" in child.__dict__
         ):
             return False
     return not (every_module._global_forward_hooks or every_module._global_forward_pre_hooks)
@@ -198,7 +199,7 @@ def _blank_parent(base: Any) -> Any:
 def _load_together(
     parent: torch.nn.Module, state: dict[str, Any], prefix: str, metadata: Any, *_others: Any
 ) -> None:
-    """One repacking for each payload, as parts that share a tensor scale need.
+    """One repacking for each payload, as parts that share a tensor scale need, and one input scale.
 
     Whatever is missing or wrong is left for each layer to report.
     """
@@ -219,6 +220,8 @@ def _load_together(
             continue
         for key, layer in layers.items():
             layer.payload, state[f"{key}weight"] = first.payload, _LOADED
+        scales = [f"{key}input_scale" for key in layers if f"{key}input_scale" in state]
+        state |= {key: max(map(state.__getitem__, scales)) for key in scales}
 
 
 def watch(parent: Any) -> None:

@@ -10,7 +10,7 @@ import torch
 import transformers
 from layers import relative_error
 from test_models import QWEN, edited
-from test_siblings import IDS, logits
+from test_siblings import IDS, logits, products_in
 
 import bqtune
 from bqtune.models import load_model
@@ -99,6 +99,7 @@ def test_a_device_map(mixed, device, device_map):
     model = load_model(mixed, device_map=maps.get(device_map, device_map), **FLOATS)
     assert relative_error(logits(model), logits(load_model(mixed, **FLOATS))) <= 1e-4
     assert model.generate(IDS.to(model.device), max_new_tokens=2).shape == (1, IDS.shape[1] + 2)
+    assert products_in(logits, model) == 8
     if device_map == "split":
         places = [layer.mlp.up_proj.payload.device.type for layer in model.model.layers]
         assert places == ["cpu", device]
@@ -174,6 +175,12 @@ def test_activations_follow_the_checkpoint(
     ours, theirs = model.state_dict(), again.state_dict()
     assert all(ours[key].float().equal(theirs[key].float()) for key in ours | theirs)
     again.load_state_dict(ours)
+
+
+def test_fused_parts_load_the_largest_input_scale(checkpoints):
+    model = load_model(checkpoints["static"], **FLOATS)
+    model.load_state_dict(load_model(checkpoints["static"], fuse=False).state_dict())
+    assert model.model.layers[0].self_attn.q_proj.input_scale == 0.25
 
 
 def command(*arguments):

@@ -189,10 +189,15 @@ class Doubling(torch.nn.Sequential):
         return self[0](x.mul_(2))
 
 
+def doubling(forward):
+    return lambda x: forward(x.mul_(2))
+
+
 INTRUSIONS = {
     "before": lambda parent: parent.k.register_forward_pre_hook(double),
     "after": lambda parent: parent.k.register_forward_hook(double),
     "everywhere": lambda _: torch.nn.modules.module.register_module_forward_pre_hook(double),
+    "patch": lambda parent: setattr(parent.k, "forward", doubling(parent.k.forward)),
     "wrapper": lambda parent: parent.add_module("k", Doubling(parent.k)),
 }
 
