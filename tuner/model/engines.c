@@ -49,6 +49,7 @@ static const bq_engine_row engines[] = {
       .vocabulary_multiple = 64,
       .keeps_embeddings = true,
       .follows_dtype = true,
+      .loads_parts = true,
       .splits_unevenly = true,
       .keeps_experts_whole = true },
 };

@@ -23,38 +23,28 @@ bool bq_ends_inside_block(const bq_scheme *scheme, int64_t n)
     return rows && n % rows;
 }
 
-/* The scale that covers all of a matrix. Those of a stack of experts count up by `index`. */
-static float shared_scale(bq_model *model, const bq_matrix *matrix, int64_t index)
+bool bq_has_tensor_scale(const bq_matrix *matrix)
+{
+    return is_in(matrix, BQ_FORMAT_FP8_TENSOR) || is_in(matrix, BQ_FORMAT_NVFP4);
+}
+
+static float tensor_scale(bq_model *model, const bq_matrix *matrix)
 {
     const bq_module *module = bq_checkpoint_find_module(model->checkpoint, matrix->name);
-    if (!module && matrix->routed) {
-        const char *number = strstr(matrix->name, "experts.");
-        int parent = number ? (int)(number - matrix->name) + (int)strlen("experts.") : 0;
-        char name[BQ_MODULE_NAME_BYTES];
-        snprintf(name, sizeof name, "%.*s%" PRId64 ".%s", parent, matrix->name, index,
-                 matrix->name + parent);
-        module = bq_checkpoint_find_module(model->checkpoint, name);
-        index = 0;
-    }
     bq_tensor row = { 0 };
     if (!module || model->status != BQ_OK ||
-        (model->status = bq_module_read(module, index, 0, 1, &row)) != BQ_OK)
+        (model->status = bq_module_read(module, 0, 0, 1, &row)) != BQ_OK)
         return 1;
-    float scale = row.format == BQ_FORMAT_FP8_TENSOR ? *(float *)row.scales : row.tensor_scale;
+    float scale = row.tensor_scale;
     bq_tensor_free(&row);
     return scale;
 }
 
-bool bq_scales_differ(bq_model *model, const bq_model_options *options, const bq_matrix *a,
-                      const bq_matrix *b)
+static bool scales_differ(bq_model *model, const bq_model_options *options, const bq_matrix *a,
+                          const bq_matrix *b)
 {
-    if (!options->engine->name || options->format ||
-        !(is_in(a, BQ_FORMAT_FP8_TENSOR) || is_in(a, BQ_FORMAT_NVFP4)))
-        return false;
-    for (int64_t i = 0; i < a->matrices; i++)
-        if (shared_scale(model, a, i) != shared_scale(model, b, i))
-            return true;
-    return false;
+    return options->engine->name && !options->format && is_in(a, BQ_FORMAT_NVFP4) &&
+           tensor_scale(model, a) != tensor_scale(model, b);
 }
 
 static const bq_matrix *find_sibling(bq_matrices siblings, const char *leaf)
@@ -80,10 +70,25 @@ static size_t find_parts(bq_matrices siblings, const bq_fusion *fusion,
     return count;
 }
 
+static bool is_loaded_as_parts(const bq_engine_row *engine, const bq_matrix *matrix)
+{
+    for (const bq_fusion *fusion = engine->fusions; fusion->whole; fusion++)
+        if (strcmp(fusion->whole, bq_last_component(matrix->name)) == 0)
+            return engine->loads_parts && !matrix->routed;
+    return false;
+}
+
 bq_fused bq_fuse(bq_model *model, const bq_model_options *options, bq_matrices siblings,
                  const bq_matrix *part)
 {
     const bq_engine_row *engine = options->engine;
+    if (is_in(part, BQ_FORMAT_FP8_TENSOR) && is_loaded_as_parts(engine, part)) {
+        bq_fused whole = {
+            .leaf = bq_last_component(part->name), .first = part, .runs = { *part }, .count = 1
+        };
+        whole.runs[0].scheme.format = BQ_FORMAT_FP8_CHANNEL;
+        return whole;
+    }
     const bq_fusion *fusion = bq_fusion_of(engine, part->name);
     const bq_matrix *parts[BQ_MOST_FUSED_PARTS];
     bool apart = !fusion || options->unfused || (engine->name && part->routed);
@@ -98,8 +103,7 @@ bq_fused bq_fuse(bq_model *model, const bq_model_options *options, bq_matrices s
             return (bq_fused){ 0 };
         bq_matrix *run = &fused.runs[fused.count - 1];
         if (bq_ends_inside_block(&run->scheme, run->n) ||
-            (is_in(run, BQ_FORMAT_NVFP4) &&
-             bq_scales_differ(model, options, parts[i - 1], parts[i]))) {
+            scales_differ(model, options, parts[i - 1], parts[i])) {
             fused.runs[fused.count++] = *parts[i];
             continue;
         }

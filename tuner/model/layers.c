@@ -154,8 +154,9 @@ static bq_gating gating_of(bq_model *model, const bq_model_options *options,
         return BQ_GATING_SEPARATE;
     if (bq_expert_function(model) == BQ_FUNCTION_CLAMPED_SWIGLU)
         return BQ_GATING_INTERLEAVED;
+    /* Even where their tensor scales are equal, since a reload may part them. */
     bool apart = options->unfused || bq_ends_inside_block(&ups[0]->scheme, intermediate) ||
-                 bq_scales_differ(model, options, ups[0], ups[1]);
+                 (engine->name && bq_has_tensor_scale(ups[0]));
     return apart && (stored_apart || !engine->name) ? BQ_GATING_SEPARATE : BQ_GATING_STACKED;
 }
 

@@ -119,9 +119,7 @@ bq_fused bq_fuse(bq_model *model, const bq_model_options *options, bq_matrices s
                  const bq_matrix *part);
 bool bq_are_alike(const bq_matrix *a, const bq_matrix *b);
 bool bq_ends_inside_block(const bq_scheme *scheme, int64_t n);
-/* Whether two that are alike have tensor scales of their own, in any of their matrices. */
-bool bq_scales_differ(bq_model *model, const bq_model_options *options, const bq_matrix *a,
-                      const bq_matrix *b);
+bool bq_has_tensor_scale(const bq_matrix *matrix);
 
 /* ---- parallel.c ---- */
 

@@ -107,6 +107,8 @@ static void test_each_engine_has_its_own_problems(void **state)
           "fp8_channel bf16 n=192 k=64" STATIC },
         { SETTINGS(ALGORITHM("FP8")), QKV(FP8, 2, 2, 3), "--engine vllm",
           "fp8_channel bf16 n=192 k=64" STATIC },
+        { SETTINGS(ALGORITHM("FP8")), FP8("a.qkv_proj", 2), "--engine vllm",
+          "fp8_channel bf16 n=64 k=64" STATIC },
         { SETTINGS(ALGORITHM("FP8")), QKV(FP8, 2, 2, 3), "", "fp8_tensor bf16 n=192 k=64" },
         { SETTINGS(ALGORITHM("NVFP4")), QKV(FP4, 2, 2, 2), "--engine vllm", "n=192 k=64" },
         { SETTINGS(ALGORITHM("NVFP4")), QKV(FP4, 2, 3, 3), "--engine transformers",
@@ -115,7 +117,7 @@ static void test_each_engine_has_its_own_problems(void **state)
         { SETTINGS(ALGORITHM("NVFP4")), FP4("cross_attn.q_proj", 1) FP4("cross_attn.k_proj", 1),
           "--engine transformers", "n=64 k=64" },
         { QUANTIZED(ALGORITHM("NVFP4"), TOP_2), EXPERT(0, 1) EXPERT(1, 1), "--engine vllm",
-          "silu stacked" },
+          "silu separate" },
         { QUANTIZED(ALGORITHM("NVFP4"), TOP_2), EXPERT(0, 1) EXPERT(1, 2), "--engine vllm",
           "silu separate" },
     };
