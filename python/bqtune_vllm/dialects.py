@@ -1,0 +1,175 @@
+"""Each dialect's settings, as a Scheme for each layer.
+
+The classes are subclasses of vLLM's own, and keep their names, since models test for both. vLLM's
+class still reads the settings, matches layers' names, and serves whatever we decline. Its methods
+are of no use for loading: each picks a kernel as it is made, and refuses shapes that libbq runs.
+"""
+
+from typing import Any
+
+import torch
+from vllm.model_executor.layers.fused_moe import RoutedExperts
+from vllm.model_executor.layers.linear import LinearBase
+from vllm.model_executor.layers.quantization import fp8, modelopt, mxfp4
+from vllm.model_executor.layers.quantization.compressed_tensors import compressed_tensors
+from vllm.model_executor.layers.quantization.utils.quant_utils import is_layer_skipped
+from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
+
+from bqtune.staging import Role, Scheme
+
+from .engine import Declined, Engine, is_strict
+from .experts import BqtuneMoEMethod
+from .linear import BqtuneLinearMethod
+
+Names = dict[Role, str]
+
+_SCALED: Names = {"codes": "weight", "scales": "weight_scale"}
+_BLOCKS: Names = {"codes": "weight", "scales": "weight_scale_inv"}
+_WHOLE: Names = {"codes": "weight", "tensor_scales": "weight_scale"}
+_INPUT: Names = {"input_scales": "input_scale"}
+
+
+class Dialect:
+    def scheme_of(self, layer: Any, prefix: str) -> Scheme | None:
+        """None if the layer is not quantized. Raises Declined if libbq lacks its format."""
+        raise NotImplementedError
+
+    def get_quant_method(self, layer: Any, prefix: str) -> Any:
+        if isinstance(layer, LinearBase | ParallelLMHead | RoutedExperts):
+            engine = Engine.of(self)
+            method = BqtuneMoEMethod if isinstance(layer, RoutedExperts) else BqtuneLinearMethod
+            try:
+                if scheme := self.scheme_of(layer, prefix):
+                    return method(engine, scheme, layer, prefix)
+            except Declined as reason:
+                engine.note_declined(prefix, str(reason))
+        return super().get_quant_method(layer, prefix)  # type: ignore[misc]
+
+
+class Fp8(Dialect, fp8.Fp8Config):
+    def scheme_of(self, layer: Any, prefix: str) -> Scheme | None:
+        mode = getattr(self, "ignored_layers_match_mode", None)  # 0.26 has none
+        matching = {"match_mode": mode} if mode else {}
+        if isinstance(layer, ParallelLMHead) or is_layer_skipped(
+            prefix, self.ignored_layers, self.packed_modules_mapping, **matching
+        ):
+            return None
+        if self.activation_scheme == "static":
+            return Scheme("fp8_tensor", "calibrated", _WHOLE | _INPUT)
+        if self.weight_block_size is None:
+            return Scheme("fp8_tensor", "dynamic", _WHOLE)
+        if list(self.weight_block_size) != [128, 128]:
+            raise Declined(f"libbq has no blocks of {self.weight_block_size}")
+        return Scheme("fp8_block", "dynamic", _BLOCKS)
+
+
+class CompressedTensors(Dialect, compressed_tensors.CompressedTensorsConfig):
+    # By the bits, the strategy and the size of a block, for symmetric floats.
+    FORMATS: dict[tuple[object, ...], tuple[str, Names]] = {  # noqa: RUF012
+        (8, "tensor"): ("fp8_tensor", _WHOLE),
+        (8, "channel"): ("fp8_channel", _SCALED),
+        (8, "block", 128, 128): ("fp8_block", _SCALED),
+        (8, "group", 32): ("mxfp8", _SCALED),
+        (4, "group", 32): ("mxfp4", _SCALED | {"codes": "weight_packed"}),
+        (4, "tensor_group", 16): (
+            "nvfp4",
+            _SCALED | {"codes": "weight_packed", "tensor_scales": "weight_global_scale"},
+        ),
+    }
+
+    def _group_of(self, layer: Any, prefix: str) -> Any:
+        if not isinstance(layer, RoutedExperts):
+            return self.get_scheme_dict(layer, prefix)
+        self._add_fused_moe_to_target_scheme_map()
+        leaves = layer.ckpt_gate_proj_name, layer.ckpt_up_proj_name, layer.ckpt_down_proj_name
+        first, *rest = (self.get_scheme_dict(layer, f"{prefix}.0.{x}") for x in leaves if x)
+        if any(group != first for group in rest):
+            raise Declined("their projections have several schemes")
+        return first
+
+    def scheme_of(self, layer: Any, prefix: str) -> Scheme | None:
+        group = self._group_of(layer, prefix)
+        if not group:
+            return None
+        weights, inputs = group["weights"], group["input_activations"]
+        sizes = {"block": weights.block_structure, "tensor": (), "channel": ()}
+        key = weights.num_bits, weights.strategy, *sizes.get(weights.strategy, [weights.group_size])
+        float_scales = key == (8, "group", 32) and weights.scale_dtype != torch.uint8
+        if (
+            weights.type != "float"
+            or not weights.symmetric
+            or float_scales
+            or key not in self.FORMATS
+        ):
+            raise Declined(f"libbq has no {weights.type}{key[0]} with such scales by {key[1]}")
+        format, names = self.FORMATS[key]
+        divides = format == "nvfp4"
+        if inputs and inputs.dynamic is not True:  # nvfp4's is "local"
+            names = names | {"input_scales": "input_global_scale" if divides else "input_scale"}
+        if not inputs or (inputs.type, inputs.num_bits) != (weights.type, weights.num_bits):
+            if inputs and is_strict():
+                raise Declined(f"libbq cannot quantize its activations to {inputs.num_bits} bits")
+            return Scheme(format, "plain", names, divides)
+        return Scheme(format, "dynamic" if inputs.dynamic is True else "calibrated", names, divides)
+
+
+class ModelOpt(Dialect):
+    # A weight-only checkpoint may still hold input scales.
+    _NVFP4: Names = _SCALED | _INPUT | {"tensor_scales": "weight_scale_2"}
+    SCHEMES = {  # noqa: RUF012
+        "FP8": Scheme("fp8_tensor", "calibrated", _WHOLE | _INPUT),
+        "W8A16_FP8": Scheme("fp8_tensor", "plain", _WHOLE | _INPUT),
+        "FP8_PER_CHANNEL_PER_TOKEN": Scheme("fp8_channel", "dynamic", _SCALED),
+        "FP8_PB_WO": Scheme("fp8_block", "plain", _SCALED),
+        "MXFP8": Scheme("mxfp8", "dynamic", _SCALED),
+        "NVFP4": Scheme("nvfp4", "calibrated", _NVFP4),
+        "W4A16_NVFP4": Scheme("nvfp4", "plain", _NVFP4),
+    }
+
+    def algorithm_of(self: Any, prefix: str) -> Any:
+        return self.quant_method
+
+    def scheme_of(self: Any, layer: Any, prefix: str) -> Scheme | None:
+        if self.is_layer_excluded(prefix) or not (algorithm := self.algorithm_of(prefix)):
+            return None
+        if algorithm not in self.SCHEMES:
+            raise Declined(f"libbq has no {algorithm}")
+        if algorithm == "FP8_PB_WO" and isinstance(layer, RoutedExperts):
+            return Scheme("fp8_block", "plain", _BLOCKS)
+        return ModelOpt.SCHEMES[algorithm]
+
+
+class ModelOptFp8(ModelOpt, modelopt.ModelOptFp8Config):
+    pass
+
+
+class ModelOptNvFp4(ModelOpt, modelopt.ModelOptNvFp4Config):
+    pass
+
+
+class ModelOptMxFp8(ModelOpt, modelopt.ModelOptMxFp8Config):
+    def algorithm_of(self, prefix: str) -> str:
+        return "MXFP8"
+
+
+class ModelOptMixed(ModelOpt, modelopt.ModelOptMixedPrecisionConfig):
+    def algorithm_of(self, prefix: str) -> Any:
+        return self._resolve_quant_algo(prefix)
+
+
+class GptOss(Dialect, mxfp4.GptOssMxfp4Config):
+    def scheme_of(self, layer: Any, prefix: str) -> Scheme | None:
+        return Scheme("mxfp4", "plain", _SCALED) if isinstance(layer, RoutedExperts) else None
+
+
+# By the name of vLLM's own method.
+DIALECTS: dict[str, Any] = {
+    "fp8": Fp8,
+    "mxfp8": ModelOptMxFp8,
+    "compressed-tensors": CompressedTensors,
+    "modelopt": ModelOptFp8,
+    "modelopt_fp4": ModelOptNvFp4,
+    "modelopt_mxfp8": ModelOptMxFp8,
+    "modelopt_mixed": ModelOptMixed,
+    "gpt_oss_mxfp4": GptOss,
+}

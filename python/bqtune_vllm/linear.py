@@ -1,0 +1,108 @@
+"""Linear layers, and a quantized head. vLLM's parameter classes fuse and shard their weights."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from vllm.config import get_current_vllm_config
+from vllm.forward_context import is_forward_context_available
+from vllm.model_executor import parameter
+from vllm.model_executor.layers.linear import (
+    LinearBase,
+    LinearMethodBase,
+    register_weight_loader_v2_supported_method,
+)
+
+import bqtune
+from bqtune.staging import Arrays, Projection, Role, Scheme, as_staged
+
+from .engine import Declined, Engine
+from .method import Loader, Method, around
+
+Parts = list[bqtune.QuantizedTensor]
+
+_QKV = {"q": 0, "k": 1, "v": 2}
+
+
+def _shard_of(layer: Any, scheme: Scheme) -> tuple[tuple[int, ...], int]:
+    """This rank's rows of each part, and its columns."""
+    if not isinstance(layer, LinearBase):
+        if get_current_vllm_config().model_config.hf_text_config.tie_word_embeddings:
+            raise Declined("it is tied to the embedding")
+        if scheme.block()[0] > 1:
+            raise Declined("vLLM cannot load blocks of rows into a head")
+        return (layer.num_embeddings_padded // layer.tp_size,), layer.embedding_dim
+    if getattr(layer, "padding_size", 0):
+        raise Declined("vLLM pads it")
+    rows = tuple(layer.output_partition_sizes)
+    k = getattr(layer, "input_size_per_partition", layer.input_size)
+    height, width = scheme.block()
+    cuts_rows = sum(rows) != layer.output_size and any(n % height for n in rows)
+    if cuts_rows or (k != layer.input_size and k % width):
+        raise Declined(f"tensor parallelism cuts its blocks of {height} by {width}")
+    return rows, k
+
+
+def _load_ragged(rows: list[int], _: Loader, param: Any, loaded_weight: Any, *shard: Any) -> None:
+    """vLLM would put a part's scales where the block of its first row is."""
+    if not shard or not isinstance(shard[0], str | int):
+        raise ValueError("bqtune cannot load parts that were stored as one and share a block")
+    place = _QKV[shard[0]] if isinstance(shard[0], str) else shard[0]
+    param.data.split(rows)[place].copy_(as_staged(loaded_weight, param))
+
+
+@register_weight_loader_v2_supported_method
+class BqtuneLinearMethod(Method, LinearMethodBase):
+    def __init__(self, engine: Engine, scheme: Scheme, layer: Any, prefix: str) -> None:
+        super().__init__(engine, scheme, prefix, get_current_vllm_config().model_config.dtype)
+        self.projection = Projection(scheme, *_shard_of(layer, scheme))
+        self.projections = {"": self.projection}
+        self.n, self.k = sum(self.projection.rows), self.projection.k
+        self.problems = bqtune.linear_problems(self.projection.matrices, **self.form)
+        self.is_absorbed = bool(self.form["quantize_activations"]) and prefix.endswith("kv_b_proj")
+        engine.check(self.problems, self.dtype)
+
+    def create_weights(self, layer: Any, *_: Any, weight_loader: Loader, **__: Any) -> None:
+        layer.input_size_per_partition, layer.output_size_per_partition = self.k, self.n
+        if self.scheme.format == "fp8_block":
+            layer.weight_block_size = list(self.scheme.block())
+        self.stage(layer, weight_loader)
+
+    def parameter(self, role: Role, data: torch.Tensor, loader: Loader) -> Any:
+        if role not in ("codes", "scales"):
+            return parameter.PerTensorScaleParameter(data=data, weight_loader=loader)
+        dimensions, kind = {"output_dim": 0, "input_dim": 1}, parameter.ModelWeightParameter
+        if role == "scales" and self.scheme.format == "fp8_channel":
+            dimensions, kind = {"output_dim": 0}, parameter.ChannelQuantScaleParameter
+        elif role == "scales" and self.scheme.format == "fp8_block":
+            kind = parameter.BlockQuantScaleParameter
+            if len(self.problems) > 1:
+                loader = around(loader, functools.partial(_load_ragged, self.projection.scale_rows))
+        return kind(data=data, weight_loader=loader, **dimensions)
+
+    def tensors(self, arrays: Mapping[str, Arrays]) -> Parts:
+        return [part for (part,) in self.projection.tensors(arrays[""])]
+
+    def scales(self, arrays: Mapping[str, Arrays]) -> dict[str, torch.Tensor]:
+        return {"input_scale": self.projection.input_scale(arrays[""])}
+
+    def build(self, tensors: Parts, scales: Mapping[str, Any]) -> bqtune.Linear:
+        storage = self.storage(bqtune.linear_problems(tensors, **self.form))
+        return bqtune.Linear(tensors, **storage, **self.form, **scales)
+
+    def update(self, module: bqtune.Linear, tensors: Parts) -> None:
+        module.update(tensors)
+
+    def apply(self, layer: Any, x: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+        if self.is_absorbed and not is_forward_context_available():
+            return self._apply_decoded(x)
+        scale = layer.packed_input_scale if self.is_calibrated else None
+        y: torch.Tensor = torch.ops.bqtune.linear(x, layer.payload, bias, self.n, self.k, scale)
+        return y
+
+    def _apply_decoded(self, identity: torch.Tensor) -> torch.Tensor:
+        """So latent attention reads this weight as it loads. A quantized 1 need not be 1."""
+        assert self.module is not None
+        weight = torch.cat([part.dequantize() for part in self.module.read_parts()])
+        return identity @ weight.T.to(identity)

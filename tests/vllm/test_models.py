@@ -1,0 +1,109 @@
+"""Engines give Transformers' answers on the decoded weights, and bind what the tuner lists."""
+
+import checkpoints
+import pytest
+import torch
+from engines import (
+    BOUND,
+    answers,
+    bound_problems,
+    decoded_model,
+    engine,
+    error,
+    is_unfused,
+    listed_problems,
+    our_layers,
+)
+
+from bqtune_vllm.choice import ARCHITECTURES
+
+
+def slow(*case):
+    return pytest.param(*case, marks=pytest.mark.slow)
+
+
+KINDS = ["fp8_block", "compressed_mixed", "modelopt_mixed"]
+OTHER_MODELS = [name for name, row in checkpoints.MODELS.items() if name == row[0] != "gpt_oss"]
+CASES = [
+    *((model, quantization) for model in ("dense", "moe", "mla") for quantization in KINDS),
+    ("ragged", "fp8_block"),
+    ("ragged_moe", "fp8_block"),
+    ("moe", "fp8_static"),
+    ("moe", "fp8_mx"),
+    ("gpt_oss", "gpt_oss"),
+    *(slow("moe", each) for each in ("compressed_nvfp4", "modelopt_fp8", "modelopt_nvfp4")),
+    *(slow(model, each) for model in OTHER_MODELS for each in ("fp8_block", "modelopt_fp8")),
+]
+
+
+@pytest.mark.parametrize(("model", "quantization"), CASES)
+def test_matches_transformers_and_the_tuner(checkpoint, log, model, quantization):
+    folder = checkpoint(model, quantization)
+    with engine(folder) as llm:
+        assert error(decoded_model(folder), answers(llm)) <= BOUND
+        assert is_unfused(model) or bound_problems(llm) == listed_problems(folder)
+        (line,) = log
+        assert f"runs {len(our_layers(llm))} layers" in line
+
+
+def test_every_served_architecture_has_a_case():
+    import transformers
+
+    names = transformers.models.auto.modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    assert {names[model_type] for model_type, _ in checkpoints.MODELS.values()} == {*ARCHITECTURES}
+
+
+# Rounding to E4M3 moves a value by up to 6%, and to E2M1 by up to 25%. A wrong scale does far more.
+@pytest.mark.parametrize(
+    ("model", "quantization", "variable", "bound"),
+    [
+        ("mla", "fp8_static", "VLLM_STRICT_QUANT_SCHEME=1", 0.06),
+        ("moe", "compressed_nvfp4", "BQ_VLLM_QUANTIZE_ACTIVATIONS=true", 0.25),
+        slow("moe", "modelopt_nvfp4", "BQ_VLLM_QUANTIZE_ACTIVATIONS=true", 0.25),
+        slow("moe", "fp8_block", "BQ_VLLM_QUANTIZE_ACTIVATIONS=true", 0.06),
+    ],
+)
+def test_quantizes_activations(checkpoint, monkeypatch, model, quantization, variable, bound):
+    import vllm.envs
+
+    name, value = variable.split("=")
+    if name.startswith("VLLM") and not hasattr(vllm.envs, name):
+        name, value = "BQ_VLLM_QUANTIZE_ACTIVATIONS", "true"
+    monkeypatch.setenv(name, value)
+    folder = checkpoint(model, quantization)
+    (encoding,) = checkpoints.QUANTIZATIONS[quantization][1]
+    with engine(folder) as llm:
+        assert BOUND / 2 < error(decoded_model(folder), answers(llm)) <= bound
+        for layer in our_layers(llm):
+            assert layer.quant_method.module.explain(1).quantized
+            if encoding.activations == "static":
+                assert torch.isclose(layer.packed_input_scale, checkpoints.input_scale(encoding))
+
+
+def test_latent_attention_reads_exact_weights(checkpoint, monkeypatch):
+    """It multiplies by an identity matrix, whose ones a static scale would round."""
+    from vllm.model_executor.layers.quantization.utils import quant_utils
+
+    monkeypatch.setenv("BQ_VLLM_QUANTIZE_ACTIVATIONS", "true")
+    folder = checkpoint("mla", "fp8_static")
+    expected = decoded_model(folder).model.layers[0].self_attn.kv_b_proj.weight
+    with engine(folder) as llm:
+        (layer,) = (each for each in our_layers(llm) if "kv_b_proj" in each.quant_method.prefix)
+        got = quant_utils.get_and_maybe_dequant_weights(layer, torch.bfloat16)
+    assert torch.equal(got, expected.bfloat16())
+
+
+def test_float16(checkpoint):
+    folder = checkpoint("llama", "fp8_block")
+    with engine(folder, dtype="float16") as llm:
+        assert error(decoded_model(folder), answers(llm)) <= BOUND / 4
+
+
+@pytest.mark.parametrize("backend", ["eager", slow("inductor")])
+def test_compiled(checkpoint, monkeypatch, backend):
+    monkeypatch.setenv("VLLM_CPU_CI_ENV", str(int(backend == "eager")))
+    folder = checkpoint("moe", "fp8_static")
+    graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    with engine(folder, enforce_eager=False) as llm:
+        assert error(decoded_model(folder), answers(llm)) <= BOUND
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > graphs
