@@ -42,6 +42,8 @@ endforeach()
 target_link_libraries(planted_openmp PRIVATE -Wl,--no-as-needed -l:libgomp.so.1)
 configure_file(plugins/planted_cuda.yaml ${PROJECT_BINARY_DIR} COPYONLY)
 
+add_subdirectory(ptx_interpreter)
+
 if(BQ_HAVE_CUDA)
     # The simulated H100 borrows the CUDA families.
     add_library(mirror SHARED

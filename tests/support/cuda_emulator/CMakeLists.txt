@@ -11,7 +11,7 @@ endfunction()
 
 bq_add_mock(cuda copies.c device.c modules.c streams.c tensor.c threads.c)
 set_target_properties(emulated_cuda PROPERTIES SOVERSION 1)
-target_link_libraries(emulated_cuda PUBLIC bq PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(emulated_cuda PUBLIC bq PRIVATE ptx_interpreter Threads::Threads ${CMAKE_DL_LIBS})
 
 bq_add_mock(cublasLt cublaslt.c)
 target_link_libraries(emulated_cublasLt PRIVATE emulated_cuda)
@@ -24,6 +24,15 @@ foreach(age earlier later)
 endforeach()
 target_compile_definitions(emulated_later_nvml PRIVATE LATER)
 
+find_library(BQ_NVRTC_LIBRARY nvrtc REQUIRED HINTS ${BQ_CUDA_INCLUDE_DIR}/.. PATH_SUFFIXES lib64 lib)
+add_executable(compile_ptx compile_ptx.c)
+target_include_directories(compile_ptx SYSTEM PRIVATE ${BQ_CUDA_INCLUDE_DIR})
+target_link_libraries(compile_ptx PRIVATE ${BQ_NVRTC_LIBRARY})
+target_compile_options(compile_ptx PRIVATE -fno-sanitize=all)
+target_link_options(compile_ptx PRIVATE -fno-sanitize=all)
+
 bq_add_mock(nvrtc nvrtc.c)
+add_dependencies(emulated_nvrtc compile_ptx)
 target_compile_definitions(emulated_nvrtc PRIVATE EMULATOR_DIR="${CMAKE_CURRENT_SOURCE_DIR}"
-    KERNELS_DIR="${PROJECT_SOURCE_DIR}/kernels" DRIVER_FILE="$<TARGET_FILE:emulated_cuda>")
+    KERNELS_DIR="${PROJECT_SOURCE_DIR}/kernels" DRIVER_FILE="$<TARGET_FILE:emulated_cuda>"
+    PTX_COMPILER="$<TARGET_FILE:compile_ptx>")

@@ -46,6 +46,7 @@ void emulator_copy(uint32_t to, const void *from, int bytes, uint32_t barrier)
 void emulator_copy_box(uint32_t to, const emulator_map *map, const int at[3], uint32_t barrier)
 {
     uint32_t rows = map->box[1] * map->box[2];
+    emulator_require(map->rank == 3 && map->swizzle_bytes == 128, "a box has swizzled lines");
     emulator_require(to % 1024 == 0, "a swizzled box is aligned to 1,024 bytes");
     for (uint32_t i = 0; i < rows; i++) {
         uint64_t row = at[1] + i % map->box[1], plane = at[2] + i / map->box[1];
@@ -70,7 +71,7 @@ void emulator_store_box(const emulator_map *map, const int at[3], uint32_t from)
     for (uint32_t i = 0; i < map->box[0] * map->box[1]; i++) {
         uint64_t column = at[0] + i % map->box[0], row = at[1] + i / map->box[0];
         if (column < map->sizes[0] && row < map->sizes[1])
-            memcpy((unsigned char *)map->base + row * map->pitches[0] + column * bytes,
+            memcpy(map->base + row * map->pitches[0] + column * bytes,
                    emulator_shared(emulator_swizzle(from + i * bytes), bytes), bytes);
     }
 }

@@ -8,9 +8,6 @@
 
 #include "emulator.h"
 
-/* So few that small products take several waves. */
-enum { MULTIPROCESSORS = 6 };
-
 static _Thread_local CUcontext current;
 
 CUresult cuInit(unsigned flags)
@@ -78,8 +75,8 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice dev
     const int values[CU_DEVICE_ATTRIBUTE_MAX] = {
         [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = arch / 10,
         [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR] = arch % 10,
-        [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = MULTIPROCESSORS,
-        [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = (arch == 90 ? 227 : 163) << 10,
+        [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = EMULATOR_MULTIPROCESSORS,
+        [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = emulator_shared_bytes(),
         [CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE] = 1 << 20,
         [CU_DEVICE_ATTRIBUTE_CLOCK_RATE] = 1500000,
         /* As a GB10 has them. */
@@ -154,15 +151,31 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
                                 CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
                                 CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill)
 {
-    uint32_t element_bytes = type == CU_TENSOR_MAP_DATA_TYPE_UINT8 ? 1 : 2;
-    if (rank != 3 || swizzle != CU_TENSOR_MAP_SWIZZLE_128B || box[0] * element_bytes != 128 ||
-        box[1] > 256 || ((uintptr_t)base | pitches[0] | pitches[1]) % 16 || pitches[0] >> 40)
+    static const uint32_t element_bytes[CU_TENSOR_MAP_DATA_TYPE_BFLOAT16 + 1] = {
+        [CU_TENSOR_MAP_DATA_TYPE_UINT8] = 1,   [CU_TENSOR_MAP_DATA_TYPE_UINT16] = 2,
+        [CU_TENSOR_MAP_DATA_TYPE_FLOAT16] = 2, [CU_TENSOR_MAP_DATA_TYPE_BFLOAT16] = 2,
+        [CU_TENSOR_MAP_DATA_TYPE_UINT32] = 4,  [CU_TENSOR_MAP_DATA_TYPE_FLOAT32] = 4,
+    };
+    if (type > CU_TENSOR_MAP_DATA_TYPE_BFLOAT16 || !element_bytes[type] || !rank ||
+        rank > PTX_MOST_DIMENSIONS || swizzle > CU_TENSOR_MAP_SWIZZLE_128B || interleave || fill)
         return CUDA_ERROR_INVALID_VALUE;
-    emulator_map made = { base,
-                          { sizes[0], sizes[1], sizes[2] },
-                          { pitches[0], pitches[1] },
-                          { box[0], box[1], box[2] },
-                          element_bytes };
+    emulator_map made = { .base = base,
+                          .rank = rank,
+                          .element_bytes = element_bytes[type],
+                          .swizzle_bytes = 16 << swizzle };
+    uint32_t row_bytes = box[0] * made.element_bytes;
+    bool valid =
+        ((uintptr_t)base | row_bytes) % 16 == 0 && (!swizzle || row_bytes == made.swizzle_bytes);
+    for (uint32_t i = 0; i < PTX_MOST_DIMENSIONS; i++) {
+        made.sizes[i] = i < rank ? sizes[i] : 1;
+        made.box[i] = i < rank ? box[i] : 1;
+        valid &=
+            made.box[i] - 1 < 256 && (made.sizes[i] - 1) >> 32 == 0 && (i >= rank || steps[i] == 1);
+        if (i + 1 < rank) {
+            made.pitches[i] = pitches[i];
+            valid &= pitches[i] % 16 == 0 && pitches[i] >> 40 == 0;
+        }
+    }
     memcpy(map, &made, sizeof made);
-    return CUDA_SUCCESS;
+    return valid ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }

@@ -1,7 +1,8 @@
 /*
  * An emulated GPU, for testing the real kernels and host code where there is no card. Mocks of
  * the driver, NVRTC and cuBLASLt run kernels that the host's C++ compiler has built. The headers in
- * device/ stand in for those that hold PTX. It says nothing about speed or the memory model.
+ * device/ stand in for those that hold PTX. Blackwell's kernels go to the real NVRTC instead, and
+ * their PTX is interpreted. It says nothing about speed or the memory model.
  */
 #ifndef BQ_TESTS_CUDA_EMULATOR_H
 #define BQ_TESTS_CUDA_EMULATOR_H
@@ -10,6 +11,8 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
+
+#include "../ptx_interpreter/tensor_map.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -22,6 +25,16 @@ static inline int emulator_setting(const char *name, int usual)
 {
     const char *text = getenv(name);
     return text ? (int)strtol(text, NULL, 10) : usual;
+}
+
+/* So few that small products take several waves. */
+enum { EMULATOR_MULTIPROCESSORS = 6 };
+
+/* The most that a block may have. */
+static inline int emulator_shared_bytes(void)
+{
+    int arch = emulator_setting("EMULATED_ARCH", 0);
+    return (arch >= 120 || arch == 86 || arch == 89 ? 99 : arch >= 90 ? 227 : 163) << 10;
 }
 
 /* What a compiled module exports as `emulated_kernel`. */
@@ -68,11 +81,7 @@ void emulator_wgmma_fp8(int columns, float *sums, uint64_t a, const unsigned cha
                         uint64_t b);
 
 /* copies.c: mbarrier and the copy engine. */
-typedef struct emulator_map {
-    const unsigned char *base;
-    uint64_t sizes[3], pitches[2];
-    uint32_t box[3], element_bytes;
-} emulator_map;
+typedef ptx_tensor_map emulator_map;
 
 void emulator_barrier_init(uint32_t barrier, int count);
 void emulator_barrier_add(uint32_t barrier, int arrivals, int expected_bytes);

@@ -12,7 +12,7 @@ target_include_directories(emulated_rocm SYSTEM PRIVATE ${BQ_CUDA_INCLUDE_DIR})
 target_compile_options(emulated_rocm PRIVATE -O3 -fno-trapping-math)
 target_compile_definitions(emulated_rocm PRIVATE
     COMPILER="${CMAKE_CURRENT_SOURCE_DIR}/compile" RUNTIME_FILE="$<TARGET_FILE:emulated_rocm>")
-target_link_libraries(emulated_rocm PRIVATE bq Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(emulated_rocm PRIVATE bq ptx_interpreter Threads::Threads ${CMAKE_DL_LIBS})
 
 file(MAKE_DIRECTORY ${rocm}/lib/kernels ${rocm}/lib/rocblas/library)
 foreach(name libhiprtc.so.7 libamd_comgr.so.3 librocblas.so.5)
