@@ -33,6 +33,12 @@ bq_add_emulated_suite(conformance_gfx942_experts gfx942 --small --only "moe nvfp
 bq_add_emulated_suite(conformance_gfx1151 gfx1151 --small --kernels 6 hip:1 hip_matrix hip_plain)
 bq_add_emulated_suite(conformance_gfx1151_experts gfx1151 --small --only grouped --only MLX hip:1)
 
+# Kernels that have passed on cards test the PTX interpreter.
+bq_add_emulated_suite(sweep_ptx sm_90 --small --kernels 20 cuda:0 CONFIGURATIONS sweep)
+if(TEST sweep_ptx)
+    set_tests_properties(sweep_ptx PROPERTIES ENVIRONMENT EMULATED_PTX=1)
+endif()
+
 # The long sweep, with each generation's instructions: ctest -C sweep -R sweep
 foreach(target gfx90a gfx942 gfx950 gfx1151 gfx1201)
     bq_add_emulated_suite(sweep_${target} ${target} --small --kernels 60 hip:1 CONFIGURATIONS sweep)

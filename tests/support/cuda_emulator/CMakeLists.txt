@@ -28,11 +28,14 @@ find_library(BQ_NVRTC_LIBRARY nvrtc REQUIRED HINTS ${BQ_CUDA_INCLUDE_DIR}/.. PAT
 add_executable(compile_ptx compile_ptx.c)
 target_include_directories(compile_ptx SYSTEM PRIVATE ${BQ_CUDA_INCLUDE_DIR})
 target_link_libraries(compile_ptx PRIVATE ${BQ_NVRTC_LIBRARY})
+set_target_properties(compile_ptx PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_compile_definitions(compile_ptx PRIVATE CUDA_INCLUDE_DIR="${BQ_CUDA_INCLUDE_DIR}")
 target_compile_options(compile_ptx PRIVATE -fno-sanitize=all)
 target_link_options(compile_ptx PRIVATE -fno-sanitize=all)
 
 bq_add_mock(nvrtc nvrtc.c)
 add_dependencies(emulated_nvrtc compile_ptx)
+add_dependencies(ptx_interpreter compile_ptx) # for one of its witnesses
 target_compile_definitions(emulated_nvrtc PRIVATE EMULATOR_DIR="${CMAKE_CURRENT_SOURCE_DIR}"
     KERNELS_DIR="${PROJECT_SOURCE_DIR}/kernels" DRIVER_FILE="$<TARGET_FILE:emulated_cuda>"
     PTX_COMPILER="$<TARGET_FILE:compile_ptx>")

@@ -1,6 +1,6 @@
 /*
- * compile_ptx SOURCE OUTPUT OPTION...: makes PTX with the real NVRTC. That needs a process of its
- * own, where it meets neither its mock nor the driver's.
+ * compile_ptx SOURCE OUTPUT OPTION...: makes PTX with the real NVRTC and its toolkit's headers.
+ * That needs a process of its own, where it meets neither its mock nor the driver's.
  */
 #include <nvrtc.h>
 #include <stdio.h>
@@ -28,8 +28,10 @@ int main(int count, char **arguments)
     }
     free(text);
     fclose(source);
-    if (nvrtcCompileProgram(program, count - 3, (const char *const *)arguments + 3) == 0)
-        return write_text(program, nvrtcGetPTXSize, nvrtcGetPTX, fopen(arguments[2], "w"));
+    const char *output = arguments[2];
+    arguments[2] = "-I" CUDA_INCLUDE_DIR;
+    if (nvrtcCompileProgram(program, count - 2, (const char *const *)arguments + 2) == 0)
+        return write_text(program, nvrtcGetPTXSize, nvrtcGetPTX, fopen(output, "w"));
     write_text(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog, stderr);
     return 1;
 }

@@ -62,8 +62,7 @@ static const struct {
     { "equ|neu|ltu|leu|gtu|geu|nan", .relations = UNORDERED },
 };
 
-/* Whether the word is one of the choices, which end at a dot. */
-static bool is_among(const char *word, size_t length, const char *choices)
+bool ptx_is_among(const char *word, size_t length, const char *choices)
 {
     for (const char *at = choices;; at++) {
         size_t same = 0;
@@ -89,9 +88,9 @@ static bool has_words(const char *text, const ptx_form *form)
     const char *wanted = form->words;
     for (const char *word = text; *word; word = next_word(word)) {
         size_t length = strchrnul(word, '.') - word;
-        if (is_among(word, length, wanted))
+        if (ptx_is_among(word, length, wanted))
             wanted = next_word(wanted);
-        else if (word == text || !is_among(word, length, form->options))
+        else if (word == text || !ptx_is_among(word, length, form->options))
             return false;
     }
     return !*wanted;
@@ -120,7 +119,7 @@ char ptx_role(const ptx_instruction *in, u32 operand)
 bool ptx_type_named(const char *word, size_t length, ptx_type *type)
 {
     for (size_t i = 0; i < COUNT(types); i++) {
-        if (is_among(word, length, types[i].name)) {
+        if (ptx_is_among(word, length, types[i].name)) {
             *type = types[i].type;
             return true;
         }
@@ -139,7 +138,7 @@ static void read_words(ptx_instruction *in)
             continue;
         }
         for (size_t i = 0; i < COUNT(meanings); i++) {
-            if (!is_among(word, length, meanings[i].words))
+            if (!ptx_is_among(word, length, meanings[i].words))
                 continue;
             in->flags |= meanings[i].flags;
             in->relations |= meanings[i].relations;

@@ -72,27 +72,17 @@ static void multiply_into(ptx_warp *warp, const ptx_operand *from, const ptx_ope
     }
 }
 
-/* Selectors are a byte, and which lanes of each four give the scales: two for A, and one for B. */
+/* The first lane of each four gives its row's scales, and the second those of A's row 8 below. */
 static void gather_scales(const ptx_warp *warp, const ptx_operand *scales, ptx_factor *factor)
 {
     const ptx_operand *selectors = scales + 1;
-    ptx_require(item_count(selectors) == 2, "scales have two selectors");
-    u32 byte = narrow(warp, item(selectors, 0))[0] & 0xFFFF,
-        thread = narrow(warp, item(selectors, 1))[0] & 0xFFFF;
-    u32 eights = factor->rows / 8, apart = ptx_planted == SCALE_LANES_APART ? 2 : 1;
-    ptx_require(byte % product.scale_count == 0 && byte < 4 && thread * eights < 4,
-                "selectors are in range");
-    static u32 checked;
-    u32 choice = 1 + eights + 4 * byte + 16 * thread;
-    if ((byte || thread) && checked != choice)
-        ptx_check_form("mma.sync scales of %c: byte %u, thread %u", eights == 2 ? 'A' : 'B', byte,
-                       thread);
-    checked = choice;
-    for (u32 row = 0; row < factor->rows; row++) {
-        u32 word = narrow(warp, item(scales, 0))[row % 8 * 4 + thread * eights + row / 8 * apart] >>
-                   8 * byte;
-        memcpy(factor->scales[row], &word, sizeof word);
-    }
+    for (u32 i = 0; i < item_count(selectors); i++)
+        ptx_require((u16)narrow(warp, item(selectors, i))[0] == 0,
+                    "the selectors of scales are 0, which alone has a witness");
+    u32 apart = ptx_planted == SCALE_LANES_APART ? 2 : 1;
+    for (u32 row = 0; row < factor->rows; row++)
+        memcpy(factor->scales[row], &narrow(warp, item(scales, 0))[row % 8 * 4 + row / 8 * apart],
+               MOST_SCALES);
 }
 
 /* The variant is the number of scales in a row. */

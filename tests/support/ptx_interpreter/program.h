@@ -180,6 +180,7 @@ void ptx_assign_slots(ptx_program *program, u32 registers);
 
 /* decode.c finds an instruction's row, and reads its words. */
 void ptx_decode(ptx_program *program, ptx_instruction *in);
+bool ptx_is_among(const char *word, size_t length, const char *choices); /* which end at a dot */
 bool ptx_type_named(const char *word, size_t length, ptx_type *type);
 char ptx_role(const ptx_instruction *in, u32 operand);
 

@@ -26,7 +26,7 @@ enum { SUMS, A, B, FORM, A_SCALES, B_SCALES, ADDS };
 typedef struct product_form {
     u32 blocks, m, n; /* m is one block's */
     ptx_kind formats[2], scale_kind;
-    u32 scale_bytes[2];
+    u32 scale_byte; /* the first of a word that this step uses */
     bool mn_major[2];
 } product_form;
 
@@ -43,17 +43,14 @@ static u32 blocks_of(const ptx_instruction *in)
 static product_form read_form(const ptx_instruction *in, u32 bits)
 {
     const ptx_kind *formats = kinds[in->variant].formats;
-    bool majors_swapped = ptx_planted == MAJOR_BITS_SWAPPED,
-         bytes_swapped = ptx_planted == SCALE_BYTES_SWAPPED;
-    u32 byte_bits = ptx_planted == SCALE_BYTE_IGNORED ? 0 : 2;
+    bool majors_swapped = ptx_planted == MAJOR_BITS_SWAPPED;
     return (product_form){
         .blocks = blocks_of(in),
         .m = field(bits, 24, 5) * 16 / blocks_of(in),
         .n = field(bits, 17, 6) * 8,
         .formats = { formats[field(bits, 7, 3)], formats[field(bits, 10, 3)] },
         .scale_kind = field(bits, 23, 1) ? UE8M0 : UE4M3,
-        .scale_bytes = { field(bits, bytes_swapped ? 4 : 29, byte_bits),
-                         field(bits, bytes_swapped ? 29 : 4, byte_bits) },
+        .scale_byte = ptx_planted == SCALE_BYTE_IGNORED ? 0 : field(bits, 29, 2),
         .mn_major = { field(bits, 15 + majors_swapped, 1), field(bits, 16 - majors_swapped, 1) },
     };
 }
@@ -63,9 +60,9 @@ static ptx_tile read_descriptor(u64 bits, ptx_kind format, bool mn_major)
     static const u32 lines[] = { 16, 128, 64, 32 };
     ptx_require(field(bits, 46, 3) == 1,
                 "a shared-memory descriptor has bit 46 set, and 47 and 48 clear");
-    ptx_require(!field(bits, 49, 13),
+    u32 code = field(bits, 62, 2); /* with no swizzle, the base offset means nothing */
+    ptx_require(!field(bits, 52, 10) && !(code && field(bits, 49, 3)),
                 "a descriptor has no base offset or other mode, which is not modelled");
-    u32 code = field(bits, 62, 2);
     code = ptx_planted == SWIZZLE_CODES_SWAPPED && code == 2 ? 3 : code;
     bool swapped = ptx_planted == (mn_major ? MN_OFFSETS_SWAPPED : OFFSETS_SWAPPED);
     return (ptx_tile){
@@ -125,7 +122,9 @@ static void check_form(const ptx_work *work, const product_form *form)
                 "an A in tensor memory is K-major");
     ptx_require(form->formats[0] != E2M1 || !(form->mn_major[0] || form->mn_major[1]),
                 "FP4 is K-major");
-    ptx_require(!scales || (form->scale_bytes[0] | form->scale_bytes[1]) % scales == 0,
+    ptx_require(!scales || field(bits, 4, 2) == field(bits, 29, 2),
+                "A and B choose the same byte of their scales, which alone has a witness");
+    ptx_require(!scales || form->scale_byte % scales == 0,
                 "a step's scales are aligned in their word");
     /* Looking forms up is slow, and a loop repeats itself. */
     u64 choices = (bits & 0x1F81FF80) | work->values[A] >> 61 << 32 | work->values[B] >> 61 << 35 |
@@ -204,8 +203,8 @@ static void multiply_in(const ptx_work *work, const product_form *form, const pt
     for (u32 row = 0; row < form->m; row += product->a.rows) {
         read_a(work, form, block, row, &product->a);
         if (product->scale_count) {
-            read_scales(block, values[A_SCALES], form->scale_bytes[0], row / 32, row, &product->a);
-            read_scales(block, values[B_SCALES], form->scale_bytes[1], row / 32, 0, &product->b);
+            read_scales(block, values[A_SCALES], form->scale_byte, row / 32, row, &product->a);
+            read_scales(block, values[B_SCALES], form->scale_byte, row / 32, 0, &product->b);
         }
         ptx_multiply(product, sums + lane_of(form, row) * TENSOR_COLUMNS, TENSOR_COLUMNS);
     }
@@ -336,7 +335,8 @@ const ptx_form ptx_tcgen05_forms[] = {
     MMA("mxf8f6f4.block_scale.block32", "aa", KIND_MXF8),
     MMA("mxf4.block_scale.block32", "aa", KIND_MXF4),
     MMA("mxf4nvf4.block_scale.block16", "aa", KIND_NVF4),
-    { "tcgen05.cp." GROUP ".32x128b", "warpx4", "as", start_copy },
+    { "tcgen05.cp." GROUP ".32x128b.warpx4", "", "as", start_copy },
+    { "tcgen05.cp." GROUP ".warpx4.32x128b", "", "as", start_copy },
     { "tcgen05.commit." GROUP ".mbarrier::arrive::one.b64", "shared::cluster|multicast::cluster",
       "a/s", commit },
     { 0 },

@@ -139,16 +139,15 @@ static void deallocate(ptx_warp *warp, const ptx_instruction *in)
     ptx_gpu.changed = true;
 }
 
-typedef enum shape { SHAPE_32X32, SHAPE_16X128, SHAPE_16X256, SHAPE_16X32X2 } shape;
+typedef enum shape { SHAPE_32X32, SHAPE_16X128, SHAPE_16X256 } shape;
 
 /* Where register j of thread t lies, in cells from the address, is the sum of these two. */
-static u32 thread_offset(shape kind, u32 t, u32 second_half)
+static u32 thread_offset(shape kind, u32 t)
 {
     const u32 offsets[] = {
         [SHAPE_32X32] = t * TENSOR_COLUMNS,
         [SHAPE_16X128] = t / 4 * TENSOR_COLUMNS + t % 4,
         [SHAPE_16X256] = t / 4 * TENSOR_COLUMNS + t % 4 * 2,
-        [SHAPE_16X32X2] = t % 16 * TENSOR_COLUMNS + t / 16 * second_half,
     };
     return offsets[kind];
 }
@@ -167,16 +166,14 @@ static void transfer(ptx_warp *warp, const ptx_instruction *in)
 {
     shape kind = in->variant;
     bool loading = in->operands[0].shape != ADDRESS;
-    const ptx_operand *where = &in->operands[loading],
-                      *registers = &in->operands[loading ? 0 : in->count - 1];
+    const ptx_operand *where = &in->operands[loading], *registers = &in->operands[!loading];
     u32 address = value_in(warp, where, 0), row = address >> 16, column = address & 0xFFFF;
-    u32 second_half = kind == SHAPE_16X32X2 ? narrow(warp, where + 1)[0] : 0;
     u32 count = item_count(registers), offsets[LANES];
-    u32 columns = (kind == SHAPE_16X128 || kind == SHAPE_16X256 ? 2 * count : count) + second_half;
+    u32 columns = kind == SHAPE_32X32 ? count : 2 * count;
     ptx_require(warp->mask == ALL_LANES, "a warp has 32 lanes");
     EACH_LANE (lane) {
         ptx_require((u32)value_in(warp, where, lane) == address, "a warp's lanes give one address");
-        offsets[lane] = thread_offset(kind, lane, second_half);
+        offsets[lane] = thread_offset(kind, lane);
     }
     ptx_require(row / 32 == warp->index % 4 && row % (kind == SHAPE_32X32 ? 32 : 16) == 0,
                 "a warp keeps to its own 32 lanes of tensor memory");
@@ -205,20 +202,19 @@ static void wait_for_transfers(ptx_warp *warp, const ptx_instruction *in)
 
 #define GROUP "cta_group::1|cta_group::2"
 #define REPEATS "x1|x2|x4|x8|x16|x32|x64|x128"
-#define TRANSFERS(name, between, kind)                                                             \
-    { "tcgen05.ld.sync.aligned." name "." REPEATS ".b32", "", "da" between, transfer, kind },      \
+#define TRANSFERS(name, kind)                                                                      \
+    { "tcgen05.ld.sync.aligned." name "." REPEATS ".b32", "", "da", transfer, kind },              \
     {                                                                                              \
-        "tcgen05.st.sync.aligned." name "." REPEATS ".b32", "", "as" between, transfer, kind       \
+        "tcgen05.st.sync.aligned." name "." REPEATS ".b32", "", "as", transfer, kind               \
     }
 
 const ptx_form ptx_tensor_memory_forms[] = {
     { "tcgen05.alloc." GROUP ".sync.aligned.b32", "shared::cta", "as", allocate },
     { "tcgen05.relinquish_alloc_permit." GROUP ".sync.aligned", "", "", relinquish },
     { "tcgen05.dealloc." GROUP ".sync.aligned.b32", "", "ss", deallocate },
-    TRANSFERS("32x32b", "", SHAPE_32X32),
-    TRANSFERS("16x128b", "", SHAPE_16X128),
-    TRANSFERS("16x256b", "", SHAPE_16X256),
-    TRANSFERS("16x32bx2", "s", SHAPE_16X32X2),
+    TRANSFERS("32x32b", SHAPE_32X32),
+    TRANSFERS("16x128b", SHAPE_16X128),
+    TRANSFERS("16x256b", SHAPE_16X256),
     { "tcgen05.wait::ld.sync.aligned", "", "", wait_for_transfers, false },
     { "tcgen05.wait::st.sync.aligned", "", "", wait_for_transfers, true },
     { "tcgen05.fence::before_thread_sync|fence::after_thread_sync", "", "", ptx_do_nothing },
