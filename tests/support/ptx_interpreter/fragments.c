@@ -12,25 +12,24 @@ static void move_matrices(ptx_warp *warp, const ptx_instruction *in)
     bool loading = in->variant;
     const ptx_operand *registers = &in->operands[!loading];
     u32 count = item_count(registers);
-    u16 *rows[LANES];
     ptx_require(warp->mask == ALL_LANES && count <= 4, "a whole warp moves at most four matrices");
-    for (u32 row = 0; row < 8 * count; row++) {
-        u32 address = ptx_shared_address(warp, in, loading, row);
-        ptx_require(address % 16 == 0, "a matrix's rows are aligned to 16 bytes");
-        rows[row] = (u16 *)ptx_shared(warp->block, address, 16);
-    }
+    u32 addresses[LANES] = { 0 }; /* a load may overwrite their register */
+    for (u32 row = 0; row < 8 * count; row++)
+        addresses[row] = ptx_shared_address(warp, in, loading, row);
     for (size_t j = 0; j < count; j++) {
-        u16 *held = (u16 *)narrow(warp, item(registers, j)), **matrix = rows + 8 * j;
+        u16 *held = (u16 *)narrow(warp, item(registers, j));
         for (size_t row = 0; row < 8; row++) {
+            u32 address = addresses[8 * j + row];
+            ptx_require(address % 16 == 0, "a matrix's rows are aligned to 16 bytes");
+            u16 *line = (u16 *)ptx_shared(warp->block, address, 16);
             if (!(in->flags & TRANS))
-                memcpy(loading ? held + 8 * row : matrix[row],
-                       loading ? matrix[row] : held + 8 * row, 16);
+                memcpy(loading ? held + 8 * row : line, loading ? line : held + 8 * row, 16);
             else if (loading)
                 for (size_t i = 0; i < 8; i++)
-                    held[8 * i + row] = matrix[row][i];
+                    held[8 * i + row] = line[i];
             else
                 for (size_t i = 0; i < 8; i++)
-                    matrix[row][i] = held[8 * i + row];
+                    line[i] = held[8 * i + row];
         }
     }
     ptx_gpu.changed |= !loading;

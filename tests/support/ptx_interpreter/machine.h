@@ -10,10 +10,12 @@ enum { MOST_RANKS = 16, NAMED_BARRIERS = 16 };
 enum { TENSOR_LANES = 128, TENSOR_COLUMNS = 512, COLUMN_UNIT = 32 };
 
 #define ALL_LANES 0xFFFFFFFFU
+// NOLINTBEGIN(bugprone-macro-parentheses): these declare their first argument
 #define EACH_LANE(lane) for (u32 lane = 0; lane < LANES; lane++)
 #define EACH_BIT(bit, mask)                                                                        \
     for (u32 bit##_left = (mask), bit; bit##_left && (bit = __builtin_ctz(bit##_left), 1);         \
          bit##_left &= bit##_left - 1)
+// NOLINTEND(bugprone-macro-parentheses)
 
 typedef struct ptx_block ptx_block;
 

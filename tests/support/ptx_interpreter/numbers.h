@@ -46,7 +46,7 @@ static inline u32 choose(bool first, u32 a, u32 b)
 static inline float decode_small(small_float format, u32 code)
 {
     u32 width = format.exponent_bits + format.fraction_bits,
-        bias = (1 << (format.exponent_bits - 1)) - 1;
+        bias = (1 << format.exponent_bits) / 2 - 1;
     u32 size = code & ((1 << width) - 1);
     u32 bits =
         as_bits(as_float(size << (23 - format.fraction_bits)) * as_float((254 - bias) << 23));
@@ -58,7 +58,7 @@ static inline float decode_small(small_float format, u32 code)
 static inline u32 encode_small(small_float format, float value, bool saturate)
 {
     u32 width = format.exponent_bits + format.fraction_bits,
-        bias = (1 << (format.exponent_bits - 1)) - 1;
+        bias = (1 << format.exponent_bits) / 2 - 1;
     u32 size = as_bits(value) & 0x7FFFFFFF, dropped = 23 - format.fraction_bits;
     u32 normal =
         (size - ((127 - bias) << 23) + (1 << (dropped - 1)) - 1 + (size >> dropped & 1)) >> dropped;
