@@ -254,6 +254,7 @@ def later(function, *arguments, **options):
 
 WITNESSES = {
     "bf16 held": later(tcgen05, "bf16", store="16x128b", load="16x256b"),
+    "bf16 held, shapes swapped": later(tcgen05, "bf16", store="16x256b", load="16x128b"),
     "f16 pair held": later(tcgen05, "f16", 256, store="32x32b"),
     "bf16 short lines": later(tcgen05, "bf16", line=64),
     "bf16 pair": later(tcgen05, "bf16", 256),
