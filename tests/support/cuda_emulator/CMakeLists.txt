@@ -10,7 +10,8 @@ function(bq_add_mock name)
 endfunction()
 
 bq_add_mock(cuda copies.c device.c modules.c streams.c tensor.c threads.c)
-set_target_properties(emulated_cuda PROPERTIES SOVERSION 1)
+# Tests link to it from other folders, where it must still find the interpreter.
+set_target_properties(emulated_cuda PROPERTIES SOVERSION 1 BUILD_RPATH_USE_ORIGIN OFF)
 target_link_libraries(emulated_cuda PUBLIC bq PRIVATE ptx_interpreter Threads::Threads ${CMAKE_DL_LIBS})
 
 bq_add_mock(cublasLt cublaslt.c)

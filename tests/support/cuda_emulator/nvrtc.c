@@ -29,17 +29,24 @@ nvrtcResult nvrtcVersion(int *major, int *minor)
     return NVRTC_SUCCESS;
 }
 
-static const int known_archs[] = { 80, 86, 89, 90, 100, 103, 120, 121 };
+static const int known_archs[] = { 80, 86, 89, 90, 100, 120, 103, 121 };
+
+/* The last two came with 12.9. */
+static size_t known_count(void)
+{
+    return sizeof known_archs / sizeof *known_archs -
+           (emulator_setting("EMULATED_NVRTC", 1399) < 1209 ? 2 : 0);
+}
 
 nvrtcResult nvrtcGetNumSupportedArchs(int *count)
 {
-    *count = sizeof known_archs / sizeof *known_archs;
+    *count = (int)known_count();
     return NVRTC_SUCCESS;
 }
 
 nvrtcResult nvrtcGetSupportedArchs(int *archs)
 {
-    memcpy(archs, known_archs, sizeof known_archs);
+    memcpy(archs, known_archs, known_count() * sizeof *archs);
     return NVRTC_SUCCESS;
 }
 

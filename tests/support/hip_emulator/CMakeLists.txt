@@ -5,7 +5,8 @@ list(TRANSFORM borrowed PREPEND ${PROJECT_SOURCE_DIR}/tests/support/cuda_emulato
 
 add_library(emulated_rocm SHARED hiprtc.c matrix.c rocblas.c runtime.c ${borrowed})
 set_target_properties(emulated_rocm PROPERTIES
-    OUTPUT_NAME amdhip64 SOVERSION 7 LIBRARY_OUTPUT_DIRECTORY ${rocm}/lib)
+    OUTPUT_NAME amdhip64 SOVERSION 7 LIBRARY_OUTPUT_DIRECTORY ${rocm}/lib
+    BUILD_RPATH_USE_ORIGIN OFF)
 target_include_directories(emulated_rocm PRIVATE
     ${PROJECT_SOURCE_DIR}/kernels ${PROJECT_SOURCE_DIR}/tests/support/cuda_emulator)
 target_include_directories(emulated_rocm SYSTEM PRIVATE ${BQ_CUDA_INCLUDE_DIR})
