@@ -4,7 +4,7 @@ import ctypes
 import functools
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeVar
 
 import torch
@@ -69,8 +69,9 @@ class Problem:
 
     def keys_set(self) -> dict[str, str | int]:
         """Its JSON. Defaults are left out, so a later field changes no stored problem."""
+        values = ((key, getattr(self, key)) for key in self.__dataclass_fields__)
         return {"op": self.op, "format": self.format} | {
-            key: value for key, value in asdict(self).items() if value != native.FIELD_DEFAULTS[key]
+            key: value for key, value in values if value != native.FIELD_DEFAULTS[key]
         }
 
     def struct(self, dtype: torch.dtype = torch.bfloat16) -> native.bq_problem:

@@ -27,7 +27,13 @@ from .forwards import Use, shared_use
 from .module import MatrixModule
 from .placement import DeviceMap, Placement
 from .projections import Lookup, Projection
-from .routed import StoredExperts, experts_module, holds_experts, take_experts
+from .routed import (
+    StoredExperts,
+    experts_module,
+    has_quantized_experts,
+    holds_experts,
+    take_experts,
+)
 
 __all__ = ["load_model"]
 
@@ -70,7 +76,7 @@ def load_model(
     checkpoint = Checkpoint(hub.locate(path, options.pop("subfolder", ""), trusted, **fetching))
     config, options = _read_config(checkpoint, trusted, options)
     architecture, dtype = _architecture_of(checkpoint, config, trusted), _dtype_of(dtype, config)
-    like = _example_of_experts(architecture, config)
+    like = _example_of_experts(architecture, config) if has_quantized_experts(checkpoint) else None
 
     with ThreadPoolExecutor(_threads_for(checkpoint)) as pool:
         state = dict(checkpoint.plain_tensors(pool.map))

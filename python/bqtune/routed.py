@@ -41,6 +41,10 @@ def holds_experts(module: torch.nn.Module) -> bool:
     return hasattr(module, "is_concatenated") and hasattr(module, "down_proj")
 
 
+def has_quantized_experts(checkpoint: Checkpoint) -> bool:
+    return any(map(_NAME.fullmatch, checkpoint.quantized))
+
+
 def _join(parts: list[torch.Tensor], concatenated: bool, dim: int) -> torch.Tensor:
     """Gate and up as one, along a negative dimension."""
     if len(parts) == 1:
