@@ -56,6 +56,27 @@ def _aliases(tree: ast.AST, name: str) -> Iterator[tuple[str, ast.AST]]:
                     yield target.id, each
 
 
+def _values_read(tree: ast.AST) -> set[ast.Name]:
+    """The uses of variables, but for those that only ask a size."""
+    nodes = list(ast.walk(tree))
+    sized = {n.value for n in nodes if isinstance(n, ast.Attribute) and n.attr in _SIZES}
+    return {n for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)} - sized
+
+
+def _overlapping(tree: ast.AST, inputs: set[str], first: ast.Call) -> set[str]:
+    """The variables that an assignment before the first call may have left on the same memory."""
+    links = [
+        {n.id for n in _values_read(node.value)} - {"self", "torch"} | targets
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Assign)
+        and _end(node) < _end(first)
+        and (targets := {n.id for t in node.targets for n in ast.walk(t) if type(n) is ast.Name})
+    ]
+    for _ in links:
+        inputs = inputs.union(*(each for each in links if each & inputs))
+    return inputs - {"self"}
+
+
 def _may_write(node: ast.AST) -> bool:
     match node:
         case ast.Subscript(
@@ -77,10 +98,8 @@ def _share_an_input(tree: ast.AST, calls: list[ast.Call]) -> bool:
         return False
     aliases = dict(_aliases(tree, names[0]))
     inputs, nodes = {names[0], *aliases}, list(ast.walk(tree))
-    harmless = {*given, *aliases.values()}
-    harmless |= {n.value for n in nodes if isinstance(n, ast.Attribute) and n.attr in _SIZES}
-    reads = {n for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
-    escapes = {n for n in reads if n.id in inputs} - harmless
+    overlapping = _overlapping(tree, inputs, calls[0])
+    escapes = {n for n in _values_read(tree) if n.id in overlapping} - {*given, *aliases.values()}
     between = (
         n for n in nodes if hasattr(n, "lineno") and _end(calls[0]) < _end(n) < _end(calls[-1])
     )
@@ -114,8 +133,9 @@ def _indifferent(tree: ast.AST) -> Iterator[ast.AST]:
 def shared_use(forward: Any, layers: tuple[str, ...]) -> Use | None:
     """None unless `forward` gives all these layers one input, and leaves that as it is."""
     try:
-        (tree,) = ast.parse(textwrap.dedent(inspect.getsource(forward))).body
-    except (OSError, SyntaxError, TypeError):
+        code = inspect.unwrap(forward, stop=lambda f: set(layers) & set(f.__code__.co_names))
+        (tree,) = ast.parse(textwrap.dedent(inspect.getsource(code.__code__))).body
+    except (AttributeError, OSError, SyntaxError, TypeError):
         return None
     calls = sorted(_calls(tree, layers), key=_end)
     called = {_own_attribute(call.func) for call in calls}

@@ -174,7 +174,9 @@ class QuantizedModule(torch.nn.Module):
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
         parts = self.read_parts()
-        for index, name in enumerate(self.matrices):
+        for index, (name, matrix) in enumerate(self.matrices.items()):
+            if parts[index].matrix != matrix:
+                raise ValueError(f"the payload now holds {parts[index].matrix}; expected {matrix}")
             for field, key in self._state_keys(prefix, name).items():
                 arrays = [_array_of(part, field) for part in parts[index :: len(self.matrices)]]
                 destination[key] = _stack(arrays) if self.problem.experts else arrays[0]
@@ -233,6 +235,7 @@ class MatrixModule(QuantizedModule):
     """One matrix, perhaps in parts. Made from another such module, it shares that one's payload."""
 
     matrix: Matrix
+    is_part = False  # of its payload's rows
 
     def __init__(
         self,
@@ -252,6 +255,11 @@ class MatrixModule(QuantizedModule):
                     f"quantize_activations={theirs[0]!r} and scaling={theirs[1]!r}"
                 )
             matrices, matrix = source.matrices, source.matrix
+            if source.is_part:
+                raise ValueError(
+                    "a layer cannot be tied to one that is fused with others; give it that one's "
+                    "read(), or load the model with fuse=False"
+                )
         else:
             source = [source] if isinstance(source, QuantizedTensor) else list(source)
             first, *_ = fusing.linear_problems(source, quantize_activations=form[0])

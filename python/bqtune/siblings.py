@@ -24,6 +24,7 @@ from torch.nn.modules import module as every_module
 from . import native
 from .canonical import Matrix, QuantizedTensor
 from .dense import Linear
+from .forwards import shared_use
 from .fusing import fuse
 from .module import MatrixModule
 from .operators import call, linear
@@ -57,6 +58,7 @@ class Sibling(Projection):
     on the way to a waiting product, and reads its tensors past Module.__getattr__.
     """
 
+    is_part = True
     siblings: dict[str, Matrix]
     widths: list[int]
     place: int
@@ -174,10 +176,10 @@ def _may_share(parent: Any) -> bool:
 def _sharing(base: Any, judged: Any) -> Any:
     """The parent's class, with a forward that opens a call. Hooks would cost twice the time.
 
-    `judged` is the forward whose source was read. The class may be patched later.
+    `judged` is the forward whose source allows sharing, if any. The class may be patched later.
     """
 
-    @functools.wraps(judged)
+    @functools.wraps(base.forward)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         _call.product, _call.may_share = None, base.forward is judged and _may_share(self)
         try:
@@ -186,14 +188,17 @@ def _sharing(base: Any, judged: Any) -> Any:
             _call.product, _call.may_share = None, False
 
     def reduce(self: Any, _protocol: int) -> Any:
-        return _blank_parent, (base,), self.__getstate__()
+        return _blank_parent, (base, self.fused_uses), self.__getstate__()
 
     members = {"forward": forward, "__reduce_ex__": reduce, "__module__": base.__module__}
     return type(base.__name__, (base,), members)
 
 
-def _blank_parent(base: Any) -> Any:
-    return object.__new__(_sharing(base, base.forward))
+def _blank_parent(base: Any, uses: dict[tuple[str, ...], frozenset[str]]) -> Any:
+    """A copy may meet another forward: a patched one, or that of another release."""
+    found = ((shared_use(base.forward, group), strided) for group, strided in uses.items())
+    still_holds = all(use and use.strided >= strided for use, strided in found)
+    return object.__new__(_sharing(base, base.forward if still_holds else None))
 
 
 def _load_together(
@@ -226,7 +231,10 @@ def _load_together(
 
 def watch(parent: Any) -> None:
     """Lets the siblings among a module's children share their products."""
-    parent.fused_layers = tuple(n for n, each in parent.named_children() if type(each) is Sibling)
+    layers = {name: each for name, each in parent.named_children() if type(each) is Sibling}
+    groups = {tuple(n for n in layers if layers[n].payload is e.payload) for e in layers.values()}
+    parent.fused_layers = tuple(layers)
+    parent.fused_uses = {g: frozenset(n for n in g if layers[n].strided) for g in groups}
     base: Any = type(parent)
     parent.__class__ = _sharing(base, base.forward)
     parent.register_load_state_dict_pre_hook(_load_together)

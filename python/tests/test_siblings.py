@@ -1,6 +1,7 @@
 """Fused q, k and v, and gate and up: fewer products, and the answers of separate layers."""
 
 import copy
+import functools
 import gc
 import pickle
 import threading
@@ -114,6 +115,21 @@ def lending_its_input(self, x, memory):
     return self.q(x), torch.nn.ReLU(True)(x), self.k(x), self.v(x)
 
 
+def lending_a_view(self, x, memory):
+    rows = x.view(-1)
+    return self.q(x), torch.nn.ReLU(True)(rows), self.k(x), self.v(x)
+
+
+def lending_its_base(self, rows, memory):
+    x = rows.view(-1, 64)
+    return self.q(x), torch.nn.ReLU(True)(rows), self.k(x), self.v(x)
+
+
+@functools.wraps(usual)
+def disguised(self, x, memory):
+    return self.q(x), self.k(x.mul_(2)), self.v(x)
+
+
 def looping(self, x, memory):
     for _ in range(2):
         x.mul_(2)
@@ -147,7 +163,7 @@ def test_any_order_and_inputs(forward, products, mode, device):
 @pytest.mark.parametrize(
     "forward",
     [scaling_its_input, writing_to_a_view, writing_by_index, lending_its_input, looping,
-     with_other_inputs, through_a_helper, len],
+     lending_a_view, lending_its_base, disguised, with_other_inputs, through_a_helper, len],
 )  # fmt: skip
 def test_a_forward_that_may_write_to_its_input_is_not_fused(forward):
     assert shared_use(forward, LAYERS) is None
@@ -172,11 +188,19 @@ def test_a_write_that_pytorch_counts_is_seen_whatever_the_source_said():
     assert_same(fused(x.clone(), None), apart(x.clone(), None))
 
 
-@torch.inference_mode()
-def test_a_forward_that_is_patched_later_shares_nothing():
+@pytest.mark.parametrize("clone", [lambda module: module, copy.deepcopy])
+def test_a_forward_that_is_patched_later_shares_nothing(clone):
     fused, apart = pair(usual)
     type(apart).forward, x = scaling_its_input, torch.randn(5, 64)
-    assert_same(fused(x.clone(), None), apart(x.clone(), None))
+    fused = clone(fused)
+    with torch.inference_mode():
+        assert_same(fused(x.clone(), None), apart(x.clone(), None))
+
+
+@pytest.mark.parametrize("kind", [bqtune.Linear, bqtune.Embedding])
+def test_nothing_is_tied_to_a_part(kind):
+    with pytest.raises(ValueError, match="fused with others"):
+        kind(pair(usual)[0].k)
 
 
 def double(module, args, *_):
