@@ -37,8 +37,8 @@ class Linear(MatrixModule):
 
     def forward(self, x: torch.Tensor, x_scales: torch.Tensor | None = None) -> torch.Tensor:
         dtype = None if x_scales is None else self.weight.dtype
-        n, k = self.out_features, self.in_features
-        return call(linear, x, self.payload, self.bias, n, k, self.input_scale, x_scales, dtype)
+        payload, n, k = self._buffers["payload"], self.out_features, self.in_features
+        return call(linear, x, payload, self.bias, n, k, self.input_scale, x_scales, dtype)
 
 
 class Embedding(MatrixModule):

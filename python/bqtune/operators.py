@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from . import native, operands
+from . import gradients, native, operands
 from .canonical import Problem, activation_name
 from .native import compiled
 from .operands import Output, Tensor
@@ -57,7 +57,6 @@ class _Operator:
         return y
 
     def trace(self, *arguments: Any) -> Tensor | None:
-        torch.compiler.assume_constant_result(_is_exporting)  # at import, it would take seconds
         named = self.named(arguments)
         y = self.check(named)
         return None if "out" in named else named["payload"].new_empty(y.shape, dtype=y.dtype)
@@ -120,6 +119,8 @@ def _define(name: str) -> Any:
     torch.library.register_fake(f"bqtune::{name}", operator.trace, lib=_library)
     _library.define(f"_bind_{name}({'Tensor out, ' if into else ''}{parameters}) -> ()")
     _library.impl(f"_bind_{name}", operator.bind, "CompositeExplicitAutograd")
+    if name != "embedding":
+        _library.impl(name, gradients.kernel_of(operator.overload), "Autograd")
     if not into and name != "embedding":
         _library.impl(name, operator.autocast("cpu"), "AutocastCPU")
         _library.impl(name, operator.autocast("cuda"), "AutocastCUDA")
@@ -143,30 +144,14 @@ def _cause_of(error: RuntimeError) -> BaseException:
     return torch.OutOfMemoryError(message) if status == "memory" else native.Error(message, status)
 
 
-def _refuse_gradient(_: Tensor) -> None:
-    raise RuntimeError("bqtune's layers are for inference, and have no gradient")
-
-
-def _is_exporting() -> bool:
-    """PyTorch 2.11 traces its own function as always true, so `trace` has this one run instead."""
-    return torch.compiler.is_exporting()
-
-
-def _forbid_backward(y: Tensor) -> None:
-    """PyTorch by itself would warn, and leave the gradient out. A traced hook would be dropped."""
-    if not torch.compiler.is_compiling():
-        y.register_hook(_refuse_gradient)
-    elif not _is_exporting():
-        torch.compiler.disable(y.register_hook)(_refuse_gradient)
-
-
 def call(operator: Any, *arguments: Any) -> Tensor:
-    """For the modules: y or `out`, or a failure of its own type."""
+    """For the modules: y or `out`, or a failure of its own type. It spares autograd's kernel."""
     try:
-        result = operator(*arguments)
+        if torch.compiler.is_compiling() or gradients.is_wanted(arguments):
+            y = operator(*arguments)
+        else:
+            with gradients.below_autograd():
+                y = operator(*arguments)
     except RuntimeError as error:
         raise _cause_of(error) from None
-    y: Tensor = arguments[0] if result is None else result
-    if y.requires_grad:
-        _forbid_backward(y)
-    return y
+    return arguments[0] if y is None else y  # type: ignore[no-any-return]

@@ -57,6 +57,17 @@ def test_an_adapter_gives_what_it_does_on_decoded_weights(name, load, folder, tm
     assert products_in(logits, model) == 8
 
 
+@pytest.mark.parametrize("checkpointing", [None, {"use_reentrant": False}, {"use_reentrant": True}])
+def test_training_an_adapter_is_refused(folder, checkpointing):
+    model, ids = load_model(folder, **FLOATS), torch.arange(3, 20)[None]
+    if checkpointing:
+        model.gradient_checkpointing_enable(checkpointing)
+    model = peft.get_peft_model(model, peft.LoraConfig(target_modules=["q_proj"])).train()
+    loss = model(ids, labels=ids, use_cache=False).loss
+    with pytest.raises(RuntimeError, match="no gradient"):
+        loss.backward()
+
+
 @pytest.mark.parametrize("safe_merge", [False, True])
 def test_an_adapter_is_unloaded_but_never_merged(folder, tmp_path, safe_merge):
     expected, bare = save_adapter(folder, tmp_path, **ADAPTERS["every layer"])

@@ -188,6 +188,13 @@ def test_a_counted_write_binds_afresh(device):
     assert bqtune.payload._known(module.payload) is not before
 
 
+def test_a_payload_of_another_format_is_not_saved_without_its_tensor_scale():
+    module = bqtune.Linear(random_tensor("fp8_block"))
+    module.payload.data = bqtune.Linear(random_tensor("nvfp4")).payload
+    with pytest.raises(ValueError, match=r"now holds .*nvfp4"):
+        module.state_dict()
+
+
 def test_threads_bind_and_call_while_other_layers_die(device):
     tensor = random_tensor()
     shared = bqtune.Linear(tensor, device=device)
@@ -227,16 +234,55 @@ def test_a_bound_embedding_still_refuses_an_id_on_the_cpu():
                 module(torch.tensor([0, row], dtype=dtype))
 
 
-@pytest.mark.filterwarnings("ignore:.*autograd kernel was not registered")
-@pytest.mark.parametrize("backend", [None, "aot_eager"])
-def test_a_gradient_is_refused_and_never_left_out(backend):
+def whole_graph(function):
     torch.compiler.reset()
-    module, x = linear("cpu"), values(3, "cpu")[0].requires_grad_()
-    expected = module(x.detach())
-    y = (torch.compile(module, backend=backend) if backend else module)(x)
+    return torch.compile(function, backend="aot_eager", fullgraph=True, dynamic=True)
+
+
+def bare(module, _):
+    return lambda x: torch.ops.bqtune.linear(x, module.payload, module.bias, N, K)
+
+
+def exported(module, x):
+    return torch.export.export(module, (x,)).module()
+
+
+CALLERS = {
+    "module": lambda module, _: module,
+    "bare": bare,
+    "exported": exported,
+    "compiled": lambda module, _: whole_graph(module),
+    "compiled bare": lambda *given: whole_graph(bare(*given)),
+    "compiled exported": lambda *given: whole_graph(exported(*given)),
+}
+
+
+@pytest.mark.parametrize("caller", CALLERS)
+def test_a_gradient_is_refused_and_never_left_out(caller):
+    module, (x,) = linear("cpu"), values(3, "cpu")
+    expected, function = module(x), CALLERS[caller](module, x)
+    y = function(x.requires_grad_())
     assert relative_error(y, expected) <= BOUNDS[y.dtype]
     with pytest.raises(RuntimeError, match="no gradient"):
-        (y.sum() + x.sum()).backward()
+        torch.autograd.grad(y.sum() + x.sum(), x)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.parametrize("transform", [torch.func.jacrev, torch.func.jacfwd])
+def test_a_transform_gets_no_zeros_for_a_derivative(transform):
+    with pytest.raises(RuntimeError, match="no gradient"):
+        transform(linear("cpu"))(*values(1, "cpu"))
+
+
+@pytest.mark.parametrize(
+    ("name", "place"), [("gather", 0), ("gather_into", 0), ("moe", 0), ("moe", 2), ("moe_into", 2)]
+)
+def test_no_operand_of_experts_loses_its_gradient(name, place):
+    make, arguments = CALLS[name]
+    module, given = make("cpu"), arguments(3, "cpu")
+    trained = given[place].requires_grad_()
+    with pytest.raises(RuntimeError, match="no gradient"):
+        (module(*given).sum() + trained.sum()).backward()
 
 
 @pytest.mark.parametrize("strict", [False, True])
