@@ -20,13 +20,13 @@ static const struct {
     { "u64", { UNSIGNED, 64, false } }, { "s8", { SIGNED, 8, false } },
     { "s16", { SIGNED, 16, false } },   { "s32", { SIGNED, 32, false } },
     { "s64", { SIGNED, 64, false } },   { "f64", { F64, 64, false } },
-    { "f32", { F32, 32, false } },      { "f32x2", { F32, 64, true } },
-    { "f16", { F16, 16, false } },      { "f16x2", { F16, 32, true } },
-    { "bf16", { BF16, 16, false } },    { "bf16x2", { BF16, 32, true } },
-    { "e4m3", { E4M3, 8, false } },     { "e4m3x2", { E4M3, 16, true } },
-    { "e5m2", { E5M2, 8, false } },     { "e5m2x2", { E5M2, 16, true } },
-    { "e2m1", { E2M1, 4, false } },     { "e2m1x2", { E2M1, 8, true } },
-    { "ue8m0", { UE8M0, 8, false } },   { "ue4m3", { UE4M3, 8, false } },
+    { "f32", { F32, 32, false } },      { "f16", { F16, 16, false } },
+    { "f16x2", { F16, 32, true } },     { "bf16", { BF16, 16, false } },
+    { "bf16x2", { BF16, 32, true } },   { "e4m3", { E4M3, 8, false } },
+    { "e4m3x2", { E4M3, 16, true } },   { "e5m2", { E5M2, 8, false } },
+    { "e5m2x2", { E5M2, 16, true } },   { "e2m1", { E2M1, 4, false } },
+    { "e2m1x2", { E2M1, 8, true } },    { "ue8m0", { UE8M0, 8, false } },
+    { "ue4m3", { UE4M3, 8, false } },
 };
 
 static const struct {

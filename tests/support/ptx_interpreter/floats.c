@@ -146,18 +146,6 @@ static void halves(ptx_warp *warp, const ptx_instruction *in)
         on_halves(warp, in, BF16);
 }
 
-/* Two floats in 64 bits. */
-static void pairs(ptx_warp *warp, const ptx_instruction *in)
-{
-    const float *first = (const float *)SOURCE(u64, 1), *b = (const float *)SOURCE(u64, 2),
-                *c = (const float *)SOURCE(u64, 3);
-    float a[HALVES];
-    EACH_HALF(canonical(in->variant == FUSED      ? fmaf(first[i], b[i], c[i])
-                        : in->variant == MULTIPLY ? first[i] * b[i]
-                                                  : first[i] + b[i]));
-    put_wide(warp, &in->operands[0], a);
-}
-
 #define ROUNDING "rn|rz|rm|rp"
 #define HALF "f16|f16x2|bf16|bf16x2"
 #define ORDER "eq|ne|lt|le|gt|ge|equ|neu|ltu|leu|gtu|geu|num|nan"
@@ -204,8 +192,5 @@ const ptx_form ptx_float_forms[] = {
     { "min." HALF, "NaN", "dss", halves, MINIMUM },
     { "max." HALF, "NaN", "dss", halves, MAXIMUM },
     { "setp." ORDER ".f16|bf16", "", "dss", halves, COMPARE },
-    { "add.f32x2", "rn", "dss", pairs, ADD },
-    { "mul.f32x2", "rn", "dss", pairs, MULTIPLY },
-    { "fma.f32x2", "rn", "dsss", pairs, FUSED },
     { 0 },
 };

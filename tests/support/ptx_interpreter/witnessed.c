@@ -9,8 +9,8 @@
  *
  * - tcgen05.fence, which Triton does not emit. It alone runs without one, as it does nothing here.
  * - A commit of cta_group::2 with no multicast; scale_vec in place of block16 and block32.
- * - E5M2, FP6, and FP4 against FP8; lines of 32 bytes; operands with no swizzle; M of 128 in a
- * pair.
+ * - f32x2; E5M2, FP6, and FP4 against FP8.
+ * - Lines of 32 bytes; operands with no swizzle; M of 128 in a pair.
  * - Different bytes for A's scales and B's; selectors of mma.sync's scales other than 0.
  *
  * Witnesses take N only in powers of two, and any other is taken on trust.
