@@ -50,6 +50,7 @@ def engine(folder, **options):
             llm.llm_engine.engine_core.shutdown()
     finally:
         cleanup_dist_env_and_memory()
+        torch.set_default_dtype(torch.float32)  # which 0.26 leaves changed if loading fails
 
 
 def our_layers(llm):
