@@ -35,9 +35,9 @@ void describe_job(const job *work, char text[TEXT_BYTES])
     const example *self = &work->example;
     char params[BQ_JSON_BYTES], problem[BQ_JSON_BYTES] = "";
     if (!work->plan.family || bq_plan_to_json(&work->plan, params) != BQ_OK)
-        snprintf(params, sizeof params, "%s", work->layout->name);
+        *params = 0;
     bq_problem_to_json(&self->problem, problem);
-    snprintf(text, TEXT_BYTES, "%s %.600s%s %.600s (%s%s%s)", group_name(work->group), params,
+    snprintf(text, TEXT_BYTES, "%s %.600s%s%s%s %.600s (%s%s%s)", group_name(work->group), params, *params ? " " : "", work->layout->name,
              self->dependent ? " dependent" : "", problem, self->name, self->shape ? ": " : "",
              self->shape ? self->shape->name : "");
 }
