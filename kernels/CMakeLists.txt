@@ -1,7 +1,7 @@
 # libbq, shared and static, from one set of objects. Each folder adds its own sources.
 add_library(bq_objects OBJECT)
 set_target_properties(bq_objects PROPERTIES C_VISIBILITY_PRESET hidden)
-target_include_directories(bq_objects PUBLIC include private PRIVATE . gpu cuda/sm90 ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(bq_objects PUBLIC include private PRIVATE . gpu cuda cuda/sm90 ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(bq_objects PRIVATE BQ_VERSION="${PROJECT_VERSION}")
 target_link_libraries(bq_objects PRIVATE PkgConfig::JANSSON)
 

@@ -37,7 +37,7 @@ gpu/experts/sort.cu gpu/chain gpu/affine
 cuda/target/numbers.cuh cuda/target hip/matrix
 cuda/driver/compiler.c cuda/driver gpu/plain
 cuda/sm90/fp8/ring.cuh cuda/sm90/fp8 cuda/sm90/wgmma
-cuda/sm90/wgmma/schedule.cuh cuda/sm90/fp8 cuda/sm80/mma
+cuda/tma/schedule.cuh cuda/sm90/fp8 cuda/sm80/mma
 hip/target/numbers.cuh hip/target gpu/plain
 END
 edit=-march=native

@@ -15,8 +15,7 @@ const bq_engine *bq_chain_engine(const bq_site *site)
     const bq_recipe *recipe = (const bq_recipe *)site->family;
     const bq_engine *const *engine = recipe->engines;
     while (recipe->derivation == BQ_DERIVE_DECODED && engine[1] &&
-           !((*engine)->reads_decoded &&
-             (!(*engine)->arch || (*engine)->arch == site->device->caps.arch)))
+           !((*engine)->reads_decoded && bq_engine_runs_on(*engine, &site->device->caps)))
         engine++;
     return *engine;
 }

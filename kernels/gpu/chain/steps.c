@@ -45,7 +45,7 @@ static const char *why_not(const bq_site *site, const bq_params *params)
     bq_chain chain;
     bq_chain_make(site, params, &chain);
     const bq_engine *engine = chain.engine;
-    if (engine->arch && engine->arch != site->device->caps.arch)
+    if (!bq_engine_runs_on(engine, &site->device->caps))
         return "its instructions are another GPU's";
     const char *reason = bq_gpu_why_not_layout(site);
     reason = reason ? reason : why_not_derived((const bq_recipe *)site->family, &chain, params);

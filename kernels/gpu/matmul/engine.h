@@ -100,7 +100,7 @@ typedef struct bq_engine {
     const char *name; /* "wgmma" gives cuda_wgmma, cuda_experts_wgmma and so on */
     const char *code;
     bq_strategy strategy;
-    int arch; /* the only one that it runs on, or 0 */
+    int arch; /* the first of the only generation that it runs on, or 0 */
     uint64_t formats;
     const char *const *fields;
     const bq_layout *layout; /* NULL for the back end's records */
@@ -134,6 +134,11 @@ typedef struct bq_engine {
     const char *(*library)(void);
     bool (*carried_over)(const bq_params *params);
 } bq_engine;
+
+static inline bool bq_engine_runs_on(const bq_engine *engine, const bq_caps *caps)
+{
+    return !engine->arch || engine->arch / 10 == caps->arch / 10;
+}
 
 /* matmul.c */
 

@@ -1,4 +1,4 @@
-/* What the FP8 kernel is told beside a bq_wgmma_call. Valid as C and as device code. */
+/* What the FP8 kernel is told beside a bq_tma_call. Valid as C and as device code. */
 #ifndef BQ_CUDA_FP8_ARGUMENTS_H
 #define BQ_CUDA_FP8_ARGUMENTS_H
 

@@ -74,7 +74,7 @@ static double finish_clocks(const bq_matmul *matmul, const bq_fp8_plan *plan, do
 }
 
 /* Of adding up a tile whose K is divided. */
-static double reduction_clocks(const bq_fp8_plan *plan, const bq_wgmma_deal *deal, double sums)
+static double reduction_clocks(const bq_fp8_plan *plan, const bq_tma_deal *deal, double sums)
 {
     if (plan->split > 1)
         return FIT.gather_latency + FIT.gather * sums * (plan->split - 1) / plan->split;
@@ -95,10 +95,10 @@ static double memory_clocks(const bq_matmul *matmul, const bq_fp8_plan *plan, do
 static double matmul_clocks(const bq_matmul *matmul, const bq_fp8_plan *plan, int64_t tokens)
 {
     const bq_caps *caps = &matmul->device->caps;
-    bq_wgmma_plan dealing = bq_fp8_as_wgmma(plan);
+    bq_tma_plan dealing = bq_fp8_dealing(plan);
     int cluster = plan->multicast * plan->split;
     int64_t resident = bq_max(1, resident_blocks(caps, plan) / cluster);
-    bq_wgmma_grid grid = bq_wgmma_lay_out(&dealing, matmul, tokens, resident);
+    bq_tma_grid grid = bq_tma_lay_out(&dealing, matmul, tokens, resident);
     double blocks = (double)bq_min(grid.clusters, resident) * cluster;
     /* Clusters are not spread evenly, so some blocks meet even while multiprocessors idle. */
     double together =

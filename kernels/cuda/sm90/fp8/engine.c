@@ -82,30 +82,30 @@ static void define(FILE *text, const bq_matmul *matmul, const bq_params *params)
 static size_t sources(const bq_matmul *matmul, const bq_params *params,
                       bq_source_text sources[BQ_STEP_KERNELS])
 {
-    sources[0] = bq_hopper_source("dense_fp8", "fp8/dense.cu", define, matmul, params);
+    sources[0] = bq_tma_source("dense_fp8", "fp8/dense.cu", define, matmul, params);
     return 1;
 }
 
 static bq_status load(bq_matmul_plan *loaded)
 {
     bq_fp8_plan plan = { loaded->params };
-    bq_wgmma_plan dealing = bq_fp8_as_wgmma(&plan);
+    bq_tma_plan dealing = bq_fp8_dealing(&plan);
     int shared_bytes = bq_fp8_ring_bytes(&plan) + bq_fp8_staged_bytes(&loaded->matmul, &plan);
-    return bq_wgmma_load(loaded, &dealing, threads_of(&plan), shared_bytes);
+    return bq_tma_load(loaded, &dealing, threads_of(&plan), shared_bytes);
 }
 
 static size_t workspace_bytes(const bq_matmul_plan *loaded, int64_t tokens)
 {
     (void)tokens;
     bq_fp8_plan plan = { loaded->params };
-    bq_wgmma_plan dealing = bq_fp8_as_wgmma(&plan);
-    return bq_wgmma_exchange_bytes(loaded, &dealing, bq_fp8_groups(&plan));
+    bq_tma_plan dealing = bq_fp8_dealing(&plan);
+    return bq_tma_exchange_bytes(loaded, &dealing, bq_fp8_groups(&plan));
 }
 
 static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call, bq_stream stream)
 {
     bq_fp8_plan plan = { loaded->params };
-    bq_wgmma_plan dealing = bq_fp8_as_wgmma(&plan);
+    bq_tma_plan dealing = bq_fp8_dealing(&plan);
     return bq_fp8_launch(loaded, &dealing, bq_fp8_staged_bytes(&loaded->matmul, &plan), call,
                          stream);
 }

@@ -27,7 +27,7 @@ static bq_status map_rows(const void *start, unsigned element_bytes, const cuuin
     return bq_cuda_status(result, "describing an FP8 product to the copy engine");
 }
 
-static bq_status map_operands(const bq_matmul *matmul, const bq_wgmma_call *call, int group_rows,
+static bq_status map_operands(const bq_matmul *matmul, const bq_tma_call *call, int group_rows,
                               bool with_y, CUtensorMap *maps)
 {
     const bq_gpu_product *product = &call->product;
@@ -68,14 +68,14 @@ static bq_fp8_extras extras_of(const bq_matmul *matmul, const bq_matmul_call *ca
     };
 }
 
-bq_status bq_fp8_launch(const bq_matmul_plan *loaded, const bq_wgmma_plan *dealing, bool staged,
+bq_status bq_fp8_launch(const bq_matmul_plan *loaded, const bq_tma_plan *dealing, bool staged,
                         const bq_matmul_call *call, bq_stream stream)
 {
     const bq_matmul *matmul = &loaded->matmul;
     bq_fp8_extras extras = extras_of(matmul, call);
-    bq_wgmma_call arguments;
+    bq_tma_call arguments;
     CUtensorMap maps[3] = { 0 };
-    bq_launch request = bq_wgmma_prepare(loaded, dealing, call, &arguments);
+    bq_launch request = bq_tma_prepare(loaded, dealing, call, &arguments);
     if (!matmul->row_records)
         find_parts(matmul, &arguments.product);
     if (bq_matmul_is_listed(matmul))

@@ -61,18 +61,18 @@ static inline int bq_fp8_ring_bytes(const bq_fp8_plan *plan)
 }
 
 /* For the code that deals out tiles. */
-static inline bq_wgmma_plan bq_fp8_as_wgmma(const bq_fp8_plan *plan)
+static inline bq_tma_plan bq_fp8_dealing(const bq_fp8_plan *plan)
 {
-    return (bq_wgmma_plan){ .rows = plan->rows,
-                            .tokens = plan->tokens,
-                            .depth = BQ_FP8_DEPTH,
-                            .k_groups = 1,
-                            .split = plan->split,
-                            .multicast = plan->multicast,
-                            .stages = plan->stages,
-                            .band = plan->band,
-                            .evict_first = plan->evict_first,
-                            .tail = plan->tail };
+    return (bq_tma_plan){ .rows = plan->rows,
+                          .tokens = plan->tokens,
+                          .depth = BQ_FP8_DEPTH,
+                          .k_groups = 1,
+                          .split = plan->split,
+                          .multicast = plan->multicast,
+                          .stages = plan->stages,
+                          .band = plan->band,
+                          .evict_first = plan->evict_first,
+                          .tail = plan->tail };
 }
 
 /* Whether a tile's outputs are one block of the next matmul's x. output.cuh has the same rule. */
@@ -92,7 +92,7 @@ const char *bq_fp8_why_not(const bq_matmul *matmul, const bq_params *params);
 void bq_fp8_write_instruction(FILE *text, int width, bool holds_x);
 
 /* launch.c. The codes of x are aligned to 16 bytes, like their pitch. `staged` is for y. */
-bq_status bq_fp8_launch(const bq_matmul_plan *loaded, const bq_wgmma_plan *dealing, bool staged,
+bq_status bq_fp8_launch(const bq_matmul_plan *loaded, const bq_tma_plan *dealing, bool staged,
                         const bq_matmul_call *call, bq_stream stream);
 
 /* cost.c */

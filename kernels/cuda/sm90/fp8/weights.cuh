@@ -5,7 +5,7 @@
 #pragma once
 #include "fp8/arguments.h"
 #include "fp8/ptx.cuh"
-#include "wgmma/schedule.cuh"
+#include "tma/schedule.cuh"
 
 typedef bq_fp8_extras Extras;
 

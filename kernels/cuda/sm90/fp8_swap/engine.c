@@ -6,22 +6,22 @@
 
 enum { MOST_PROPOSED_TOKENS = 64, OTHER_REGISTERS = 40 };
 
-static int threads_of(const bq_wgmma_plan *plan)
+static int threads_of(const bq_tma_plan *plan)
 {
-    return 128 * bq_wgmma_groups(plan) + 64;
+    return 128 * bq_tma_groups(plan) + 64;
 }
 
-static int shared_bytes(const bq_wgmma_plan *plan)
+static int shared_bytes(const bq_tma_plan *plan)
 {
     int span_bytes = (plan->rows + plan->tokens) * BQ_FP8_DEPTH + 4 * (plan->tokens + 4);
-    return 1024 + bq_wgmma_groups(plan) * bq_wgmma_inbox_bytes(plan) +
+    return 1024 + bq_tma_groups(plan) * bq_tma_inbox_bytes(plan) +
            plan->stages * plan->depth / BQ_FP8_DEPTH * span_bytes;
 }
 
 static const char *why_not(const bq_matmul *matmul, const bq_params *params)
 {
-    bq_wgmma_plan plan = { *params };
-    int spans = plan.depth / BQ_FP8_DEPTH / plan.k_groups, groups = bq_wgmma_groups(&plan);
+    bq_tma_plan plan = { *params };
+    int spans = plan.depth / BQ_FP8_DEPTH / plan.k_groups, groups = bq_tma_groups(&plan);
     if (matmul->activation == BQ_DTYPE_F32)
         return "FP8 tensor cores add too coarsely for f32";
     if (!spans || bq_ceil_div(matmul->k, plan.depth) < plan.split)
@@ -46,32 +46,32 @@ static void propose(const bq_matmul *matmul, bq_proposals *proposals)
 static void define(FILE *text, const bq_matmul *matmul, const bq_params *params)
 {
     (void)matmul;
-    bq_wgmma_plan plan = { *params };
+    bq_tma_plan plan = { *params };
     fprintf(text,
             "constexpr int ROWS = %d, TOKENS = %d, DEPTH = %d, K_GROUPS = %d, SPLIT = %d,\n"
             "THREADS = %d, INBOX_BYTES = %d, MULTICAST = 1, SHARES_TILES = 0,\n"
             "CONSUMER_REGISTERS = 0, PRODUCER_REGISTERS = 0;\n#define STEP_ROWS TOKENS\n",
             plan.rows, plan.tokens, plan.depth, plan.k_groups, plan.split, threads_of(&plan),
-            bq_wgmma_inbox_bytes(&plan));
+            bq_tma_inbox_bytes(&plan));
     bq_fp8_write_instruction(text, plan.tokens, true);
 }
 
 static size_t sources(const bq_matmul *matmul, const bq_params *params,
                       bq_source_text sources[BQ_STEP_KERNELS])
 {
-    sources[0] = bq_hopper_source("dense_fp8_swap", "fp8_swap/dense.cu", define, matmul, params);
+    sources[0] = bq_tma_source("dense_fp8_swap", "fp8_swap/dense.cu", define, matmul, params);
     return 1;
 }
 
 static bq_status load(bq_matmul_plan *loaded)
 {
-    bq_wgmma_plan plan = { loaded->params };
-    return bq_wgmma_load(loaded, &plan, threads_of(&plan), shared_bytes(&plan));
+    bq_tma_plan plan = { loaded->params };
+    return bq_tma_load(loaded, &plan, threads_of(&plan), shared_bytes(&plan));
 }
 
 static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call, bq_stream stream)
 {
-    return bq_fp8_launch(loaded, &(bq_wgmma_plan){ loaded->params }, false, call, stream);
+    return bq_fp8_launch(loaded, &(bq_tma_plan){ loaded->params }, false, call, stream);
 }
 
 const bq_engine bq_fp8_swap_engine = {

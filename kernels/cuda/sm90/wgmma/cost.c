@@ -57,13 +57,13 @@ static const double SHARED_LOAD = 0.92;
  * Only a pair fits wherever two multiprocessors are free. Of an H100's 132, clusters of three reach
  * 117, and larger ones 120.
  */
-static int usable_units(const bq_caps *caps, const bq_wgmma_plan *plan)
+static int usable_units(const bq_caps *caps, const bq_tma_plan *plan)
 {
     int reached = plan->split <= 2 ? 132 : plan->split == 3 ? 117 : 120;
     return (int)bq_max(caps->units * reached / 132, plan->split * plan->multicast);
 }
 
-static int blocks_per_unit(const bq_matmul *matmul, const bq_wgmma_plan *plan)
+static int blocks_per_unit(const bq_matmul *matmul, const bq_tma_plan *plan)
 {
     int by_memory = (int)(matmul->device->caps.shared_bytes + 1024) /
                     (bq_wgmma_shared_bytes(plan, matmul) + 1024);
@@ -72,18 +72,18 @@ static int blocks_per_unit(const bq_matmul *matmul, const bq_wgmma_plan *plan)
     return bq_wgmma_consumer_registers(plan) ? 1 : bq_max(1, bq_min(by_memory, by_registers));
 }
 
-int64_t bq_wgmma_resident_clusters(const bq_matmul *matmul, const bq_wgmma_plan *plan)
+int64_t bq_wgmma_resident_clusters(const bq_matmul *matmul, const bq_tma_plan *plan)
 {
     return usable_units(&matmul->device->caps, plan) * blocks_per_unit(matmul, plan) /
            (plan->split * plan->multicast);
 }
 
 /* For one record along K of a block's tile, with `together` blocks on the multiprocessor. */
-static double slab_clocks(const bq_matmul *matmul, const bq_wgmma_plan *plan, int64_t tokens,
+static double slab_clocks(const bq_matmul *matmul, const bq_tma_plan *plan, int64_t tokens,
                           double together)
 {
     int row_groups = plan->rows / 64, records = plan->depth / 64 / plan->k_groups;
-    bool lone = bq_wgmma_groups(plan) * together < 2;
+    bool lone = bq_tma_groups(plan) * together < 2;
     double decode = FIT.decode_base + FIT.decode_cost * bq_gpu_decode_operations(matmul);
     double tensor = 2 * plan->tokens * FIT.tensor_scale + FIT.step_overhead;
     double math =
@@ -95,7 +95,7 @@ static double slab_clocks(const bq_matmul *matmul, const bq_wgmma_plan *plan, in
            load * FIT.l2_weight * (plan->multicast > 1 ? SHARED_LOAD : 1);
 }
 
-static double finish_clocks(const bq_wgmma_plan *plan, int64_t tokens)
+static double finish_clocks(const bq_tma_plan *plan, int64_t tokens)
 {
     double sums = plan->rows / 64.0 * plan->tokens;
     double stored = plan->rows / 64.0 * bq_min(plan->tokens, tokens + 8) / plan->split;
@@ -104,8 +104,8 @@ static double finish_clocks(const bq_wgmma_plan *plan, int64_t tokens)
 }
 
 /* To read the weights once, with `blocks` rings asking for them. */
-static double memory_clocks(const bq_matmul *matmul, const bq_wgmma_plan *plan,
-                            const bq_wgmma_grid *grid, int64_t tokens, double blocks)
+static double memory_clocks(const bq_matmul *matmul, const bq_tma_plan *plan,
+                            const bq_tma_grid *grid, int64_t tokens, double blocks)
 {
     const bq_caps *caps = &matmul->device->caps;
     double readers = blocks / bq_min(grid->tiling.token_tiles, plan->band);
@@ -121,7 +121,7 @@ static double memory_clocks(const bq_matmul *matmul, const bq_wgmma_plan *plan,
  * A listed kernel starts while another holds some multiprocessors, and its first blocks then pile
  * up on the others. Where only those have tiles, the ring must be long enough to keep them apart.
  */
-static bool piles_up(const bq_matmul *matmul, const bq_wgmma_plan *plan, int64_t tokens)
+static bool piles_up(const bq_matmul *matmul, const bq_tma_plan *plan, int64_t tokens)
 {
     int64_t tiles = bq_ceil_div(matmul->n, plan->rows) * bq_ceil_div(tokens, plan->tokens);
     return bq_matmul_is_listed(matmul) &&
@@ -129,9 +129,9 @@ static bool piles_up(const bq_matmul *matmul, const bq_wgmma_plan *plan, int64_t
 }
 
 /* Settings that the model does not explain count a little against a plan. */
-static double unusual(const bq_matmul *matmul, const bq_wgmma_plan *plan, int64_t tokens)
+static double unusual(const bq_matmul *matmul, const bq_tma_plan *plan, int64_t tokens)
 {
-    bq_wgmma_plan usual = *plan;
+    bq_tma_plan usual = *plan;
     bq_wgmma_usual_settings(matmul, tokens, &usual);
     /* Cut tiles are out of step along K. Two waves of them can overflow L2, and lose 30%. */
     bool strays = plan->tail > 1 && plan->multicast == 1 && tokens > 1024;
@@ -144,10 +144,10 @@ static double unusual(const bq_matmul *matmul, const bq_wgmma_plan *plan, int64_
 double bq_wgmma_estimate_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens)
 {
     const bq_caps *caps = &matmul->device->caps;
-    bq_wgmma_plan plan = { *params };
+    bq_tma_plan plan = { *params };
     int cluster = plan.split * plan.multicast, units = usable_units(caps, &plan);
     int64_t resident = bq_wgmma_resident_clusters(matmul, &plan);
-    bq_wgmma_grid grid = bq_wgmma_lay_out(&plan, matmul, tokens, resident);
+    bq_tma_grid grid = bq_tma_lay_out(&plan, matmul, tokens, resident);
     double blocks = (double)bq_min(grid.clusters, resident) * cluster;
     double together = ceil(blocks / units);
 
@@ -167,7 +167,7 @@ double bq_wgmma_estimate_us(const bq_matmul *matmul, const bq_params *params, in
         tiles += together * ceil((double)grid.deal.quota / grid.deal.pieces);
     }
     double turns = ceil(tiles / together);
-    busy += (turns - 1) * (finish + (bq_wgmma_is_persistent(&plan, matmul) ? 0 : FIT.wave_gap));
+    busy += (turns - 1) * (finish + (bq_tma_is_persistent(&plan, matmul) ? 0 : FIT.wave_gap));
 
     double memory = memory_clocks(matmul, &plan, &grid, tokens, blocks);
     double start = FIT.launch + (cluster > 1) * (FIT.cluster_launch + FIT.cluster_growth * cluster);
@@ -178,7 +178,7 @@ double bq_wgmma_estimate_us(const bq_matmul *matmul, const bq_params *params, in
 }
 
 /* The longest ring, up to `stages`, that fits in `bytes`; or else three stages. */
-static int fitting_stages(bq_wgmma_plan plan, const bq_matmul *matmul, long stages, int64_t bytes)
+static int fitting_stages(bq_tma_plan plan, const bq_matmul *matmul, long stages, int64_t bytes)
 {
     plan.stages = (int)bq_max(3, bq_min(stages, BQ_WGMMA_MOST_STAGES));
     while (plan.stages > 3 && bq_wgmma_shared_bytes(&plan, matmul) > bytes)
@@ -191,7 +191,7 @@ static int fitting_stages(bq_wgmma_plan plan, const bq_matmul *matmul, long stag
  * dependent launch the ring is filled beforehand, so it takes all the room that leaves the previous
  * kernel its half of the multiprocessor.
  */
-void bq_wgmma_usual_settings(const bq_matmul *matmul, int64_t tokens, bq_wgmma_plan *plan)
+void bq_wgmma_usual_settings(const bq_matmul *matmul, int64_t tokens, bq_tma_plan *plan)
 {
     const bq_caps *caps = &matmul->device->caps;
     bool four_bits = bq_format_describe(matmul->format)->code_bits == 4, few = tokens <= 64;

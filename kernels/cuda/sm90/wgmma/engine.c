@@ -18,15 +18,15 @@ static void write_instruction(FILE *text, int tokens, const char *type)
 }
 
 /* The runs of 16 columns that each thread would quantize; see quantize_x.cuh. */
-static int64_t x_runs(const bq_matmul *matmul, const bq_wgmma_plan *plan)
+static int64_t x_runs(const bq_matmul *matmul, const bq_tma_plan *plan)
 {
     int64_t pieces = bq_ceil_div(bq_ceil_div(matmul->k, plan->depth), plan->split);
-    return bq_ceil_div(pieces * plan->depth, 16 * 128 * (int64_t)bq_wgmma_groups(plan));
+    return bq_ceil_div(pieces * plan->depth, 16 * 128 * (int64_t)bq_tma_groups(plan));
 }
 
 static bool quantizes(const bq_matmul *matmul, const bq_params *params)
 {
-    bq_wgmma_plan plan = { *params };
+    bq_tma_plan plan = { *params };
     int64_t room = (int64_t)plan.stages * plan.tokens * plan.depth;
     return matmul->rows == BQ_ROWS_DIRECT && x_runs(matmul, &plan) <= MOST_X_RUNS &&
            matmul->k <= room * plan.split;
@@ -34,16 +34,17 @@ static bool quantizes(const bq_matmul *matmul, const bq_params *params)
 
 static void define(FILE *text, const bq_matmul *matmul, const bq_params *params)
 {
-    bq_wgmma_plan plan = { *params };
+    bq_tma_plan plan = { *params };
     int step = bq_matmul_is_listed(matmul) ? bq_gpu_width_step(plan.tokens) : plan.tokens;
     fprintf(text,
             "constexpr int ROWS = %d, TOKENS = %d, DEPTH = %d, K_GROUPS = %d, SPLIT = %d,\n"
             "MULTICAST = %d, THREADS = %d, CONSUMER_REGISTERS = %d, PRODUCER_REGISTERS = %d,\n"
-            "INBOX_BYTES = %d, SHARES_TILES = %d, RAGGED_K = %d, FLAT_X = %d, WIDTH_STEP = %d;\n"
+            "INBOX_BYTES = %d, SHARES_TILES = %d, RAGGED_K = %d, FLAT_X = %d, WIDTH_STEP = %d,\n"
+            "HELD_TOKENS = TOKENS;\n"
             "#define WGMMA_FORMS",
             plan.rows, plan.tokens, plan.depth, plan.k_groups, plan.split, plan.multicast,
             bq_wgmma_threads(&plan), bq_wgmma_consumer_registers(&plan),
-            bq_wgmma_producer_registers(&plan), bq_wgmma_inbox_bytes(&plan),
+            bq_wgmma_producer_registers(&plan), bq_tma_inbox_bytes(&plan),
             bq_wgmma_shares_tiles(&plan, matmul),
             bq_ceil_div(matmul->k, 64) % (plan.depth / 64) != 0, matmul->k % 64 != 0, step);
     for (int width = step; width <= plan.tokens; width += step)
@@ -56,64 +57,35 @@ static void define(FILE *text, const bq_matmul *matmul, const bq_params *params)
 static size_t sources(const bq_matmul *matmul, const bq_params *params,
                       bq_source_text sources[BQ_STEP_KERNELS])
 {
-    sources[0] = bq_hopper_source("dense_wgmma", "wgmma/dense.cu", define, matmul, params);
+    sources[0] = bq_tma_source("dense_wgmma", "wgmma/dense.cu", define, matmul, params);
     return 1;
 }
 
 static void settle(const bq_matmul *matmul, int64_t tokens, bq_params *params)
 {
-    bq_wgmma_plan plan = { *params };
+    bq_tma_plan plan = { *params };
     bq_wgmma_usual_settings(matmul, tokens, &plan);
     *params = plan.params;
 }
 
 static bq_status load(bq_matmul_plan *loaded)
 {
-    bq_wgmma_plan plan = { loaded->params };
-    return bq_wgmma_load(loaded, &plan, bq_wgmma_threads(&plan),
-                         bq_wgmma_shared_bytes(&plan, &loaded->matmul));
+    bq_tma_plan plan = { loaded->params };
+    return bq_tma_load(loaded, &plan, bq_wgmma_threads(&plan),
+                       bq_wgmma_shared_bytes(&plan, &loaded->matmul));
 }
 
 static size_t workspace_bytes(const bq_matmul_plan *loaded, int64_t tokens)
 {
     (void)tokens;
-    bq_wgmma_plan plan = { loaded->params };
-    return bq_wgmma_exchange_bytes(loaded, &plan, bq_wgmma_groups(&plan));
-}
-
-/* The two views of x that load_x describes. */
-static bq_status map_x(const bq_matmul_plan *loaded, const bq_wgmma_call *call, int depth,
-                       CUtensorMap *map)
-{
-    const bq_gpu_product *product = &call->product;
-    bool flat = product->k % 64 != 0;
-    cuuint64_t sizes[] = { flat ? product->k : 64, product->m, flat ? 1 : product->slabs };
-    cuuint64_t pitches[] = { product->x_pitch, 128 };
-    cuuint32_t box[] = { 64, call->box_tokens, flat ? 1 : depth / 64 }, steps[] = { 1, 1, 1 };
-    CUtensorMapDataType type = loaded->matmul.activation == BQ_DTYPE_F16
-                                   ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
-                                   : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
-    CUresult result = bq_cuda.cuTensorMapEncodeTiled(
-        map, type, 3, (void *)product->x, sizes, pitches, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-        CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    return bq_cuda_status(result, "describing x to the copy engine");
+    bq_tma_plan plan = { loaded->params };
+    return bq_tma_exchange_bytes(loaded, &plan, bq_tma_groups(&plan));
 }
 
 static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call, bq_stream stream)
 {
-    const bq_matmul *matmul = &loaded->matmul;
-    bq_wgmma_plan plan = { loaded->params };
-    bq_wgmma_call arguments;
-    CUtensorMap map = { 0 };
-    bq_launch request = bq_wgmma_prepare(loaded, &plan, call, &arguments);
-    request.arguments = (void *[]){ &arguments, &map };
-    bool entered = bq_cuda_enter(matmul->device);
-    bq_status status = matmul->quantizes ? BQ_OK : map_x(loaded, &arguments, plan.depth, &map);
-    if (status == BQ_OK)
-        status = bq_gpu_launch(matmul->device, loaded->kernels[0], &request, stream);
-    bq_cuda_leave(entered);
-    return status;
+    bq_tma_plan plan = { loaded->params };
+    return bq_tma_launch_records(loaded, &plan, plan.tokens, call, stream);
 }
 
 const bq_engine bq_wgmma_engine = {

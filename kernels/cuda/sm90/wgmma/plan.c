@@ -6,53 +6,47 @@ enum {
 };
 
 /* The cap at entry, when the producer is a whole warpgroup. */
-static int even_registers(const bq_wgmma_plan *plan)
+static int even_registers(const bq_tma_plan *plan)
 {
-    return THREAD_REGISTERS / (bq_wgmma_groups(plan) + 1) / 8 * 8;
+    return THREAD_REGISTERS / (bq_tma_groups(plan) + 1) / 8 * 8;
 }
 
 /* Where the sums need it, the producer is a whole warpgroup, which can give its registers away. */
-static bool borrows(const bq_wgmma_plan *plan)
+static bool borrows(const bq_tma_plan *plan)
 {
     return plan->tokens / 2 + 72 > even_registers(plan);
 }
 
-int bq_wgmma_threads(const bq_wgmma_plan *plan)
+int bq_wgmma_threads(const bq_tma_plan *plan)
 {
-    return bq_wgmma_groups(plan) * 128 + (borrows(plan) ? 128 : 32);
+    return bq_tma_groups(plan) * 128 + (borrows(plan) ? 128 : 32);
 }
 
-int bq_wgmma_producer_registers(const bq_wgmma_plan *plan)
+int bq_wgmma_producer_registers(const bq_tma_plan *plan)
 {
-    return bq_wgmma_groups(plan) == 2 ? 40 : 32;
+    return bq_tma_groups(plan) == 2 ? 40 : 32;
 }
 
-int bq_wgmma_consumer_registers(const bq_wgmma_plan *plan)
+int bq_wgmma_consumer_registers(const bq_tma_plan *plan)
 {
-    int groups = bq_wgmma_groups(plan);
+    int groups = bq_tma_groups(plan);
     int left = (groups + 1) * even_registers(plan) - bq_wgmma_producer_registers(plan);
     return borrows(plan) ? left / groups / 8 * 8 : 0;
 }
 
-int bq_wgmma_inbox_bytes(const bq_wgmma_plan *plan)
-{
-    int parts = bq_wgmma_parts(plan);
-    return (parts - 1) * (int)bq_ceil_div(plan->tokens / 8, parts) * 2048;
-}
-
-int bq_wgmma_stage_weight_bytes(const bq_wgmma_plan *plan, const bq_matmul *matmul)
+int bq_wgmma_stage_weight_bytes(const bq_tma_plan *plan, const bq_matmul *matmul)
 {
     return plan->rows / 64 * (plan->depth / 64) * bq_matmul_record_bytes(matmul);
 }
 
-int bq_wgmma_shared_bytes(const bq_wgmma_plan *plan, const bq_matmul *matmul)
+int bq_wgmma_shared_bytes(const bq_tma_plan *plan, const bq_matmul *matmul)
 {
     int stage_bytes = plan->tokens * plan->depth * 2 + bq_wgmma_stage_weight_bytes(plan, matmul);
-    return 1024 + bq_wgmma_groups(plan) * bq_wgmma_inbox_bytes(plan) + plan->stages * stage_bytes;
+    return 1024 + bq_tma_groups(plan) * bq_tma_inbox_bytes(plan) + plan->stages * stage_bytes;
 }
 
 /* The sums must fit the cap at entry; they and a stage's codes must fit the one after it. */
-static bool fits_registers(const bq_wgmma_plan *plan, const bq_matmul *matmul)
+static bool fits_registers(const bq_tma_plan *plan, const bq_matmul *matmul)
 {
     int records = plan->depth / 64 / plan->k_groups;
     int selectors = matmul->row_records ? 5 : 0; /* and the address of its second cell */
@@ -64,19 +58,19 @@ static bool fits_registers(const bq_wgmma_plan *plan, const bq_matmul *matmul)
 
 const char *bq_wgmma_why_not(const bq_matmul *matmul, const bq_params *params)
 {
-    bq_wgmma_plan plan = { *params };
+    bq_tma_plan plan = { *params };
     if (matmul->activation == BQ_DTYPE_F32)
         return "needs 16-bit activations";
-    if (bq_wgmma_groups(&plan) > 4)
+    if (bq_tma_groups(&plan) > 4)
         return "has more than four warpgroups";
     if (plan.depth < 64 * plan.k_groups || bq_ceil_div(matmul->k, plan.depth) < plan.split)
         return "K is divided too finely";
     if (matmul->row_records && matmul->format == BQ_FORMAT_FP8_BLOCK && matmul->k <= 64 &&
         plan.depth > 64)
         return "K has no odd record to fill a stage with";
-    if (plan.multicast > 1 && bq_wgmma_parts(&plan) > 1)
+    if (plan.multicast > 1 && bq_tma_parts(&plan) > 1)
         return "blocks either divide K or share activations";
-    if (!bq_wgmma_is_persistent(&plan, matmul) &&
+    if (!bq_tma_is_persistent(&plan, matmul) &&
         bq_ceil_div(bq_matmul_padded_rows(matmul), plan.rows) > BQ_GPU_MOST_GRID_HEIGHT)
         return "has too many rows to divide K";
     if (plan.tail > 0 && !bq_wgmma_shares_tiles(&plan, matmul))
@@ -86,20 +80,4 @@ const char *bq_wgmma_why_not(const bq_matmul *matmul, const bq_params *params)
     if (bq_wgmma_shared_bytes(&plan, matmul) > matmul->device->caps.shared_bytes)
         return "the ring exceeds shared memory";
     return bq_matmul_why_not_tile(matmul, plan.rows);
-}
-
-bq_wgmma_grid bq_wgmma_lay_out(const bq_wgmma_plan *plan, const bq_matmul *matmul, int64_t tokens,
-                               int64_t resident)
-{
-    int64_t row_tiles = bq_ceil_div(bq_matmul_padded_rows(matmul), plan->rows * plan->multicast);
-    int64_t token_tiles = bq_ceil_div(tokens, plan->tokens), tiles = row_tiles * token_tiles;
-    bq_wgmma_grid grid = {
-        .tiling = { row_tiles, token_tiles, plan->band },
-        .deal = bq_wgmma_deal_out(tiles, bq_ceil_div(matmul->k, plan->depth), plan->depth / 64,
-                                  resident, plan->tail),
-        .clusters = bq_wgmma_is_persistent(plan, matmul) ? bq_min(tiles, resident) : tiles,
-    };
-    if (grid.deal.quota && !grid.deal.whole_tiles)
-        grid.clusters = bq_ceil_div(grid.deal.shared_pieces, grid.deal.quota);
-    return grid;
 }

@@ -11,7 +11,7 @@
 enum { MOST_TILES = 32 * 6 * 5, MOST_VARIANTS = 3 * 2 * 3 };
 
 typedef struct scored {
-    bq_wgmma_plan plan;
+    bq_tma_plan plan;
     double estimate_us;
 } scored;
 
@@ -21,20 +21,20 @@ static int by_estimate(const void *first, const void *second)
     return (a->estimate_us > b->estimate_us) - (a->estimate_us < b->estimate_us);
 }
 
-static bool cuts(const bq_matmul *matmul, const bq_wgmma_plan *plan, int64_t tokens)
+static bool cuts(const bq_matmul *matmul, const bq_tma_plan *plan, int64_t tokens)
 {
     int64_t resident = bq_wgmma_resident_clusters(matmul, plan);
-    bq_wgmma_grid grid = bq_wgmma_lay_out(plan, matmul, tokens, resident);
+    bq_tma_grid grid = bq_tma_lay_out(plan, matmul, tokens, resident);
     int64_t tiles = (int64_t)grid.tiling.row_tiles * grid.tiling.token_tiles;
     return grid.deal.quota > 0 && tiles > (plan->tail - 1) * resident;
 }
 
 /* A tile's legal variants with their usual settings, best first. */
-static size_t list_variants(const bq_matmul *matmul, bq_wgmma_plan plan, int64_t tokens,
+static size_t list_variants(const bq_matmul *matmul, bq_tma_plan plan, int64_t tokens,
                             scored variants[MOST_VARIANTS])
 {
     size_t count = 0;
-    int most_multicast = bq_wgmma_parts(&plan) == 1 && plan.tokens >= 96 ? 2 : 1;
+    int most_multicast = bq_tma_parts(&plan) == 1 && plan.tokens >= 96 ? 2 : 1;
     int least_records = plan.tokens <= 32 && matmul->k >= 512 ? 2 : 1;
     for (int records = least_records; records <= 4; records *= 2)
         for (plan.multicast = 1; plan.multicast <= most_multicast; plan.multicast++)
@@ -70,10 +70,10 @@ static size_t list_tiles(const bq_matmul *matmul, int64_t tokens, scored *tiles)
         for (size_t i = 0; wanted_width(width, tokens) && i < BQ_COUNT(teams) * BQ_COUNT(splits);
              i++) {
             const int *team = teams[i % BQ_COUNT(teams)];
-            bq_wgmma_plan plan = { .rows = team[0],
-                                   .tokens = width,
-                                   .k_groups = team[1],
-                                   .split = splits[i / BQ_COUNT(teams)] };
+            bq_tma_plan plan = { .rows = team[0],
+                                 .tokens = width,
+                                 .k_groups = team[1],
+                                 .split = splits[i / BQ_COUNT(teams)] };
             int64_t blocks = bq_ceil_div(matmul->n, plan.rows) * bq_ceil_div(tokens, width);
             scored variants[MOST_VARIANTS];
             if ((plan.k_groups > 1 && width > 64) ||
@@ -87,11 +87,11 @@ static size_t list_tiles(const bq_matmul *matmul, int64_t tokens, scored *tiles)
 }
 
 /* Under dependent launch much hangs on the ring's length, and little on the prefetch. */
-static void vary_start(const bq_matmul *matmul, bq_wgmma_plan usual, bool crossed,
+static void vary_start(const bq_matmul *matmul, bq_tma_plan usual, bool crossed,
                        bq_proposals *proposals)
 {
     static const int prefetches[] = { 6, 12, 18, 24, 36, 56 };
-    bq_wgmma_plan plan = usual;
+    bq_tma_plan plan = usual;
     int reach = matmul->dependent_launch ? 3 : crossed ? 2 : 1;
     int most = (int)bq_min(usual.stages + reach, BQ_WGMMA_MOST_STAGES);
     for (plan.stages = (int)bq_max(3, usual.stages - reach); plan.stages <= most; plan.stages++)
@@ -104,7 +104,7 @@ static void vary_start(const bq_matmul *matmul, bq_wgmma_plan usual, bool crosse
         }
 }
 
-static void vary_order(bq_wgmma_plan plan, bq_proposals *proposals)
+static void vary_order(bq_tma_plan plan, bq_proposals *proposals)
 {
     int64_t token_tiles = bq_ceil_div(proposals->tokens, plan.tokens);
     int usual_band = plan.band;

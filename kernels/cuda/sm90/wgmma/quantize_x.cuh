@@ -8,7 +8,7 @@
  */
 #pragma once
 #include "quantize/runs.cuh"
-#include "wgmma/stages.cuh"
+#include "tma/stages.cuh"
 
 /* Each warp finds it alone, which is quicker than a barrier. */
 DEVICE u32 largest_in_row(const runs::Job &job, int source)

@@ -4,8 +4,7 @@
  * The product is computed transposed. Decoded weights are wgmma's register operand, and tokens are
  * its n dimension. A tile's sums for tokens past m are garbage, and are never stored.
  *
- * Shared memory holds 1 KB of barriers, each warpgroup's inbox of sums, the ring's x tiles, then
- * its records. The host defines the plan's axes in capitals, and the sizes that follow from them.
+ * The host defines the plan's axes in capitals, and the sizes that follow from them.
  *
  * ptxas serialises wgmma, with only an info message, when registers run short or a __syncwarp()
  * stands between two of them. Nothing protects the operand of a running wgmma from the loop's next
@@ -14,80 +13,20 @@
 #pragma once
 #include "fragments/output.cuh"
 #include "tiles/lifts.cuh"
-#include "wgmma/stages.cuh"
+#include "tma/records.cuh"
+#include "wgmma/ptx.cuh"
 #if X_RUNS
 #include "wgmma/quantize_x.cuh"
 #endif
 
 constexpr int GROUPS = ROW_GROUPS * K_GROUPS;
 constexpr int RECORDS = SLABS / K_GROUPS; /* and how many of them one warpgroup takes */
-constexpr int RUN_BYTES = SLABS * STORED_BYTES;
-constexpr int X_BYTES = TOKENS * DEPTH * 2, W_BYTES = ROW_GROUPS * RUN_BYTES;
 
-constexpr int FILLERS = 1; /* threads that arrive when a stage is asked for */
-
-struct Inputs {
-    TensorMap x;
-};
-
-DEVICE u32 x_stage(int slot)
-{
-    return address(1024 + GROUPS * INBOX_BYTES + slot * X_BYTES);
-}
-
-DEVICE u32 w_stage(const Call &call, int slot)
-{
-    return x_stage(call.stages) + slot * W_BYTES;
-}
-
-DEVICE void prefetch(const Call &call, const Inputs &, const Work &work)
-{
-    int slabs = min(work.last * SLABS, call.product.slabs) - work.first * SLABS;
-    for (int group = 0; call.prefetch_bytes && group < ROW_GROUPS; group++)
-        prefetch_bytes(record_at(call.product, work.row_group + group, work.first * SLABS),
-                       min((u32)call.prefetch_bytes, min(slabs, 1024) * STORED_BYTES),
-                       call.weight_policy);
-}
-
-/* A short last piece is filled up with earlier records of the same form. Those columns of x are
- * zero. */
-DEVICE int filled_slab(int slab, int last)
-{
-    return slab <= last ? slab : last - (has_scales_first(slab) != has_scales_first(last));
-}
-
-DEVICE void load_weights(const Call &call, const Inputs &, const Work &work, int piece, int slot)
-{
-    barrier_expect(full(slot), W_BYTES + (X_RUNS ? 0 : SLABS * 128 * call.box_tokens));
-    bool whole = !RAGGED_K || (piece + 1) * SLABS <= work.product.slabs;
-#pragma unroll
-    for (int group = 0; group < ROW_GROUPS; group++) {
-        u32 to = w_stage(call, slot) + group * RUN_BYTES;
-#pragma unroll 1
-        for (int i = 0; i < (whole ? 1 : SLABS); i++) {
-            int slab =
-                whole ? piece * SLABS : filled_slab(piece * SLABS + i, work.product.slabs - 1);
-            load_bytes(to + i * STORED_BYTES, record_at(work.product, work.row_group + group, slab),
-                       whole ? RUN_BYTES : STORED_BYTES, full(slot), call.weight_policy);
-        }
-    }
-}
-
-/*
- * The map sees x as [column / 64][token][column % 64], swizzled by 128 bytes, and a stage is one
- * box. Where K is no multiple of 64 it sees [1][token][column], and each slab is a box. Blocks that
- * share their activations take turns.
- */
+/* Blocks that share their activations take turns. */
 DEVICE void load_x(const Call &call, const Inputs &inputs, const Work &work, int piece, int slot)
 {
-    if (X_RUNS || (MULTICAST > 1 && piece % 2 != rank()))
-        return;
-#pragma unroll 1
-    for (int i = 0; i < (FLAT_X ? SLABS : 1); i++)
-        load_box<(MULTICAST > 1)>(x_stage(slot) + i * 128 * call.box_tokens, inputs.x,
-                                  FLAT_X ? piece * DEPTH + i * 64 : 0,
-                                  DIRECT ? work.x_token : work.token, FLAT_X ? 0 : piece * SLABS,
-                                  full(slot));
+    if (!X_RUNS && (MULTICAST == 1 || piece % 2 == rank()))
+        load_tokens<(MULTICAST > 1)>(call, inputs, DIRECT ? work.x_token : work.token, piece, slot);
 }
 
 /* Steps that are issued together, so that they share the branches of fitting_wgmma. */

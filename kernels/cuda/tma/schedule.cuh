@@ -5,19 +5,19 @@
  */
 #pragma once
 #include "fragments/exchange.cuh"
-#include "wgmma/stages.cuh"
+#include "tma/stages.cuh"
 
 struct Schedule {
     bq_gpu_tiling tiling;
-    bq_wgmma_deal deal;
+    bq_tma_deal deal;
     u32 tile = blockIdx.x / CLUSTER, taken = 0;
 
     /* Only a listed kernel has its own count of token tiles. */
     DEVICE Schedule(const Call &call, u32 token_tiles) : tiling(call.tiling), deal(call.deal)
     {
         if (LISTED)
-            deal = bq_wgmma_deal_out(tiling.row_tiles * token_tiles, deal.pieces, SLABS,
-                                     gridDim.x / CLUSTER, call.tail);
+            deal = bq_tma_deal_out(tiling.row_tiles * token_tiles, deal.pieces, SLABS,
+                                   gridDim.x / CLUSTER, call.tail);
     }
 
     DEVICE u32 begin() const

@@ -1,10 +1,11 @@
-/* What Hopper's kernels share: the barriers of a ring in shared memory, and a block's work. */
+/* What the kernels that load by TMA share: the barriers of a ring in shared memory, and a block's
+ * work. */
 #pragma once
 #include "tiles/tiles.cuh"
-#include "wgmma/arguments.h"
-#include "wgmma/ptx.cuh"
+#include "tma/arguments.h"
+#include "tma/ptx.cuh"
 
-typedef bq_wgmma_call Call;
+typedef bq_tma_call Call;
 
 constexpr int GROUP_ROWS = ROWS % 64 ? 32 : 64; /* only the FP8 kernel has such tiles */
 constexpr int ROW_GROUPS = ROWS / GROUP_ROWS, CLUSTER = SPLIT * MULTICAST;

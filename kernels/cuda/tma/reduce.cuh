@@ -4,7 +4,7 @@
  */
 #pragma once
 #include "fragments/output.cuh"
-#include "wgmma/stages.cuh"
+#include "tma/stages.cuh"
 
 constexpr int CHUNKS = TOKENS / 8, SHARE = (CHUNKS + PARTS - 1) / PARTS;
 

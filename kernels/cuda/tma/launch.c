@@ -1,0 +1,139 @@
+/* A kernel's source, its loaded state, and the grid and arguments of a call. */
+#include <stdlib.h>
+
+#include "cuda/tma/tma.h"
+
+/* What createpolicy gives on Hopper. */
+static const unsigned long long EVICT_NORMAL = 0x1000000000000000, EVICT_FIRST = 0x12F0000000000000;
+
+typedef struct residency {
+    int threads, shared_bytes;
+    int64_t resident_clusters;
+    unsigned long long password;
+} residency;
+
+int bq_tma_inbox_bytes(const bq_tma_plan *plan)
+{
+    int parts = bq_tma_parts(plan);
+    return (parts - 1) * (int)bq_ceil_div(plan->tokens / 8, parts) * 2048;
+}
+
+bq_tma_grid bq_tma_lay_out(const bq_tma_plan *plan, const bq_matmul *matmul, int64_t tokens,
+                           int64_t resident)
+{
+    int64_t row_tiles = bq_ceil_div(bq_matmul_padded_rows(matmul), plan->rows * plan->multicast);
+    int64_t token_tiles = bq_ceil_div(tokens, plan->tokens), tiles = row_tiles * token_tiles;
+    bq_tma_grid grid = {
+        .tiling = { row_tiles, token_tiles, plan->band },
+        .deal = bq_tma_deal_out(tiles, bq_ceil_div(matmul->k, plan->depth), plan->depth / 64,
+                                resident, plan->tail),
+        .clusters = bq_tma_is_persistent(plan, matmul) ? bq_min(tiles, resident) : tiles,
+    };
+    if (grid.deal.quota && !grid.deal.whole_tiles)
+        grid.clusters = bq_ceil_div(grid.deal.shared_pieces, grid.deal.quota);
+    return grid;
+}
+
+bq_source_text bq_tma_source(const char *entry, const char *file, bq_definer *define,
+                             const bq_matmul *matmul, const bq_params *params)
+{
+    char *definitions = NULL, *source = NULL;
+    size_t length;
+    FILE *text = open_memstream(&definitions, &length);
+    if (text) {
+        define(text, matmul, params);
+        source = fclose(text) == 0 ? bq_matmul_source(matmul, file, definitions) : NULL;
+    }
+    free(definitions);
+    return (bq_source_text){ entry, source };
+}
+
+bq_status bq_tma_load(bq_matmul_plan *loaded, const bq_tma_plan *plan, int threads,
+                      int shared_bytes)
+{
+    const bq_device *device = loaded->matmul.device;
+    residency state = { .threads = threads, .shared_bytes = shared_bytes };
+    int per_unit;
+    BQ_TRY(bq_cuda_occupancy(device, loaded->kernels[0], threads, shared_bytes, &per_unit));
+    BQ_TRY(bq_gpu_password(&state.password));
+    state.resident_clusters = bq_max(1, device->caps.units * per_unit / plan->multicast);
+    if (!(loaded->state = malloc(sizeof state)))
+        return bq_no_memory();
+    *(residency *)loaded->state = state;
+    return BQ_OK;
+}
+
+size_t bq_tma_exchange_bytes(const bq_matmul_plan *loaded, const bq_tma_plan *plan, int groups)
+{
+    const residency *state = loaded->state;
+    int64_t blocks = plan->tail ? state->resident_clusters * plan->multicast : 0;
+    return bq_gpu_exchange_bytes(blocks, 4 * groups, plan->rows, plan->tokens);
+}
+
+bq_launch bq_tma_prepare(const bq_matmul_plan *loaded, const bq_tma_plan *plan,
+                         const bq_matmul_call *call, bq_tma_call *arguments)
+{
+    const bq_matmul *matmul = &loaded->matmul;
+    const residency *state = loaded->state;
+    bq_tma_grid grid = bq_tma_lay_out(plan, matmul, call->tokens, state->resident_clusters);
+    int64_t tiles = (int64_t)grid.tiling.row_tiles * grid.tiling.token_tiles;
+    if (bq_matmul_is_listed(matmul) &&
+        plan->tail) /* it may cut tiles that the longest list would not */
+        grid.clusters = bq_min(state->resident_clusters, BQ_TMA_MOST_SHARERS * tiles);
+    *arguments = (bq_tma_call){
+        .product = bq_matmul_product(matmul, call),
+        .tiling = grid.tiling,
+        .deal = grid.deal,
+        .box_tokens = (int)bq_min(plan->tokens, bq_round_up(call->x.count, 8)),
+        .stages = plan->stages,
+        .early_stages = call->early ? plan->stages : 0,
+        .prefetch_bytes = plan->prefetch_kb * 512 / plan->rows * 128,
+        .weight_policy = plan->evict_first ? EVICT_FIRST : EVICT_NORMAL,
+        .exchange = { call->workspace, state->password },
+        .tail = plan->tail,
+    };
+    int64_t height = bq_tma_is_persistent(plan, matmul) ? 1 : grid.tiling.row_tiles;
+    return (bq_launch){
+        .blocks = { grid.clusters / height * plan->split * plan->multicast, height },
+        .threads = state->threads,
+        .cluster = plan->split * plan->multicast,
+        .shared_bytes = state->shared_bytes,
+        .dependent = call->dependent,
+    };
+}
+
+/* The two views of x that load_tokens describes. */
+static bq_status map_x(const bq_matmul_plan *loaded, const bq_tma_call *call, int depth,
+                       CUtensorMap *map)
+{
+    const bq_gpu_product *product = &call->product;
+    bool flat = product->k % 64 != 0;
+    cuuint64_t sizes[] = { flat ? product->k : 64, product->m, flat ? 1 : product->slabs };
+    cuuint64_t pitches[] = { product->x_pitch, 128 };
+    cuuint32_t box[] = { 64, call->box_tokens, flat ? 1 : depth / 64 }, steps[] = { 1, 1, 1 };
+    CUtensorMapDataType type = loaded->matmul.activation == BQ_DTYPE_F16
+                                   ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
+                                   : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+    CUresult result = bq_cuda.cuTensorMapEncodeTiled(
+        map, type, 3, (void *)product->x, sizes, pitches, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+        CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    return bq_cuda_status(result, "describing x to the copy engine");
+}
+
+bq_status bq_tma_launch_records(const bq_matmul_plan *loaded, const bq_tma_plan *plan,
+                                int held_tokens, const bq_matmul_call *call, bq_stream stream)
+{
+    const bq_matmul *matmul = &loaded->matmul;
+    bq_tma_call arguments;
+    CUtensorMap map = { 0 };
+    bq_launch request = bq_tma_prepare(loaded, plan, call, &arguments);
+    arguments.box_tokens = (int)bq_min(arguments.box_tokens, held_tokens);
+    request.arguments = (void *[]){ &arguments, &map };
+    bool entered = bq_cuda_enter(matmul->device);
+    bq_status status = matmul->quantizes ? BQ_OK : map_x(loaded, &arguments, plan->depth, &map);
+    if (status == BQ_OK)
+        status = bq_gpu_launch(matmul->device, loaded->kernels[0], &request, stream);
+    bq_cuda_leave(entered);
+    return status;
+}
