@@ -27,6 +27,12 @@ static inline bool bq_plan_equal(const bq_plan *a, const bq_plan *b)
     return a->family == b->family && memcmp(&a->params, &b->params, sizeof a->params) == 0;
 }
 
+/* Whether the cost model may not choose it on this device, nor its estimates be believed. */
+static inline bool bq_family_is_unproven(const bq_family *family, const bq_caps *caps)
+{
+    return family->needs_table && caps->untried;
+}
+
 /* Whether it multiplies quantized activations and no others, without emulating that. */
 BQ_API bool bq_family_is_native(const bq_family *family);
 /* A form of an `auto` problem, or the one that a family is given. Any other problem is itself. */

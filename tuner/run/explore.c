@@ -71,6 +71,7 @@ static void gather(bq_thread *thread, bq_study *study, point_search *one)
     bq_numbering families = { 0 };
     for (size_t i = 0; i < count; i++) {
         bool near = i < most && proposals[i].estimate_us < 1.3 * proposals[0].estimate_us;
+        near |= listed && bq_family_is_unproven(proposals[i].plan.family, &study->site.device->caps);
         size_t family = bq_number(&families, (uintptr_t)proposals[i].plan.family);
         if (kept[family]++ < 24 || i < least || near)
             BQ_APPEND(one->plans, one->count, bq_study_candidate(study, &proposals[i].plan));
@@ -205,9 +206,40 @@ static bq_run_candidate *best_untried(const bq_study *study, point_search *one,
     return bq_search_wanted(one->search, one->mask, NULL, &place, 1) ? one->plans[place] : NULL;
 }
 
+/* The axes in which a plan has a value that none of its family's tried plans has. */
+static size_t untried_values(const point_search *one, const bq_plan *plan)
+{
+    unsigned tried = 0;
+    for (size_t i = 0; i < one->count; i++) {
+        const bq_plan *other = &one->plans[i]->plan;
+        if (other->family != plan->family || is_untried(one, i))
+            continue;
+        for (size_t axis = 0; axis < plan->family->axis_count; axis++)
+            tried |= (unsigned)(other->params.values[axis] == plan->params.values[axis]) << axis;
+    }
+    return plan->family->axis_count - (size_t)__builtin_popcount(tried);
+}
+
+/* The family's plan with the most of those, or NULL once every value has been tried. */
+static bq_run_candidate *least_tried(const point_search *one, const bq_family *family)
+{
+    bq_run_candidate *newest = NULL;
+    size_t most = 0;
+    for (size_t i = 0; i < one->count; i++) {
+        const bq_plan *plan = &one->plans[i]->plan;
+        size_t values = plan->family == family ? untried_values(one, plan) : 0;
+        if (values > most) {
+            most = values;
+            newest = one->plans[i];
+        }
+    }
+    return newest;
+}
+
 /*
  * Plans that are timed whatever the search thinks. Each strategy and form has its own best at
- * every listed count, and each family is timed somewhere, since its cost model may be far out.
+ * every listed count, and each family is timed somewhere, since its cost model may be far out. An
+ * unproven family has every value of its axes tried.
  */
 static bq_candidate_set owed(const bq_thread *thread, bq_study *study, point_search *one)
 {
@@ -220,6 +252,8 @@ static bq_candidate_set owed(const bq_thread *thread, bq_study *study, point_sea
             bq_set_add(&set, best_untried(study, one, family, true));
         if (family_is_owed(study, family))
             bq_set_add(&set, best_untried(study, one, family, false));
+        if (bq_family_is_unproven(family, &study->site.device->caps))
+            bq_set_add(&set, least_tried(one, family));
     }
     bq_candidate_set hints = hints_for(study, one->point);
     for (size_t i = 0; i < hints.count && one->kind == BQ_SEARCH_BAYESIAN; i++)

@@ -52,6 +52,8 @@ static double slowdown_at(const bq_site *site, int64_t tokens)
     for (size_t i = 0; bq_family_at(i); i++) {
         bq_candidate *candidates = NULL;
         size_t count = 0;
+        if (bq_family_is_unproven(bq_family_at(i), &site->device->caps))
+            continue;
         assert_int_equal(bq_plan_candidates(site, bq_family_at(i), tokens, &candidates, &count),
                          BQ_OK);
         best_us = count ? fmin(best_us, candidates[0].estimate_us) : best_us;

@@ -16,6 +16,7 @@
  *     throttle=N        every Nth sample takes three times as long, and is reported as throttled
  *     capped=1 others=N what the vitals say of the power cap and of other processes
  *     shared=PATH       another process uses the device for as long as this file exists
+ *     untried=1         the device is untried, so that fake_inline needs a table
  *     tie=1             every plan takes the same time
  *     faults=A,B        makes the families fake_A and fake_B legal; faults.h lists the names
  *     native=F          makes fake_native legal, estimated at F times its time, and fake_emulated

@@ -154,6 +154,7 @@ static bq_status describe(const char *target, bq_caps *caps)
                     .bytes_per_us = 1e4, .flops_per_us = 1e6, .host_memory = true,
                     .dependent_launch = true);
     char text[FAKE_TEXT_BYTES];
+    caps->untried = fake_number("untried", 0);
     snprintf(caps->name, sizeof caps->name, "%.90s", fake_text("name", "Fake GPU", text));
     snprintf(caps->driver, sizeof caps->driver, "%.30s", fake_text("driver", "1.0", text));
     snprintf(caps->compiler, sizeof caps->compiler, "%.40s", fake_text("compiler", "1.0", text));
