@@ -1,4 +1,4 @@
-# A B200: one large layer, the four linear shapes of Llama-3.1-8B, and a layer of experts.
+# A B200: one large layer, the four linear shapes of Llama-3.1-8B, and layers of experts.
 # Each is tuned with and without quantized activations; `bqtune bench` shows what that costs in error.
 name: b200
 device: gpu
@@ -17,7 +17,7 @@ workloads:
       - {n: 4096, k: 14336} # down
     tokens: {min: 1, max: 8192}
   - op: moe
-    format: fp8_block
+    format: [fp8_block, mxfp8, nvfp4]
     activation: bf16
     quantize_activations: [false, true]
     shapes: [{experts: 16, hidden: 4096, intermediate: 6400, top_k: 2}]

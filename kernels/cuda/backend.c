@@ -5,6 +5,8 @@
 
 // clang-format off
 #define ENGINES(X) \
+    X(tcgen05) \
+    X(scaled) \
     X(wgmma) \
     X(mma) \
     X(fp8) \

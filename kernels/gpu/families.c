@@ -95,6 +95,7 @@ static entry *derive(roster *all, const bq_engine *const *engines, bq_derivation
     family.declines = family.last_resort ? NULL : family.declines;
     family.propose = !dense ? bq_propose_pairs : engine->propose ? bq_propose_dense : NULL;
     family.defaults = dense ? engine->defaults : axes.defaults;
+    family.needs_table = engine->needs_table;
     family.library = engine->library;
     family.carried_over = engine->carried_over;
 

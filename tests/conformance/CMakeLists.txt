@@ -26,12 +26,22 @@ endfunction()
 
 bq_add_emulated_suite(conformance_sm90 sm_90 --small --kernels 20 cuda:0)
 bq_add_emulated_suite(conformance_sm80 sm_80 --small --kernels 8 cuda:0 cuda_mma)
-bq_add_emulated_suite(conformance_sm100 sm_100 --small --only quantized cuda:0)
+bq_add_emulated_suite(conformance_sm100 sm_100 --small --only quantized --only tiles
+    --only "wide scales" cuda:0)
+if(BQ_HAVE_CUDA)
+    bq_add_run(conformance_planted_blackwell ${PROJECT_SOURCE_DIR}/tests/support/emulate
+        ${PROJECT_BINARY_DIR} sm_100 ${CMAKE_CURRENT_SOURCE_DIR}/planted_blackwell.sh
+        $<TARGET_FILE:test_conformance> LABELS compile)
+endif()
 bq_add_emulated_suite(conformance_gfx942 gfx942 --small --kernels 8 hip:1 hip_matrix hip_dequant)
 bq_add_emulated_suite(conformance_gfx942_experts gfx942 --small --only "moe nvfp4"
     --only "beyond f16" --only MLX --only quantized hip:1)
 bq_add_emulated_suite(conformance_gfx1151 gfx1151 --small --kernels 6 hip:1 hip_matrix hip_plain)
 bq_add_emulated_suite(conformance_gfx1151_experts gfx1151 --small --only grouped --only MLX hip:1)
+
+bq_add_emulated_suite(sweep_sm100 sm_100 --small --kernels 60 cuda:0 CONFIGURATIONS sweep)
+bq_add_emulated_suite(sweep_sm103_quantized sm_103 --timeout 60 --only quantized cuda:0
+    CONFIGURATIONS sweep)
 
 # Kernels that have passed on cards test the PTX interpreter.
 bq_add_emulated_suite(sweep_ptx sm_90 --small --kernels 20 cuda:0 CONFIGURATIONS sweep)

@@ -84,11 +84,16 @@ static bq_status start_workers(bq_session *session)
     return BQ_OK;
 }
 
-/* Emulation runs the weight-only kernels, and so keeps their layout. */
+/* Emulation runs the weight-only kernels, and so keeps their layout. Some native ones read it too. */
 static bool is_emulated(const bq_session *session, const bq_problem *problem)
 {
+    const bq_layout *usual = bq_usual_layout(session->offline);
+    bq_problem either = *problem;
+    either.quantize_auto = true;
+    either.scaling = BQ_SCALING_DYNAMIC;
     return problem->quantize_activations && !problem->quantize_auto &&
-           bq_layout_for(&session->caps, problem) == bq_usual_layout(session->offline);
+           bq_layout_for(&session->caps, problem) == usual &&
+           !bq_layout_serves_both(usual, &session->caps, &either);
 }
 
 /* Once for each operation and format. */

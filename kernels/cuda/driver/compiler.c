@@ -121,7 +121,8 @@ bq_status bq_cuda_compile_with_log(const bq_caps *caps, const bq_source_text *so
     *log = NULL;
     BQ_TRY(choose_arch(caps, &arch));
     char target[32];
-    snprintf(target, sizeof target, "-arch=sm_%d%s", arch, arch == 90 ? "a" : "");
+    bool own_instructions = arch >= 90 && arch == caps->arch; /* such as wgmma and tcgen05 */
+    snprintf(target, sizeof target, "-arch=sm_%d%s", arch, own_instructions ? "a" : "");
     const char *options[] = { target, LANGUAGE, ON_DEVICE, WARNINGS };
     nvrtcProgram program;
     bq_status status;

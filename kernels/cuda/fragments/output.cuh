@@ -13,6 +13,11 @@
 #define SCALED_SUMS 0
 #endif
 
+/* Whether each row of x has a factor left to apply. */
+#ifndef TOKEN_SCALES
+#define TOKEN_SCALES SCALED_X
+#endif
+
 DEVICE float2 once(float2 pair)
 {
     return { __uint_as_float(once(__float_as_uint(pair.x))),
@@ -117,14 +122,14 @@ DEVICE float2 trade(float first, float second)
     return keeps_second_token() ? float2{ other, second } : float2{ first, other };
 }
 
-/* Under SCALED_X. A warp holds a tile's between its lanes, so that it waits for memory once. */
+/* Under TOKEN_SCALES. A warp holds a tile's between its lanes, so that it waits for memory once. */
 struct TokenScales {
     float held[(TOKENS + 31) / 32];
 
     DEVICE TokenScales(const bq_gpu_product &product, int token)
     {
 #pragma unroll
-        for (int i = 0; SCALED_X && i < TOKENS; i += 32)
+        for (int i = 0; TOKEN_SCALES && i < TOKENS; i += 32)
             held[i / 32] =
                 __ldcg(product.x_scales + min(token + i + (int)threadIdx.x % 32, product.m - 1));
     }
@@ -153,9 +158,9 @@ struct Writer : Target {
 
     template <bool WHOLE> DEVICE void store(Whole<WHOLE>, int chunk, const float *sums) const
     {
-        float2 by = SCALED_X ? tokens.of_chunk(chunk) : float2();
+        float2 by = TOKEN_SCALES ? tokens.of_chunk(chunk) : float2();
         auto finish = [&](int token, float sum, float times, float plus) {
-            return SCALED_X ? fmaf(sum * times, token ? by.y : by.x, plus) : fmaf(sum, times, plus);
+            return TOKEN_SCALES ? fmaf(sum * times, token ? by.y : by.x, plus) : fmaf(sum, times, plus);
         };
         auto even = [&](int token) { return finish(token, sums[token], scale.x, bias.x); };
         auto odd = [&](int token) { return finish(token, sums[token + 2], scale.y, bias.y); };

@@ -1,6 +1,7 @@
 /* A kernel's source, its loaded state, and the grid and arguments of a call. */
 #include <stdlib.h>
 
+#include "bq_tensor.h"
 #include "cuda/tma/tma.h"
 
 /* What createpolicy gives on Hopper. */
@@ -102,6 +103,26 @@ bq_launch bq_tma_prepare(const bq_matmul_plan *loaded, const bq_tma_plan *plan,
     };
 }
 
+static bq_status map_lines(CUtensorMapDataType type, const void *start, const cuuint64_t sizes[3], const cuuint64_t pitches[2], const cuuint32_t box[3], CUtensorMap *map)
+{
+    cuuint32_t steps[] = { 1, 1, 1 };
+    CUresult result = bq_cuda.cuTensorMapEncodeTiled(
+        map, type, 3, (void *)start, sizes, pitches, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+        CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    return bq_cuda_status(result, "describing x to the copy engine");
+}
+
+/* Codes are rows of bytes, padded to runs of 16 columns, and a box is 128 bytes of each. */
+static bq_status map_codes(const bq_matmul *matmul, const bq_tma_call *call, CUtensorMap *map)
+{
+    const bq_gpu_product *product = &call->product;
+    cuuint64_t sizes[] = { bq_codes_bytes(matmul->format, 1, bq_round_up(product->k, 16)), product->m, 1 };
+    cuuint64_t pitches[] = { product->x_pitch, 128 };
+    cuuint32_t box[] = { 128, call->box_tokens, 1 };
+    return map_lines(CU_TENSOR_MAP_DATA_TYPE_UINT8, product->x, sizes, pitches, box, map);
+}
+
 /* The two views of x that load_tokens describes. */
 static bq_status map_x(const bq_matmul_plan *loaded, const bq_tma_call *call, int depth,
                        CUtensorMap *map)
@@ -110,15 +131,11 @@ static bq_status map_x(const bq_matmul_plan *loaded, const bq_tma_call *call, in
     bool flat = product->k % 64 != 0;
     cuuint64_t sizes[] = { flat ? product->k : 64, product->m, flat ? 1 : product->slabs };
     cuuint64_t pitches[] = { product->x_pitch, 128 };
-    cuuint32_t box[] = { 64, call->box_tokens, flat ? 1 : depth / 64 }, steps[] = { 1, 1, 1 };
+    cuuint32_t box[] = { 64, call->box_tokens, flat ? 1 : depth / 64 };
     CUtensorMapDataType type = loaded->matmul.activation == BQ_DTYPE_F16
                                    ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
                                    : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
-    CUresult result = bq_cuda.cuTensorMapEncodeTiled(
-        map, type, 3, (void *)product->x, sizes, pitches, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-        CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    return bq_cuda_status(result, "describing x to the copy engine");
+    return map_lines(type, product->x, sizes, pitches, box, map);
 }
 
 bq_status bq_tma_launch_records(const bq_matmul_plan *loaded, const bq_tma_plan *plan,
@@ -131,7 +148,7 @@ bq_status bq_tma_launch_records(const bq_matmul_plan *loaded, const bq_tma_plan 
     arguments.box_tokens = (int)bq_min(arguments.box_tokens, held_tokens);
     request.arguments = (void *[]){ &arguments, &map };
     bool entered = bq_cuda_enter(matmul->device);
-    bq_status status = matmul->quantizes ? BQ_OK : map_x(loaded, &arguments, plan->depth, &map);
+    bq_status status = matmul->quantizes ? BQ_OK : matmul->x == BQ_X_CODES ? map_codes(matmul, &arguments, &map) : map_x(loaded, &arguments, plan->depth, &map);
     if (status == BQ_OK)
         status = bq_gpu_launch(matmul->device, loaded->kernels[0], &request, stream);
     bq_cuda_leave(entered);

@@ -126,6 +126,22 @@ DEVICE void load_box(u32 to, const TensorMap &map, int column, int token, int sl
                      : "memory");
 }
 
+DEVICE void copy_float(u32 to, const float *from)
+{
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
+}
+
+/* One of the barrier's arrivals, once this thread's copies have landed. */
+DEVICE void arrive_after_copies(u32 barrier)
+{
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
+DEVICE void finish_copies()
+{
+    asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
 DEVICE void send(u32 to, float4 value, u32 barrier)
 {
     asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], "

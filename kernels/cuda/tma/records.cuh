@@ -1,16 +1,14 @@
 /*
- * A weight-only ring: where its records and its tiles of x lie, and the copies that bring them.
+ * A ring of records: where its records and its tiles of x lie, and the copies that bring them.
  *
  * Shared memory holds 1 KB of barriers, each warpgroup's inbox of sums, the ring's tiles of x, of
- * HELD_TOKENS each, and then its records.
+ * HELD_TOKENS by X_LINES lines of 128 bytes, and then its records.
  */
 #pragma once
 #include "tma/stages.cuh"
 
 constexpr int RUN_BYTES = SLABS * STORED_BYTES;
-constexpr int X_BYTES = HELD_TOKENS * DEPTH * 2, W_BYTES = ROW_GROUPS * RUN_BYTES;
-
-constexpr int FILLERS = 1; /* threads that arrive when a stage is asked for */
+constexpr int X_BYTES = HELD_TOKENS * X_LINES * 128, W_BYTES = ROW_GROUPS * RUN_BYTES;
 
 struct Inputs {
     TensorMap x;
@@ -44,7 +42,7 @@ DEVICE int filled_slab(int slab, int last)
 
 DEVICE void load_weights(const Call &call, const Inputs &, const Work &work, int piece, int slot)
 {
-    barrier_expect(full(slot), W_BYTES + (X_RUNS ? 0 : SLABS * 128 * call.box_tokens));
+    barrier_expect(full(slot), W_BYTES + (X_RUNS ? 0 : X_LINES * 128 * call.box_tokens));
     bool whole = !RAGGED_K || (piece + 1) * SLABS <= work.product.slabs;
 #pragma unroll
     for (int group = 0; group < ROW_GROUPS; group++) {

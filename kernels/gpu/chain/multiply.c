@@ -20,6 +20,7 @@ bq_matmul_call bq_stage_call(const bq_flow *flow, const bq_stage *stage)
         .weights = (const char *)given->weights + stage->weights_offset,
         .decoded = flow->slots[BQ_SLOT_DECODED],
         .bias = down ? given->down_bias : given->bias,
+        .x_tensor_scale = down ? given->intermediate_tensor_scale : given->x_tensor_scale,
         .alpha = given->swiglu_alpha,
         .limit = given->swiglu_limit,
         .tokens = covered_tokens(flow->chain, &flow->extent),
@@ -27,8 +28,6 @@ bq_matmul_call bq_stage_call(const bq_flow *flow, const bq_stage *stage)
         .dependent = flow->dependent,
         .early = flow->early,
     };
-    if (stage->plan.matmul.quantizes && stage->quantizer.scaling != BQ_SCALING_STATIC)
-        call.x.scales = (float *)(down ? given->intermediate_tensor_scale : given->x_tensor_scale);
     if (stage->plan.matmul.rows != BQ_ROWS_DENSE) {
         call.list = (const void *)flow->slots[BQ_SLOT_LIST];
         call.y_rows = (const void *)flow->slots[BQ_SLOT_PLACES];

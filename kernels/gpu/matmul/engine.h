@@ -56,7 +56,7 @@ typedef struct bq_matmul_plan {
 typedef struct bq_gpu_rows {
     unsigned char *start;
     int64_t pitch, count;
-    float *scales; /* of codes, or of scaled rows; or the one that a matmul quantizes by */
+    float *scales; /* of codes, or of scaled rows; or the static one that a matmul quantizes by */
     int64_t scale_row_stride, scale_column_stride;
 } bq_gpu_rows;
 
@@ -65,6 +65,7 @@ typedef struct bq_matmul_call {
     bq_gpu_rows x, y;
     bq_gpu_rows y_codes; /* where it requantizes; y may then be NULL */
     const void *weights, *decoded, *bias;
+    const float *x_tensor_scale;
     bool too_narrow, too_narrow_across; /* as in bq_call */
     float alpha, limit;
     const bq_gpu_tile_list *list;
@@ -108,6 +109,8 @@ typedef struct bq_engine {
     bool epilogues, reads_decoded;
     bool reads_row_records; /* besides its own layout */
     bool needs_aligned_x;   /* in rows of whole 16-byte cells */
+    bool needs_table;
+    bool codes_by_steps; /* it takes the codes of x as BQ_GPU_WRITES_BY_STEPS leaves them */
     bq_axes axes;
     bq_routed_axes experts, direct; /* with none, there is no such family */
     const char *defaults;

@@ -95,6 +95,8 @@ bq_gpu_product bq_matmul_product(const bq_matmul *matmul, const bq_matmul_call *
         .limit = call->limit,
         .slots = call->slots,
         .x_scales = call->x.scales,
+        .x_tensor_scale = call->x_tensor_scale,
+        .x_scale_pitch = call->x.scale_column_stride,
         .tail = (const unsigned char *)call->weights +
                 bq_gpu_tail_offset(matmul->format, matmul->n / bq_matmul_parts(matmul), matmul->k),
         .x = call->x.start,

@@ -12,6 +12,7 @@ using namespace runs;
 
 constexpr int PLACES = 4; /* that are loaded together */
 constexpr bool SWIZZLES = OUTPUT == BQ_GPU_WRITES_SWIZZLED;
+constexpr bool BY_STEPS = OUTPUT == BQ_GPU_WRITES_BY_STEPS;
 constexpr bool FOR_RECORDS = OUTPUT == BQ_GPU_WRITES_FOR_RECORDS;
 
 /* The row of x behind a row of the output, or -1. */
@@ -29,6 +30,8 @@ DEVICE void store_scale(const Job &job, const Run &run, int row)
         return;
     if (SWIZZLES)
         scales[swizzled_place(row, block, (blocks + 3) / 4 * 4)] = run.scale;
+    else if (BY_STEPS && !HAS_FLOAT_SCALES)
+        scales[4 * (row * job.scale_row_stride + block / 4 * job.scale_column_stride) + block % 4] = run.scale;
     else if (block < blocks)
         scales[row * job.scale_row_stride + block * job.scale_column_stride] = run.scale;
 }
@@ -69,12 +72,33 @@ template <class Bytes> DEVICE Bytes in_record_order(const Bytes &codes)
     return traded;
 }
 
+/* Under BY_STEPS, the column of a run whose code is in this place. */
+DEVICE int column_at(int place)
+{
+    return IS_FP4 ? place % 2 * 8 + place / 4 % 2 * 4 + place / 8 * 2 + place / 2 % 2
+                  : place / 2 % 2 * 8 + place / 4 * 2 + place % 2;
+}
+
+DEVICE Codes in_step_order(const Codes &codes)
+{
+    constexpr int A_WORD = 32 / CODE_BITS;
+    Codes moved = {};
+#pragma unroll
+    for (int i = 0; i < RUN; i++) {
+        u32 code = codes.at[column_at(i) / A_WORD] >> column_at(i) % A_WORD * CODE_BITS;
+        moved.at[i / A_WORD] |= (code & (2 * CODE_SIGN - 1)) << i % A_WORD * CODE_BITS;
+    }
+    return moved;
+}
+
 /* Under FOR_RECORDS the whole warp comes here, and only the wanted runs are stored. */
 DEVICE void store(const Job &job, const Run &run, float tensor_scale, bool wanted = true)
 {
     Codes codes = SCALING == PREQUANTIZED ? run.codes : encode(run, tensor_scale);
     if constexpr (FOR_RECORDS)
         codes = in_record_order(codes);
+    if constexpr (BY_STEPS)
+        codes = in_step_order(codes);
     if (!wanted)
         return;
     if constexpr (OUTPUT == BQ_GPU_WRITES_VALUES)

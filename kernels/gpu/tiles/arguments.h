@@ -33,8 +33,9 @@ typedef struct bq_gpu_product {
     int up_row;                          /* up's first, as that tail counts */
     float alpha, limit;
     bq_gpu_slots slots;
-    const float *x_scales; /* one for each row of x under SCALED_X; or see quantize_x.cuh */
-    long long unused[3];
+    const float *x_scales, *x_tensor_scale; /* of x's codes, its scaled rows, or to quantize it by */
+    long long x_scale_pitch;                /* in words of 4 bytes, from one along K to the next */
+    long long unused;
 
     const unsigned char *tail, *x;
     unsigned char *y;

@@ -252,6 +252,9 @@ static void repeat_the_first_expert(layer *weights)
 #define RUN_BY(way) SCRIPT({ #way, .run = (way) })
 #define FLOAT_OUTPUTS RUN_BY(never_narrowed), .tokens = 32
 #define WIDE_SCALES RUN_BY(on_small_scales), .tokens = 12, .prepare = spread_scales
+#define ON_BLACKWELL(...)                                                                          \
+    .pick = GIVEN, .family = "cuda_tcgen05", .params.values = { __VA_ARGS__, 2, 24, 4, 1 },        \
+    .target = "sm_10", .small = "sm_10"
 #define BEYOND_F16 range_of_f16, .tokens = 12, .prepare = deafen_down
 
 static const example examples[] = {
@@ -284,6 +287,11 @@ static const example examples[] = {
     { "wide scales", LAYER(FP8_BLOCK, 3, 2, 256, 64, F16), WIDE_SCALES, .dispatch = true },
     { "wide scales", MATMUL(GROUPED, MXFP8, 2, 256, 160, F16, SEPARATE(RELU)), WIDE_SCALES,
       .small = ANYWHERE },
+    /* Sums that are raised in tensor memory: with a second team in a pair, and with K in two. */
+    { "wide scales", MATMUL(DENSE, MXFP4, 0, 260, 448, F16), WIDE_SCALES,
+      ON_BLACKWELL(64, 128, 2, 1, 2, 1) },
+    { "wide scales", MATMUL(DENSE, FP8_BLOCK, 0, 256, 512, F16, SEPARATE(RELU)), WIDE_SCALES,
+      ON_BLACKWELL(32, 64, 1, 0, 1, 2) },
     { "beyond f16", LAYER(MXFP4, 4, 2, 192, 128, F16), BEYOND_F16, .small = ANYWHERE },
     { "beyond f16", LAYER(NVFP4, 4, 2, 144, 80, F16), BEYOND_F16, .dispatch = true },
     { "beyond f16", LAYER(FP8_BLOCK, 3, 3, 259, 1152, F16, .f32_output = true), BEYOND_F16 },

@@ -273,6 +273,26 @@ static const example tiles[] = {
     { 0 },
 };
 
+#define SCALED(tokens, depth, finishers, blocks, split)                                            \
+    .family = "cuda_scaled",                                                                       \
+    .params.values = { tokens, depth, 1, finishers, blocks, split, 3, 24, 4, 1, 1 }
+#define SCALED_EXPERTS(tokens, depth, finishers, blocks)                                           \
+    .family = "cuda_experts_scaled",                                                               \
+    .params.values = { tokens, 4, 0, 1, depth, 1, finishers, blocks, 2, depth, 1, 0, 1, 3 }
+
+/* Each format of Blackwell's kernel, with one or two tiles of scales for the tokens. */
+static const example scaled_tiles[] = {
+    { MATMUL(DENSE, MXFP8, DYNAMIC, 300, 416, BF16), SCALED(192, 128, 1, 2, 1) },
+    { MATMUL(DENSE, MXFP4, PREQUANTIZED, 131, 800, F16), SCALED(48, 256, 0, 1, 3) },
+    { MATMUL(DENSE, NVFP4, DYNAMIC, 256, 528, SWIGLU), SCALED(256, 256, 0, 1, 1) },
+    { MATMUL(DENSE, FP8_CHANNEL, DYNAMIC, 140, 261, BF16), SCALED(144, 128, 1, 1, 1) },
+    { MATMUL(DENSE, FP8_BLOCK, STATIC, 264, 600, BF16), SCALED(80, 128, 0, 1, 2) },
+    { LAYER(FP8_BLOCK, DYNAMIC, 264, 192, SWIGLU), SCALED_EXPERTS(96, 128, 0, 2) },
+    { LAYER(NVFP4, DYNAMIC, 144, 80, CLAMPED), SCALED_EXPERTS(64, 256, 1, 2) },
+    { LAYER(FP8_TENSOR, STATIC, 128, 136, SEPARATE(GELU)), SCALED_EXPERTS(32, 128, 0, 1) },
+    { 0 },
+};
+
 #define DIRECT(rows, depth, k_groups, split, stages)                                               \
     .family = "cuda_direct_wgmma",                                                                 \
     .params.values = { 8, 0, rows, depth, k_groups, split, stages, 64, 128, 1, 1, 2 }
@@ -353,6 +373,11 @@ void add_quantized_examples(void)
                             .dependent = true, .target = "sm_90", .small = "sm_90",
                             .declines = NO_CALL, .each_call = true },
                  tiles);
+    add_variants((example){ "scaled tiles", .script = tile_scenarios, .tokens = 300,
+                            .change = with_uneven_rows, .pick = GIVEN, .dependent = true,
+                            .target = "sm_10", .small = "sm_10", .declines = NO_CALL,
+                            .each_call = true },
+                 scaled_tiles);
     add_variants((example){ "direct, quantizing", .script = scenarios, .tokens = SOME,
                             .change = with_uneven_rows, .pick = GIVEN, .dependent = true,
                             .target = "sm_90", .small = "sm_90", .declines = NO_CALL },

@@ -135,6 +135,14 @@ static bool add_plan(bq_context *context, const bq_family *family, bq_problem pr
     return planned;
 }
 
+/* The only target of a family that has instructions of its own, or 0. */
+static int own_target(const bq_family *family)
+{
+    return strstr(family->name, "tcgen05") || strstr(family->name, "scaled") ? 100
+           : strstr(family->name, "wgmma") || strstr(family->name, "fp8")    ? 90
+                                                                             : 0;
+}
+
 /* Every format and type on the H100. Each other target takes a different sixth of them. */
 static void add_family(bq_context *context, const bq_family *family, size_t target)
 {
@@ -151,9 +159,9 @@ static void add_family(bq_context *context, const bq_family *family, size_t targ
     }
     bool direct = strstr(family->name, "direct");
     for (size_t i = 0; i < BQ_COUNT(layers); i++)
-        if (strstr(family->name, "wgmma") || i == target % (direct ? 4 : 5))
+        if (own_target(family) || i == target % (direct ? 4 : 5))
             planned |= add_plan(context, family, layers[i].problem, direct ? 1 : layers[i].tokens);
-    if (planned != (caps->arch == 90 || !strstr(family->name, "wgmma"))) {
+    if (planned != (!own_target(family) || own_target(family) == caps->arch)) {
         printf("%s has %s for %s\n", family->name, planned ? "plans" : "no plan", caps->target);
         failures++;
     }
@@ -175,7 +183,7 @@ static void add_quantized(bq_context *context, const bq_family *family, size_t t
         planned = add_plan(context, family, dense, 512) || add_plan(context, family, dense, 16) ||
                   add_plan(context, family, moe, 512);
     }
-    if (!planned && bq_context_device(context)->caps.arch == 90) {
+    if (!planned && bq_context_device(context)->caps.arch == bq_max(own_target(family), 90)) {
         printf("%s has no plan for quantized activations\n", family->name);
         failures++;
     }

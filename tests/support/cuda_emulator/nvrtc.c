@@ -3,7 +3,7 @@
  * that it returns is that library's path. Headers come from the source tree.
  *
  * A kernel that includes a file of Blackwell's goes to the real NVRTC, and the path is then of its
- * PTX. With EMULATED_PTX=1, every kernel does.
+ * PTX. With EMULATED_PTX=1, every kernel does. Its headers in EMULATOR_MODULES replace the tree's.
  */
 #include <glob.h>
 #include <limits.h>
@@ -107,14 +107,14 @@ static nvrtcResult run(char *const *command, char *const *environment)
 /* The first option is the architecture. With no environment, the compiler finds no mock. */
 static nvrtcResult compile_to_ptx(nvrtcProgram program, int count, const char *const *options)
 {
-    enum { FIXED = 11, MOST_OPTIONS = 16 };
+    enum { FIXED = 13, MOST_OPTIONS = 16 };
     char arch[32];
     snprintf(arch, sizeof arch, "-arch=compute_%s", options[0] + strlen("-arch=sm_"));
     // clang-format off
     char *command[FIXED + MOST_OPTIONS] = {
         // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): a folder and a name are joined
-        PTX_COMPILER, program->source, program->library, arch, "-I" KERNELS_DIR "/gpu",
-        "-I" KERNELS_DIR "/cuda", "-I" KERNELS_DIR "/cuda/sm80", "-I" KERNELS_DIR "/cuda/sm90",
+        PTX_COMPILER, program->source, program->library, arch, "-I", getenv("EMULATOR_MODULES"),
+        "-I" KERNELS_DIR "/gpu", "-I" KERNELS_DIR "/cuda", "-I" KERNELS_DIR "/cuda/sm80", "-I" KERNELS_DIR "/cuda/sm90",
         "-I" KERNELS_DIR "/cuda/sm100", "-I" KERNELS_DIR "/cuda/sm120", "-I" KERNELS_DIR "/include",
     };
     // clang-format on

@@ -125,29 +125,31 @@ CUresult cuGraphExecDestroy(CUgraphExec executable)
     return CUDA_SUCCESS;
 }
 
-/* There are no events, so that no emulated time can pass for a GPU's. */
+/* Any stretch between two events takes a second, so that none can pass for a GPU's time. */
 CUresult cuEventCreate(CUevent *event, unsigned flags)
 {
-    return CUDA_ERROR_NOT_SUPPORTED;
+    *event = (CUevent)event;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuEventDestroy(CUevent event)
 {
-    return CUDA_ERROR_NOT_SUPPORTED;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuEventRecord(CUevent event, CUstream stream)
 {
-    return CUDA_ERROR_NOT_SUPPORTED;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuEventSynchronize(CUevent event)
 {
-    return CUDA_ERROR_NOT_SUPPORTED;
+    return CUDA_SUCCESS;
 }
 
 #undef cuEventElapsedTime /* drivers keep the first version too */
 CUresult cuEventElapsedTime(float *time_ms, CUevent start, CUevent end)
 {
-    return CUDA_ERROR_NOT_SUPPORTED;
+    *time_ms = 1000;
+    return CUDA_SUCCESS;
 }

@@ -18,22 +18,6 @@ DEVICE void prefetch_rows(const TensorMap &map, int column, int row, int part, u
                  : "l"(&map), "r"(column), "r"(row), "r"(part), "l"(policy));
 }
 
-DEVICE void copy_float(u32 to, const float *from)
-{
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
-}
-
-/* One of the barrier's arrivals, once this thread's copies have landed. */
-DEVICE void arrive_after_copies(u32 barrier)
-{
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
-}
-
-DEVICE void finish_copies()
-{
-    asm volatile("cp.async.wait_all;" ::: "memory");
-}
-
 /* As a predicate; a plain "if" may become a branch. */
 template <bool IN_CLUSTER> DEVICE void arrive_if(bool wanted, u32 barrier)
 {

@@ -3,8 +3,6 @@
  * That spares a kernel, and the wait for it. The values that the codes stand for lie end to end
  * where the ring's tiles of x would. wgmma takes each line of 64 as the first token of a tile, and
  * the next seven lines as tokens whose sums are never stored.
- *
- * product.x_scales is the one float that a caller may give: a static scale, or nvfp4's.
  */
 #pragma once
 #include "quantize/runs.cuh"
@@ -40,7 +38,7 @@ DEVICE void quantize_x(const bq_gpu_product &product, const Work &work, u32 to)
 #pragma unroll
     for (int i = 0; i < X_RUNS; i++)
         held[i] = runs::load_run(job, 0, source, first + (i * THREADS + threadIdx.x) * RUN);
-    float tensor_scale = FORMAT == NVFP4 && product.x_scales ? *product.x_scales : 1;
+    float tensor_scale = FORMAT == NVFP4 && product.x_tensor_scale ? *product.x_tensor_scale : 1;
     u32 of_row = HAS_ROW_SCALES && SCALING == runs::DYNAMIC ? largest_in_row(job, source) : 0;
 #pragma unroll
     for (runs::Run &run : held) {

@@ -21,6 +21,7 @@
 
 constexpr int GROUPS = ROW_GROUPS * K_GROUPS;
 constexpr int RECORDS = SLABS / K_GROUPS; /* and how many of them one warpgroup takes */
+constexpr int FILLERS = 1;                /* threads that arrive when a stage is asked for */
 
 /* Blocks that share their activations take turns. */
 DEVICE void load_x(const Call &call, const Inputs &inputs, const Work &work, int piece, int slot)

@@ -11,23 +11,6 @@ DEVICE void prefetch_rows(const TensorMap &, int, int, int, u64)
 {
 }
 
-DEVICE void copy_float(u32 to, const float *from)
-{
-    emulator_require((to | (u64)from) % sizeof *from == 0, "a copy is aligned to its size");
-    memcpy(emulator_shared(to, sizeof *from), from, sizeof *from);
-}
-
-/* A real warp is in step here, so no lane can be a lap behind. */
-DEVICE void arrive_after_copies(u32 barrier)
-{
-    __syncwarp();
-    barrier_arrive(barrier);
-}
-
-DEVICE void finish_copies()
-{
-}
-
 template <bool IN_CLUSTER> DEVICE void arrive_if(bool wanted, u32 barrier)
 {
     if (wanted)

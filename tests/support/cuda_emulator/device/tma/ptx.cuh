@@ -86,6 +86,23 @@ DEVICE void load_box(u32 to, const TensorMap &map, int column, int token, int sl
                           TO_PAIR ? in_block(barrier, rank) : barrier);
 }
 
+DEVICE void copy_float(u32 to, const float *from)
+{
+    emulator_require((to | (u64)from) % sizeof *from == 0, "a copy is aligned to its size");
+    memcpy(emulator_shared(to, sizeof *from), from, sizeof *from);
+}
+
+/* A real warp is in step here, so no lane can be a lap behind. */
+DEVICE void arrive_after_copies(u32 barrier)
+{
+    __syncwarp();
+    barrier_arrive(barrier);
+}
+
+DEVICE void finish_copies()
+{
+}
+
 DEVICE void send(u32 to, float4 value, u32 barrier)
 {
     alignas(16) float4 aligned = value;

@@ -1,0 +1,49 @@
+/*
+ * From a thread's share of cuda_records.1 to operands of 8 or 4 bits. A word of an operand has 4 or
+ * 8 codes of one row, where a thread holds four codes of each 16 columns. A sum does not mind the
+ * order of those 16, provided that x has it too: quantize.cu's column_at.
+ */
+#pragma once
+#include "records/records.cuh"
+
+constexpr int RECORD_WORDS = IS_FP4 ? 4 : 8; /* a thread's: its two rows in turn */
+
+DEVICE void code_words(const Fp8Codes &codes, u32 *words)
+{
+#pragma unroll
+    for (int i = 0; i < RECORD_WORDS; i++) {
+        int step = i / 2;
+        const uint4 &both = codes.words[step / 2];
+        words[i] = __byte_perm(component(both, step % 2 * 2), component(both, step % 2 * 2 + 1),
+                               i % 2 ? 0x7632 : 0x5410);
+    }
+}
+
+/* A step's word as nibbles. Registers 1, 3, 0 and 2 of codes.cuh give each half's, from the lowest. */
+DEVICE u32 nibbles_of(u32 word)
+{
+    constexpr struct {
+        u32 bits;
+        int down;
+    } moves[] = { { 0x0007, 9 },  { 0x0008, 15 }, { 0x0030, -1 }, { 0x00C0, -6 },
+                  { 0x0700, -2 }, { 0x0800, 4 },  { 0x8000, 6 } };
+    u32 nibbles = word;
+#pragma unroll
+    for (int i = 0; i < 7; i++)
+        nibbles = choose_bits(moves[i].bits * 0x10001, rotate_right(word, moves[i].down), nibbles);
+    return nibbles;
+}
+
+/* A word must lie within one block of scales, so lanes trade until each has 8 codes of one step. */
+DEVICE void code_words(const Fp4Codes &codes, u32 *words)
+{
+    bool later = threadIdx.x & 2;
+#pragma unroll
+    for (int step = 0; step < 4; step += 2) {
+        u32 first = component(codes.words, step), second = component(codes.words, step + 1);
+        u32 other = nibbles_of(__shfl_xor_sync(~0u, later ? first : second, 2));
+        u32 own = nibbles_of(later ? second : first);
+        words[step] = __byte_perm(own, other, later ? 0x3175 : 0x7531);
+        words[step + 1] = __byte_perm(own, other, later ? 0x2064 : 0x6420);
+    }
+}
