@@ -205,7 +205,7 @@ struct bq_family {
     /* Keys of the later members of bq_problem that it heeds; ends with NULL. It is offered no
      * other. */
     const char *const *fields;
-    /* It has run on no device. On an untried one, only a table picks it, and tuning doubts its estimates. */
+    /* On an untried device only a table picks it, and tuning doubts its estimates. */
     bool needs_table;
     uint64_t reserved[2];
 };

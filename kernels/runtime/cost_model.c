@@ -112,7 +112,8 @@ static void list_families(const bq_site *site, const roster *excluded, bool last
     eligible->count = 0;
     const bq_family *family = NULL;
     for (size_t i = 0; (family = bq_family_at(i)); i++) {
-        bool wanted = family->strategy != BQ_STRATEGY_RESIDENT && !bq_family_is_unproven(family, &site->device->caps) &&
+        bool wanted = family->strategy != BQ_STRATEGY_RESIDENT &&
+                      !bq_family_is_unproven(family, &site->device->caps) &&
                       (!last_resorts || bq_is_last_resort(family, site->problem)) &&
                       bq_family_reads(family, site->layout);
         for (size_t j = 0; excluded && j < excluded->count; j++)

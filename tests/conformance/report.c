@@ -37,9 +37,9 @@ void describe_job(const job *work, char text[TEXT_BYTES])
     if (!work->plan.family || bq_plan_to_json(&work->plan, params) != BQ_OK)
         *params = 0;
     bq_problem_to_json(&self->problem, problem);
-    snprintf(text, TEXT_BYTES, "%s %.600s%s%s%s %.600s (%s%s%s)", group_name(work->group), params, *params ? " " : "", work->layout->name,
-             self->dependent ? " dependent" : "", problem, self->name, self->shape ? ": " : "",
-             self->shape ? self->shape->name : "");
+    snprintf(text, TEXT_BYTES, "%s %.600s%s%s%s %.600s (%s%s%s)", group_name(work->group), params,
+             *params ? " " : "", work->layout->name, self->dependent ? " dependent" : "", problem,
+             self->name, self->shape ? ": " : "", self->shape ? self->shape->name : "");
 }
 
 void announce(double patience, const char *format, ...)

@@ -71,7 +71,8 @@ static void gather(bq_thread *thread, bq_study *study, point_search *one)
     bq_numbering families = { 0 };
     for (size_t i = 0; i < count; i++) {
         bool near = i < most && proposals[i].estimate_us < 1.3 * proposals[0].estimate_us;
-        near |= listed && bq_family_is_unproven(proposals[i].plan.family, &study->site.device->caps);
+        near |=
+            listed && bq_family_is_unproven(proposals[i].plan.family, &study->site.device->caps);
         size_t family = bq_number(&families, (uintptr_t)proposals[i].plan.family);
         if (kept[family]++ < 24 || i < least || near)
             BQ_APPEND(one->plans, one->count, bq_study_candidate(study, &proposals[i].plan));

@@ -84,7 +84,7 @@ static bq_status start_workers(bq_session *session)
     return BQ_OK;
 }
 
-/* Emulation runs the weight-only kernels, and so keeps their layout. Some native ones read it too. */
+/* Emulation runs the weight-only kernels, and keeps their layout. Some native ones read it too. */
 static bool is_emulated(const bq_session *session, const bq_problem *problem)
 {
     const bq_layout *usual = bq_usual_layout(session->offline);

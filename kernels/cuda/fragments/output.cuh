@@ -160,7 +160,8 @@ struct Writer : Target {
     {
         float2 by = TOKEN_SCALES ? tokens.of_chunk(chunk) : float2();
         auto finish = [&](int token, float sum, float times, float plus) {
-            return TOKEN_SCALES ? fmaf(sum * times, token ? by.y : by.x, plus) : fmaf(sum, times, plus);
+            return TOKEN_SCALES ? fmaf(sum * times, token ? by.y : by.x, plus)
+                                : fmaf(sum, times, plus);
         };
         auto even = [&](int token) { return finish(token, sums[token], scale.x, bias.x); };
         auto odd = [&](int token) { return finish(token, sums[token + 2], scale.y, bias.y); };

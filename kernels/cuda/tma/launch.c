@@ -103,7 +103,8 @@ bq_launch bq_tma_prepare(const bq_matmul_plan *loaded, const bq_tma_plan *plan,
     };
 }
 
-static bq_status map_lines(CUtensorMapDataType type, const void *start, const cuuint64_t sizes[3], const cuuint64_t pitches[2], const cuuint32_t box[3], CUtensorMap *map)
+static bq_status map_lines(CUtensorMapDataType type, const void *start, const cuuint64_t sizes[3],
+                           const cuuint64_t pitches[2], const cuuint32_t box[3], CUtensorMap *map)
 {
     cuuint32_t steps[] = { 1, 1, 1 };
     CUresult result = bq_cuda.cuTensorMapEncodeTiled(
@@ -117,7 +118,8 @@ static bq_status map_lines(CUtensorMapDataType type, const void *start, const cu
 static bq_status map_codes(const bq_matmul *matmul, const bq_tma_call *call, CUtensorMap *map)
 {
     const bq_gpu_product *product = &call->product;
-    cuuint64_t sizes[] = { bq_codes_bytes(matmul->format, 1, bq_round_up(product->k, 16)), product->m, 1 };
+    cuuint64_t sizes[] = { bq_codes_bytes(matmul->format, 1, bq_round_up(product->k, 16)),
+                           product->m, 1 };
     cuuint64_t pitches[] = { product->x_pitch, 128 };
     cuuint32_t box[] = { 128, call->box_tokens, 1 };
     return map_lines(CU_TENSOR_MAP_DATA_TYPE_UINT8, product->x, sizes, pitches, box, map);
@@ -148,7 +150,9 @@ bq_status bq_tma_launch_records(const bq_matmul_plan *loaded, const bq_tma_plan 
     arguments.box_tokens = (int)bq_min(arguments.box_tokens, held_tokens);
     request.arguments = (void *[]){ &arguments, &map };
     bool entered = bq_cuda_enter(matmul->device);
-    bq_status status = matmul->quantizes ? BQ_OK : matmul->x == BQ_X_CODES ? map_codes(matmul, &arguments, &map) : map_x(loaded, &arguments, plan->depth, &map);
+    bq_status status = matmul->quantizes         ? BQ_OK
+                       : matmul->x == BQ_X_CODES ? map_codes(matmul, &arguments, &map)
+                                                 : map_x(loaded, &arguments, plan->depth, &map);
     if (status == BQ_OK)
         status = bq_gpu_launch(matmul->device, loaded->kernels[0], &request, stream);
     bq_cuda_leave(entered);

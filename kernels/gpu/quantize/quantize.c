@@ -71,8 +71,9 @@ bq_status bq_gpu_quantize(const bq_device *device, void *kernel, const bq_gpu_qu
 {
     int64_t block_columns = bq_format_describe(quantizer->format)->block_columns;
     bool swizzles = quantizer->output == BQ_GPU_WRITES_SWIZZLED;
-    bool in_words = quantizer->output == BQ_GPU_WRITES_BY_STEPS && bq_format_describe(quantizer->format)->scale_type != BQ_SCALE_F32;
- int64_t unit = bq_max(block_columns * (swizzles || in_words ? 4 : 1),
+    bool in_words = quantizer->output == BQ_GPU_WRITES_BY_STEPS &&
+                    bq_format_describe(quantizer->format)->scale_type != BQ_SCALE_F32;
+    int64_t unit = bq_max(block_columns * (swizzles || in_words ? 4 : 1),
                           (int64_t)RUN * (quantizer->output == BQ_GPU_WRITES_FOR_RECORDS ? 4 : 2));
     unsigned row_runs = bq_ceil_div(job->k, unit) * unit / RUN;
     unsigned rows = swizzles ? bq_ceil_div(job->rows, 128) * 128 : job->rows;

@@ -31,7 +31,8 @@ DEVICE void store_scale(const Job &job, const Run &run, int row)
     if (SWIZZLES)
         scales[swizzled_place(row, block, (blocks + 3) / 4 * 4)] = run.scale;
     else if (BY_STEPS && !HAS_FLOAT_SCALES)
-        scales[4 * (row * job.scale_row_stride + block / 4 * job.scale_column_stride) + block % 4] = run.scale;
+        scales[4 * (row * job.scale_row_stride + block / 4 * job.scale_column_stride) + block % 4] =
+            run.scale;
     else if (block < blocks)
         scales[row * job.scale_row_stride + block * job.scale_column_stride] = run.scale;
 }

@@ -33,7 +33,7 @@ typedef struct bq_gpu_product {
     int up_row;                          /* up's first, as that tail counts */
     float alpha, limit;
     bq_gpu_slots slots;
-    const float *x_scales, *x_tensor_scale; /* of x's codes, its scaled rows, or to quantize it by */
+    const float *x_scales, *x_tensor_scale; /* of x's codes or scaled rows, or to quantize by */
     long long x_scale_pitch;                /* in words of 4 bytes, from one along K to the next */
     long long unused;
 

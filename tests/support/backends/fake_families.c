@@ -280,7 +280,7 @@ static bq_family families[FAMILY_COUNT] = {
                  .estimate_us = estimate_inline,
                  .declines = declines_bias,
                  .sources = inline_sources,
-.needs_table = true },
+                 .needs_table = true },
     [DEQUANT] = { .name = "fake_dequant",
                   .strategy = BQ_STRATEGY_DEQUANT,
                   .axes = dequant_axes,

@@ -19,7 +19,8 @@ DEVICE void code_words(const Fp8Codes &codes, u32 *words)
     }
 }
 
-/* A step's word as nibbles. Registers 1, 3, 0 and 2 of codes.cuh give each half's, from the lowest. */
+/* A step's word as nibbles. Registers 1, 3, 0 and 2 of codes.cuh give each half's, from the lowest.
+ */
 DEVICE u32 nibbles_of(u32 word)
 {
     constexpr struct {

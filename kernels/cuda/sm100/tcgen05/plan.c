@@ -37,7 +37,8 @@ int bq_tcgen05_stage_scale_bytes(const bq_matmul *matmul, const bq_tcgen05_plan 
 /* Half of the columns, where they will do, let the next kernel start beside this one. */
 bq_tcgen05_columns bq_tcgen05_columns_of(const bq_matmul *matmul, const bq_tcgen05_plan *plan)
 {
-    int set = (int)bq_round_up(plan->tokens, 32), buffer = plan->depth * bq_tcgen05_x_bits(matmul) / 32;
+    int set = (int)bq_round_up(plan->tokens, 32),
+        buffer = plan->depth * bq_tcgen05_x_bits(matmul) / 32;
     int scales = 4 * scale_tiles(matmul, plan), least = LEAST_BUFFERS * buffer + scales;
     bool overlaps = plan->finishers || bq_tcgen05_promotes(matmul);
     bq_tcgen05_columns use = { .sets = 1 + (overlaps && 2 * set + least <= ALL_COLUMNS) };
@@ -64,7 +65,8 @@ int bq_tcgen05_ring_bytes(const bq_matmul *matmul, const bq_tcgen05_plan *plan)
 int bq_tcgen05_least_bytes(const bq_matmul *matmul, const bq_tcgen05_plan *plan)
 {
     int64_t whole = matmul->device->caps.shared_bytes + RESERVED_BYTES;
-    return (int)(whole * bq_tcgen05_columns_of(matmul, plan).allocated / ALL_COLUMNS) - RESERVED_BYTES;
+    return (int)(whole * bq_tcgen05_columns_of(matmul, plan).allocated / ALL_COLUMNS) -
+           RESERVED_BYTES;
 }
 
 static const char *why_not_scaled(const bq_matmul *matmul, const bq_tcgen05_plan *plan)
