@@ -33,8 +33,7 @@ DEVICE void prefetch(const Call &call, const Inputs &, const Work &work)
                        call.weight_policy);
 }
 
-/* A short last piece is filled up with earlier records of the same form. Those columns of x are
- * zero. */
+/* Earlier records of the same form fill up a short last piece. Those columns of x are zero. */
 DEVICE int filled_slab(int slab, int last)
 {
     return slab <= last ? slab : last - (has_scales_first(slab) != has_scales_first(last));

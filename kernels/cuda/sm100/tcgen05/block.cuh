@@ -4,8 +4,7 @@
  *     producer    one thread fills a ring in shared memory with records and x, as on Hopper
  *     decoders    TEAMS pairs of warpgroups turn records into operands in tensor memory
  *     issuer      one thread has the tensor cores multiply those by x
- *     finishers   with FINISHERS, a warpgroup stores one tile during the next; or the first team
- * does
+ *     finishers   with FINISHERS, a warpgroup stores one tile during the next; else decoders do
  *
  * The main loop is included before this file. It gives FILLERS, load_x, Decoder, multiply_stage and
  * output_scale. With PROMOTES, each stage has sums of its own, which the decoders scale and add up.
