@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -59,7 +60,13 @@ class BqtuneLinearMethod(Method, LinearMethodBase):
         self.projection = Projection(scheme, *_shard_of(layer, scheme))
         self.projections = {"": self.projection}
         self.n, self.k = sum(self.projection.rows), self.projection.k
-        self.problems = bqtune.linear_problems(self.projection.matrices, **self.form)
+        # A gate and up that were stored as one are two parts in some releases, and one in others.
+        # In fp8_tensor that would change the problem, so here they are always two.
+        is_whole = self.projection.matrices == [bqtune.Matrix("fp8_tensor", self.n, self.k)]
+        halves = is_whole and prefix.endswith(".gate_up_proj")
+        self.half = bqtune.Matrix("fp8_tensor", self.n // 2, self.k) if halves else None
+        matrices = [self.half] * 2 if self.half else self.projection.matrices
+        self.problems = bqtune.linear_problems(matrices, **self.form)
         self.is_absorbed = bool(self.form["quantize_activations"]) and prefix.endswith("kv_b_proj")
         engine.check(self.problems, self.dtype)
 
@@ -82,7 +89,10 @@ class BqtuneLinearMethod(Method, LinearMethodBase):
         return kind(data=data, weight_loader=loader, **dimensions)
 
     def tensors(self, arrays: Mapping[str, Arrays]) -> Parts:
-        return [part for (part,) in self.projection.tensors(arrays[""])]
+        parts = [part for (part,) in self.projection.tensors(arrays[""])]
+        if self.half:
+            return [replace(parts[0], matrix=self.half, codes=x) for x in parts[0].codes.chunk(2)]
+        return parts
 
     def scales(self, arrays: Mapping[str, Arrays]) -> dict[str, torch.Tensor]:
         return {"input_scale": self.projection.input_scale(arrays[""])}

@@ -43,6 +43,7 @@ SHARED = {
     "topk_group": 1,
 }
 LATENT = {"q_lora_rank": 128, "num_key_value_heads": 4, "head_dim": 64}
+SQUARE = {"num_attention_heads": 2}  # for models that take no head_dim
 V3_ROUTER = {"topk_method": "noaux_tc", "scoring_func": "sigmoid"}
 # No size is a whole number of blocks of 128.
 RAGGED = {"hidden_size": 192, "intermediate_size": 320, "num_attention_heads": 3, "head_dim": 64}
@@ -63,9 +64,9 @@ MODELS = {
     "llama": ("llama", {"attention_bias": True, "mlp_bias": True}),
     "mistral": ("mistral", {}),
     "mixtral": ("mixtral", LOCAL),
-    "phi3": ("phi3", {"num_attention_heads": 2}),
-    "qwen2": ("qwen2", {}),
-    "qwen2_moe": ("qwen2_moe", ROUTED | {"shared_expert_intermediate_size": 256}),
+    "phi3": ("phi3", SQUARE),
+    "qwen2": ("qwen2", SQUARE),
+    "qwen2_moe": ("qwen2_moe", SQUARE | ROUTED | {"shared_expert_intermediate_size": 256}),
 }
 
 
