@@ -305,6 +305,7 @@ def test_a_compiled_model_shares_its_products(model):
         counts.append(sum("bqtune.linear" in str(node.target) for node in graph.graph.nodes))
         return graph
 
+    model.set_attn_implementation("eager")  # traced, SDPA gets a mask, and so another kernel
     compiled = torch.compile(model, backend=backend, fullgraph=True)
     assert logits(compiled).equal(logits(model))
     assert logits(compiled).equal(logits(model))
