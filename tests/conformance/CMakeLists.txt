@@ -24,7 +24,7 @@ function(bq_add_emulated_suite name target)
     endif()
 endfunction()
 
-bq_add_emulated_suite(conformance_sm90 sm_90 --small --kernels 20 cuda:0)
+bq_add_emulated_suite(conformance_sm90 sm_90 --small --kernels 10 cuda:0)
 bq_add_emulated_suite(conformance_sm80 sm_80 --small --kernels 8 cuda:0 cuda_mma)
 bq_add_emulated_suite(conformance_sm100 sm_100 --small --only quantized --only tiles
     --only "wide scales" cuda:0)
@@ -39,6 +39,7 @@ bq_add_emulated_suite(conformance_gfx942_experts gfx942 --small --only "moe nvfp
 bq_add_emulated_suite(conformance_gfx1151 gfx1151 --small --kernels 6 hip:1 hip_matrix hip_plain)
 bq_add_emulated_suite(conformance_gfx1151_experts gfx1151 --small --only grouped --only MLX hip:1)
 
+bq_add_emulated_suite(sweep_sm90 sm_90 --small --kernels 60 cuda:0 CONFIGURATIONS sweep)
 bq_add_emulated_suite(sweep_sm100 sm_100 --small --kernels 60 cuda:0 CONFIGURATIONS sweep)
 bq_add_emulated_suite(sweep_sm103_quantized sm_103 --timeout 60 --only quantized cuda:0
     CONFIGURATIONS sweep)
