@@ -91,8 +91,8 @@ bq_status bq_config_for_model(const bq_config_source *source, const char *path, 
             given->quantize || given->unfused || given->tokens)
             return bq_fail(BQ_ERR_INPUT,
                            "--engine, --tp, --ep, --fqns, --quantize, --unfused and --tokens are "
-                           "for a model, and %s is "
-                           "not a model's folder; a config has keys for them",
+                           "for a model, and %s is not a model's folder; a config has keys for "
+                           "them",
                            source->path);
         return BQ_OK;
     }
