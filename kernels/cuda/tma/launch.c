@@ -179,3 +179,16 @@ bq_status bq_tma_launch_records(const bq_matmul_plan *loaded, const bq_tma_plan 
     bq_cuda_leave(entered);
     return status;
 }
+
+size_t bq_tma_workspace_bytes(const bq_matmul_plan *loaded, int64_t tokens)
+{
+    (void)tokens;
+    bq_tma_plan plan = { loaded->params };
+    return bq_tma_exchange_bytes(loaded, &plan, bq_tma_groups(&plan));
+}
+
+bq_status bq_tma_launch(const bq_matmul_plan *loaded, const bq_matmul_call *call, bq_stream stream)
+{
+    bq_tma_plan plan = { loaded->params };
+    return bq_tma_launch_records(loaded, &plan, plan.tokens, call, stream);
+}

@@ -73,4 +73,8 @@ bq_launch bq_tma_prepare(const bq_matmul_plan *loaded, const bq_tma_plan *plan,
 bq_status bq_tma_launch_records(const bq_matmul_plan *loaded, const bq_tma_plan *plan,
                                 int held_tokens, const bq_matmul_call *call, bq_stream stream);
 
+/* An engine's hooks, where its plans are a bq_tma_plan with a warpgroup for each 64 rows. */
+size_t bq_tma_workspace_bytes(const bq_matmul_plan *loaded, int64_t tokens);
+bq_status bq_tma_launch(const bq_matmul_plan *loaded, const bq_matmul_call *call, bq_stream stream);
+
 #endif

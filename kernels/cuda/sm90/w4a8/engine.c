@@ -105,19 +105,6 @@ static bq_status load(bq_matmul_plan *loaded)
                        bq_w4a8_shared_bytes(&loaded->matmul, &plan));
 }
 
-static size_t workspace_bytes(const bq_matmul_plan *loaded, int64_t tokens)
-{
-    (void)tokens;
-    bq_tma_plan plan = { loaded->params };
-    return bq_tma_exchange_bytes(loaded, &plan, bq_tma_groups(&plan));
-}
-
-static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call, bq_stream stream)
-{
-    bq_tma_plan plan = { loaded->params };
-    return bq_tma_launch_records(loaded, &plan, plan.tokens, call, stream);
-}
-
 static const char *declines(const bq_matmul_plan *plan, const bq_matmul_call *call)
 {
     return call->unfoldable & BQ_UNFOLDABLE_SPAN
@@ -152,12 +139,12 @@ const bq_engine bq_w4a8_engine = {
                          BQ_AXIS("tail", 0, 1, 2)) },
     .why_not = bq_w4a8_why_not,
     .estimate_us = bq_w4a8_estimate_us,
-    .launch = launch,
+    .launch = bq_tma_launch,
     .sources = sources,
     .propose = bq_w4a8_propose,
     .settle = bq_w4a8_settle,
     .load = load,
-    .workspace_bytes = workspace_bytes,
+    .workspace_bytes = bq_tma_workspace_bytes,
     .declines = declines,
     .width_step = whole_width,
 };

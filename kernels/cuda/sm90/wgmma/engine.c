@@ -75,19 +75,6 @@ static bq_status load(bq_matmul_plan *loaded)
                        bq_wgmma_shared_bytes(&plan, &loaded->matmul));
 }
 
-static size_t workspace_bytes(const bq_matmul_plan *loaded, int64_t tokens)
-{
-    (void)tokens;
-    bq_tma_plan plan = { loaded->params };
-    return bq_tma_exchange_bytes(loaded, &plan, bq_tma_groups(&plan));
-}
-
-static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call, bq_stream stream)
-{
-    bq_tma_plan plan = { loaded->params };
-    return bq_tma_launch_records(loaded, &plan, plan.tokens, call, stream);
-}
-
 const bq_engine bq_wgmma_engine = {
     .name = "wgmma",
     .code = BQ_CODE,
@@ -118,12 +105,12 @@ const bq_engine bq_wgmma_engine = {
                         BQ_AXIS("stages", 2, 3, 4, 5, 6, 7, 8, 9, 10)) },
     .why_not = bq_wgmma_why_not,
     .estimate_us = bq_wgmma_estimate_us,
-    .launch = launch,
+    .launch = bq_tma_launch,
     .sources = sources,
     .propose = bq_wgmma_propose,
     .settle = settle,
     .load = load,
-    .workspace_bytes = workspace_bytes,
+    .workspace_bytes = bq_tma_workspace_bytes,
     .declines = bq_gpu_tiles_decline,
     .quantizes = quantizes,
 };
