@@ -238,6 +238,7 @@ typedef struct bq_db_record {
     /* It failed; or lost or won at each decided count there; or, if there is none, ran a race. */
     bool outdone;
     bool searched; /* the problem's search came to its end, and timed something there */
+    bool decided;  /* some count there has a winner */
 } bq_db_record;
 
 bq_db_status bq_db_record_read(bq_db *db, const bq_db_incumbent *incumbent, bq_db_record *record);

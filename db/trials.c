@@ -188,7 +188,7 @@ static const char record_of_plan[] =
     "    AND (d.candidate_id = t.candidate_id OR d.confirmed AND (t.run_id = d.run_id"
     "     OR t.median_us * 1.01 >= (SELECT min(median_us) FROM measurement WHERE problem_id = ?1"
     "      AND tokens = d.tokens AND candidate_id = d.candidate_id))))) FROM decided d),"
-    "  max(json_array_length(samples_us) > 2)) FROM tried";
+    "  max(json_array_length(samples_us) > 2)), (SELECT count(*) FROM decided) FROM tried";
 static const char was_searched[] =
     "SELECT 1 FROM private_current_entries JOIN progress USING (problem_id, environment_id)"
     " WHERE finished_work AND " OURS
@@ -217,7 +217,8 @@ bq_db_status bq_db_record_read(bq_db *db, const bq_db_incumbent *incumbent, bq_d
     };
     sqlite3_stmt *row = bq_sql_start(db, record_of_plan, values, BQ_SQL_COUNT(values));
     if (bq_sql_row(db, row))
-        *record = (bq_db_record){ sqlite3_column_int(row, 0), sqlite3_column_int(row, 1), false };
+        *record = (bq_db_record){ sqlite3_column_int(row, 0), sqlite3_column_int(row, 1),
+                                  .decided = sqlite3_column_int(row, 2) };
     if (bq_sql_run(db, "SELECT 1 FROM sqlite_master WHERE name = 'progress'", NULL, 0))
         record->searched = bq_sql_run(db, was_searched, values, SCOPE_VALUES);
     return bq_sql_end(db);

@@ -1,8 +1,9 @@
 /*
  * The cheapest assignment of plans to points, with a charge for each change of plan, is a shortest
- * path, which dynamic programming finds exactly. A cap on kernels makes the problem hard (it is
- * k-median), so the set of kernels is pruned greedily, grown greedily, and the better of the two is
- * kept after improving each by swaps.
+ * path, which dynamic programming finds exactly. A price or a cap on kernels makes the problem hard
+ * (it is facility location), so the set of kernels is pruned greedily, grown greedily, and the
+ * better of the two is kept after improving each by swaps. Each step ranks the kernels as if ranges
+ * were free, which is quick, and finds the paths of the best few.
  */
 #include "search/thresholds.h"
 
@@ -13,11 +14,15 @@
 /* It outweighs any sum of other costs, yet leaves those enough digits to be told apart. */
 #define FORBIDDEN_COST 1e6
 #define TOLERANCE 1e-7
+#define FLIPS_TRIED 4
 
 typedef struct solver {
     const bq_fit *fit;
     double *costs;   /* [plan * point_count + point] */
     double *totals;  /* likewise: the least cost from that point on, starting with that plan */
+    double *lows;    /* [kernel * point_count + point]: the least cost of its plans */
+    double *gains;   /* [kernel]: of a flip, roughly */
+    double *floors;  /* [point]: the least cost among open kernels, and then [point] the next */
     size_t *leaders; /* [point]: the plan with the least total */
     size_t *path;    /* [point]: the plan chosen */
     size_t *kernels; /* [plan]: the first plan with the same label */
@@ -31,6 +36,9 @@ static void solver_free(solver *s)
 {
     free(s->costs);
     free(s->totals);
+    free(s->lows);
+    free(s->gains);
+    free(s->floors);
     free(s->leaders);
     free(s->kernels);
     free(s->open);
@@ -45,13 +53,17 @@ static bool solver_init(solver *s, const bq_fit *fit, size_t *path)
     *s = (solver){ .fit = fit,
                    .costs = calloc(plans * points, sizeof(double)),
                    .totals = calloc(plans * points, sizeof(double)),
+                   .lows = calloc(plans * points, sizeof(double)),
+                   .gains = calloc(plans, sizeof(double)),
+                   .floors = calloc(2 * points, sizeof(double)),
                    .leaders = calloc(points, sizeof(size_t)),
                    .path = path,
                    .kernels = calloc(plans, sizeof(size_t)),
                    .open = calloc(plans, sizeof(bool)),
                    .saved = calloc(plans, sizeof(bool)),
                    .plans = calloc(plans, sizeof(size_t)) };
-    if (!s->costs || !s->totals || !s->leaders || !s->kernels || !s->open || !s->saved || !s->plans)
+    if (!s->costs || !s->totals || !s->lows || !s->gains || !s->floors || !s->leaders ||
+        !s->kernels || !s->open || !s->saved || !s->plans)
         return false;
     for (size_t plan = 0; plan < plans; plan++) {
         size_t first = 0;
@@ -80,6 +92,11 @@ static bool set_costs(solver *s)
             double excess = fit->regrets[cell] - least;
             s->costs[cell] = isfinite(excess) ? weight * excess : FORBIDDEN_COST;
         }
+    }
+    memcpy(s->lows, s->costs, cells * sizeof *s->lows);
+    for (size_t cell = 0; cell < cells; cell++) {
+        double *low = &s->lows[s->kernels[cell / points] * points + cell % points];
+        *low = fmin(*low, s->costs[cell]);
     }
     return any;
 }
@@ -132,42 +149,89 @@ static size_t close_unused(solver *s)
     return count;
 }
 
-/* Opens, or closes, the one kernel that leaves the cheapest path. Returns that path's cost. */
-static double flip_best(solver *s, bool open)
+static size_t count_open(const solver *s)
 {
-    size_t best = SIZE_MAX;
-    double least = INFINITY;
+    size_t count = 0;
+    for (size_t kernel = 0; kernel < s->fit->plan_count; kernel++)
+        count += s->open[kernel];
+    return count;
+}
+
+static double total_cost(solver *s)
+{
+    return find_path(s) + s->fit->kernel_cost / s->unit * (double)count_open(s);
+}
+
+/* What opening, or closing, each kernel would gain if ranges were free. */
+static void estimate_gains(solver *s, bool open)
+{
+    size_t points = s->fit->point_count;
+    double *best = s->floors, *next = s->floors + points;
+    for (size_t i = 0; i < 2 * points; i++)
+        s->floors[i] = 2 * FORBIDDEN_COST;
     for (size_t kernel = 0; kernel < s->fit->plan_count; kernel++) {
-        if (s->kernels[kernel] != kernel || s->open[kernel] == open)
-            continue;
+        const double *lows = s->lows + kernel * points;
+        for (size_t i = 0; s->open[kernel] && i < points; i++) {
+            next[i] = fmin(next[i], fmax(best[i], lows[i]));
+            best[i] = fmin(best[i], lows[i]);
+        }
+    }
+    for (size_t kernel = 0; kernel < s->fit->plan_count; kernel++) {
+        const double *lows = s->lows + kernel * points;
+        bool flips = s->kernels[kernel] == kernel && s->open[kernel] != open;
+        double gain = flips ? 0 : -INFINITY;
+        for (size_t i = 0; flips && i < points; i++)
+            if (lows[i] <= best[i])
+                gain += best[i] - (open ? lows[i] : next[i]);
+        s->gains[kernel] = gain;
+    }
+}
+
+/* Opens, or closes, the one kernel that leaves the least total cost, if that is under `limit`. */
+static bool flip_best(solver *s, bool open, double limit)
+{
+    estimate_gains(s, open);
+    size_t best = SIZE_MAX;
+    for (size_t tried = 0; tried < FLIPS_TRIED; tried++) {
+        size_t kernel = 0;
+        for (size_t other = 1; other < s->fit->plan_count; other++)
+            kernel = s->gains[other] > s->gains[kernel] ? other : kernel;
+        if (s->gains[kernel] == -INFINITY)
+            break;
+        s->gains[kernel] = -INFINITY;
         s->open[kernel] = open;
-        double cost = find_path(s);
+        double cost = total_cost(s);
         s->open[kernel] = !open;
-        if (cost < least - TOLERANCE) {
-            least = cost;
+        if (cost < limit - TOLERANCE) {
+            limit = cost;
             best = kernel;
         }
     }
-    if (best == SIZE_MAX)
-        return find_path(s);
-    s->open[best] = open;
-    return least;
+    if (best != SIZE_MAX)
+        s->open[best] = open;
+    return best != SIZE_MAX;
 }
 
-/* Trades one kernel for another for as long as that helps. Returns the cost. */
-static double swap_kernels(solver *s)
+/* Adds, drops and trades kernels for as long as that helps. Returns the total cost. */
+static double improve(solver *s, size_t cap)
 {
-    double cost = find_path(s), before;
-    do {
-        before = cost;
+    for (double before = INFINITY;;) {
+        while (count_open(s) < cap && flip_best(s, true, total_cost(s)))
+            continue;
         for (size_t kernel = 0; kernel < s->fit->plan_count; kernel++) {
             if (!s->open[kernel])
                 continue;
+            double with = total_cost(s);
             s->open[kernel] = false;
-            cost = flip_best(s, true);
+            double without = total_cost(s);
+            if (!flip_best(s, true, fmin(with, without)))
+                s->open[kernel] = with < without;
         }
-    } while (cost < before - TOLERANCE);
-    return cost;
+        double cost = total_cost(s);
+        if (cost >= before - TOLERANCE)
+            return cost;
+        before = cost;
+    }
 }
 
 static bool uses_forbidden(const solver *s)
@@ -181,30 +245,26 @@ static bool uses_forbidden(const solver *s)
 /* Leaves the best path that it finds within the cap in s->path. */
 static bq_fit_result solve(solver *s)
 {
-    size_t cap = s->fit->max_plans, bytes = s->fit->plan_count * sizeof *s->open;
+    size_t cap = s->fit->max_plans ? s->fit->max_plans : SIZE_MAX;
+    size_t bytes = s->fit->plan_count * sizeof *s->open;
     memset(s->open, true, bytes);
     size_t used = close_unused(s);
-    if (cap == 0 || used <= cap)
+    if (used <= cap && s->fit->kernel_cost == 0)
         return BQ_FIT_DONE;
 
     for (; used > cap; used--)
-        flip_best(s, false);
-    double pruned = swap_kernels(s);
+        flip_best(s, false, INFINITY);
+    double pruned = improve(s, cap);
     memcpy(s->saved, s->open, bytes);
 
     memset(s->open, false, bytes);
-    for (size_t i = 0; i < cap; i++)
-        flip_best(s, true);
-    if (swap_kernels(s) >= pruned - TOLERANCE)
+    if (improve(s, cap) >= pruned - TOLERANCE)
         memcpy(s->open, s->saved, bytes);
 
     /* A plan that failed is worse than a broken cap. */
-    bq_fit_result result = BQ_FIT_DONE;
-    for (find_path(s); uses_forbidden(s) && used < s->fit->plan_count; find_path(s), used++) {
-        flip_best(s, true);
-        result = BQ_FIT_OVER_CAP;
-    }
-    return result;
+    for (find_path(s); uses_forbidden(s) && flip_best(s, true, INFINITY);)
+        find_path(s);
+    return close_unused(s) > cap ? BQ_FIT_OVER_CAP : BQ_FIT_DONE;
 }
 
 bq_fit_result bq_fit_ranges(const bq_fit *fit, size_t *chosen)

@@ -8,15 +8,17 @@
 
 /*
  * A plan's regret at a point is log(its time / the best time there). A fit minimises the weighted
- * sum of regrets plus range_cost for each range. Ties go to the plan listed first.
+ * sum of regrets plus range_cost for each range and kernel_cost for each kernel. Ties go to the
+ * plan listed first.
  */
 typedef struct bq_fit {
     size_t point_count, plan_count;
     const double *regrets; /* [plan * point_count + point]; not finite where it may not be used */
     const double *weights; /* [point] */
-    const size_t *kernels; /* [plan]: plans with one label count once against max_plans */
+    const size_t *kernels; /* [plan]: plans with one label are one kernel */
     size_t max_plans;      /* 0 for no cap */
     double range_cost;     /* 0.01: a further range must save 1% at one point, or 0.5% at two */
+    double kernel_cost;
 } bq_fit;
 
 typedef enum bq_fit_result {

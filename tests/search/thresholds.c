@@ -20,6 +20,7 @@ typedef struct example {
     const size_t *kernels;
     const double *weights;
     bq_fit_result result;
+    double kernel_cost;
 } example;
 
 static bq_fit_result fit_letters(const example *given, double range_cost, char letters[POINTS + 1])
@@ -30,8 +31,8 @@ static bq_fit_result fit_letters(const example *given, double range_cost, char l
     const double *weights = given->weights ? given->weights : (double[]){ 1, 1, 1, 1, 1 };
     const size_t *kernels = given->kernels ? given->kernels : (size_t[]){ 0, 1, 2, 3 };
     size_t chosen[POINTS];
-    bq_fit fit = { POINTS,  given->plan_count, regrets,   weights,
-                   kernels, given->max_plans,  range_cost };
+    bq_fit fit = { POINTS,  given->plan_count, regrets,    weights,
+                   kernels, given->max_plans,  range_cost, given->kernel_cost };
     bq_fit_result result = bq_fit_ranges(&fit, chosen);
     for (size_t point = 0; point <= POINTS; point++)
         letters[point] = point < POINTS && result != BQ_FIT_EMPTY ? (char)('a' + chosen[point]) : 0;
@@ -60,6 +61,27 @@ static void test_scripted_fits(void **state)
           { 5, 1, 3, 3, 1, 1, 1, 4, 5, 3, 5, 1, 3, 2, 3, 4, 1, 2, 5, 1 },
           "bbaaa",
           .max_plans = 2 },
+        { "a kernel earns its price",
+          2,
+          { 1, 1, 1.1, 1, 1, 2, 2, 1, 2, 2 },
+          "aabaa",
+          .kernel_cost = 0.07 },
+        { "a kernel does not",
+          2,
+          { 1, 1, 1.1, 1, 1, 2, 2, 1, 2, 2 },
+          "aaaaa",
+          .kernel_cost = 0.08 },
+        { "a launch setting is free",
+          2,
+          { 1, 1, 1.1, 1, 1, 2, 2, 1, 2, 2 },
+          "aabaa",
+          .kernels = (size_t[]){ 7, 7 },
+          .kernel_cost = 1 },
+        { "one does the work of two",
+          3,
+          { 1, 1, 2, 2, 2, 2, 2, 1, 1, 1, 1.01, 1.01, 1.01, 1.01, 1.01 },
+          "ccccc",
+          .kernel_cost = 0.05 },
         { "shared kernel",
           2,
           { 1, 1, 2, 4, 8, 3, 3, 3, 3, 4 },
@@ -96,16 +118,18 @@ static double objective(const example *fit, double range_cost, const char *lette
         cost += point > 0 && letters[point] != letters[point - 1] ? range_cost : 0;
         used |= 1u << (letters[point] - 'a');
     }
+    cost += fit->kernel_cost * __builtin_popcount(used);
     return fit->max_plans && (size_t)__builtin_popcount(used) > fit->max_plans ? INFINITY : cost;
 }
 
-/* With no cap or a cap of one the fit is exact; otherwise it is a heuristic that seldom misses. */
+/* With free kernels or just one, the fit is exact; otherwise it seldom misses. */
 static void test_against_brute_force(void **state)
 {
     uint64_t seed = 1;
     int misses = 0;
     for (size_t run = 0; run < 400; run++) {
         example fit = { .plan_count = PLANS, .max_plans = run % PLANS };
+        fit.kernel_cost = run < 200 ? 0 : draw_uniform(&seed) / 4;
         for (size_t i = 0; i < BQ_COUNT(fit.times); i++)
             fit.times[i] = 1 + draw_uniform(&seed);
         double range_cost = draw_uniform(&seed) / 10, least = INFINITY;
@@ -117,7 +141,8 @@ static void test_against_brute_force(void **state)
         }
         assert_int_equal(fit_letters(&fit, range_cost, letters), BQ_FIT_DONE);
         double excess = objective(&fit, range_cost, letters) - least;
-        assert_true(excess < (fit.max_plans < 2 ? 1e-6 : 0.1));
+        assert_true(excess <
+                    (fit.max_plans == 1 || !(fit.max_plans || fit.kernel_cost) ? 1e-6 : 0.1));
         misses += excess > 1e-6;
     }
     assert_in_range(misses, 0, 4);

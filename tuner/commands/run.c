@@ -2,9 +2,11 @@
  * bqtune run. However a run ends, what it has stored is exported: after the budget, Ctrl-C, a lost
  * device or a problem that cannot be tuned. Only a failing database prevents that.
  */
+#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "tuner/base/cli.h"
 #include "tuner/base/output.h"
@@ -14,12 +16,13 @@
 #include "tuner/export/export.h"
 #include "tuner/model/arguments.h"
 #include "tuner/problem/label.h"
+#include "tuner/run/ranges.h"
 #include "tuner/run/run.h"
 
 enum { MOST_COMPILERS = 64 };
 
 typedef struct request {
-    const char *database, *device, *budget, *folder, *compilers, *shard_text, *plugin;
+    const char *database, *device, *budget, *folder, *compilers, *shard_text, *plugin, *max_plans;
     bool dry_run, compile_only, no_table;
     bq_model_arguments model;
     bq_shard shard; /* all zero for the whole config */
@@ -38,6 +41,11 @@ static size_t warn_of_tasks(const bq_session *session, size_t *tuned)
         if (task->chosen && task->chosen->table.over_cap)
             bq_cli_warn("%s: no %d plans work at every count, so the table has more", label,
                         session->config->max_plans);
+        if (task->chosen && bq_ranges_tie(task->chosen) > 3 * BQ_TIE)
+            bq_cli_warn("%s: the device is noisy, with timings that vary by %.0f%% from round to "
+                        "round, so the table ignores differences under %.1f%%",
+                        label, 100 * bq_study_noise(task->chosen),
+                        100 * bq_ranges_tie(task->chosen));
         *tuned += bq_task_is_tuned(task);
         failed += !bq_task_is_tuned(task) && bq_task_is_finished(task);
     }
@@ -175,6 +183,10 @@ static bq_status run(const char *path, request *asked)
         return bq_fail(BQ_ERR_INPUT, "give --dry-run or --compile-only, not both");
     BQ_TRY(bq_duration_parse("--budget", asked->budget, &session.budget_s));
     BQ_TRY(bq_cli_integer("--compilers", asked->compilers, 1, MOST_COMPILERS, &compilers));
+    int64_t max_plans = 0;
+    if (asked->max_plans && strcasecmp(asked->max_plans, "unlimited") != 0)
+        BQ_TRY(bq_cli_integer("--max-plans, if not unlimited,", asked->max_plans, 1, INT_MAX,
+                              &max_plans));
     if (asked->shard_text)
         BQ_TRY(bq_shard_parse(asked->shard_text, &asked->shard));
     const bq_config_source source = { .path = path,
@@ -184,6 +196,8 @@ static bq_status run(const char *path, request *asked)
 
     if (!asked->budget)
         session.budget_s = config->budget_s > 0 ? config->budget_s : INFINITY;
+    if (asked->max_plans)
+        config->max_plans = (int)max_plans;
     bq_config part = bq_shard_config(config, asked->shard);
     session.config = &part;
     session.compiler_count = (int)compilers;
@@ -213,6 +227,8 @@ int bq_command_run(int argc, char **argv)
           .value = &asked.device },
         { "budget", 0, "in place of the config's, such as 90s or 10m", "TIME",
           .value = &asked.budget },
+        { "max-plans", 0, "in place of the config's: a problem's most kernels, or unlimited", "N",
+          .value = &asked.max_plans },
         { "out", 'o', "the output folder (default: the current one)", "DIR",
           .value = &asked.folder },
         { "compilers", 0, "kernels to compile at once (default: the processors, less one)", "N",

@@ -172,6 +172,16 @@ static bq_method read_timing(bq_reader *reader, bq_node *node)
 }
 
 /* An absent key, as all are for a miss log, leaves its default. */
+static int read_max_plans(bq_reader *reader, bq_node *node)
+{
+    if (!node)
+        return BQ_USUAL_MAX_PLANS;
+    const char *text = bq_node_text(node);
+    if (text && strcasecmp(text, "unlimited") == 0)
+        return 0;
+    return (int)bq_read_integer(reader, node, "max_plans, if not unlimited,", 1, INT_MAX);
+}
+
 static void read_settings(bq_reader *reader, bq_node *const *values)
 {
     static const char *const searches[] = { "model", "exhaustive", "random", NULL };
@@ -194,9 +204,7 @@ static void read_settings(bq_reader *reader, bq_node *const *values)
     config->trial_timeout_s = bq_read_duration(reader, values[TRIAL_TIMEOUT], "trial_timeout");
     config->search = kinds[bq_read_choice(reader, values[SEARCH], "search", searches)];
     config->seed = (uint64_t)bq_read_integer(reader, values[SEED], "seed", 0, INT64_MAX);
-    if (values[MAX_PLANS])
-        config->max_plans =
-            (int)bq_read_integer(reader, values[MAX_PLANS], "max_plans", 1, INT_MAX);
+    config->max_plans = read_max_plans(reader, values[MAX_PLANS]);
     config->timing = read_timing(reader, values[TIMING]);
 }
 

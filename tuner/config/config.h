@@ -52,6 +52,8 @@ typedef struct bq_config_model {
 /* The name of the format that its layers share, or else `mixed`. */
 const char *bq_config_model_format(const bq_config_model *model, const char *mixed);
 
+#define BQ_USUAL_MAX_PLANS 16
+
 typedef struct bq_config {
     char *path, *text; /* as given; the file's contents in UTF-8 */
     char *name;        /* usable as part of a file name */
@@ -62,7 +64,7 @@ typedef struct bq_config {
     double trial_timeout_s; /* 0 if not given */
     bq_search_kind search;
     uint64_t seed;
-    int max_plans; /* 0 for no cap */
+    int max_plans; /* 0 for `unlimited` */
     bq_method timing;
     char **plugins; /* absolute paths */
     size_t plugin_count;

@@ -1,7 +1,8 @@
 /*
  * Joining an earlier table to a database's. People commit tables and not databases, so the earlier
  * one may rest on hours of which the database knows nothing. A table does not say what it rests on,
- * so each of its ranges stays until the database shows that the plan was tried there and lost.
+ * so its plans stay until the database shows that they were tried there and lost. Within the counts
+ * that both cover they stay or go together, since a mixture would need the kernels of both.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -131,9 +132,46 @@ static bq_status look_up(const joining *join, const char *problem, bq_db_plan pl
     return BQ_OK;
 }
 
+/* The counts of an earlier range that both entries were tuned for, and what is known of it there.
+ */
+typedef struct contest {
+    int64_t low, high;
+    bq_db_record record;
+    bool differs;
+} contest;
+
+static bq_status judge(const joining *join, const bq_table_entry *old, size_t index,
+                       const bq_table_entry *ours, contest *found)
+{
+    const bq_table_range *range = &old->ranges[index];
+    *found = (contest){ .low = bq_max(index ? range[-1].max_tokens + 1 : 1,
+                                      bq_max(old->min_tuned, ours->min_tuned)),
+                        .high = bq_min(range->max_tokens, bq_min(top_of(old), top_of(ours))) };
+    found->differs =
+        found->low <= found->high && (strcmp(old->layout, ours->layout) != 0 ||
+                                      differs_within(ours, found->low, found->high, range));
+    return found->differs ? look_up(join, ours->problem,
+                                    (bq_db_plan){ range->family, old->layout, range->params },
+                                    found->low, found->high, &found->record)
+                          : BQ_OK;
+}
+
+/* Tuned counts have the say. The ranges between them have it only where those all agree. */
+static bool is_unbeaten(const joining *join, const contest *contests, size_t count)
+{
+    bool stands = false, stands_at_a_count = false, lost_at_a_count = false;
+    for (const contest *each = contests; each < contests + count; each++) {
+        bool lost = each->record.outdone || (each->record.searched && !join->strict);
+        stands |= each->differs && !lost;
+        stands_at_a_count |= each->record.decided && !lost;
+        lost_at_a_count |= each->record.decided && lost;
+    }
+    return stands_at_a_count || (stands && (join->strict || !lost_at_a_count));
+}
+
 /* Counts between the two tuned spans go to the upper, as do those below any tuned count. */
-static bq_status keep_range(joining *join, const bq_table_entry *old, size_t index,
-                            const bq_table_entry *ours, bq_table_entry *joined)
+static void keep_range(joining *join, const bq_table_entry *old, size_t index,
+                       const bq_table_entry *ours, const contest *shared, bq_table_entry *joined)
 {
     const bq_table_range *range = &old->ranges[index];
     int64_t from = index ? range[-1].max_tokens + 1 : 1, to = range->max_tokens;
@@ -141,18 +179,9 @@ static bq_status keep_range(joining *join, const bq_table_entry *old, size_t ind
         overlay(join, joined, from, bq_min(to, bq_min(top_of(old), ours->min_tuned - 1)), range);
     if (top_of(old) > top_of(ours))
         overlay(join, joined, bq_max(from, top_of(ours) + 1), to, range);
-
-    int64_t low = bq_max(from, bq_max(old->min_tuned, ours->min_tuned));
-    int64_t high = bq_min(to, bq_min(top_of(old), top_of(ours)));
-    if (!differs_within(joined, low, high, range))
-        return BQ_OK;
-    bq_db_record record;
-    BQ_TRY(look_up(join, ours->problem, (bq_db_plan){ range->family, old->layout, range->params },
-                   low, high, &record));
-    if (!record.outdone && (join->strict || !record.searched))
-        overlay(join, joined, low == joined->min_tuned ? from : low,
-                high == top_of(joined) ? to : high, range);
-    return BQ_OK;
+    if (shared && shared->differs && (shared->record.works || !shared->record.outdone))
+        overlay(join, joined, shared->low == joined->min_tuned ? from : shared->low,
+                shared->high == top_of(joined) ? to : shared->high, range);
 }
 
 /* Layouts cannot be mixed, so whatever stays of another keeps the whole entry. */
@@ -174,8 +203,15 @@ static bq_status keep_entry(joining *join, const bq_table_entry *old)
         joined.range_count = 1;
     }
     const bq_table_range *before = joined.ranges;
+    contest *contests = BQ_NEW(contest, old->range_count);
+    bq_status status = BQ_OK;
+    for (size_t i = 0; i < old->range_count && status == BQ_OK; i++)
+        status = judge(join, old, i, ours, &contests[i]);
+    bool unbeaten = is_unbeaten(join, contests, old->range_count);
     for (size_t i = 0; i < old->range_count; i++)
-        BQ_TRY(keep_range(join, old, i, ours, &joined));
+        keep_range(join, old, i, ours, unbeaten ? &contests[i] : NULL, &joined);
+    free(contests);
+    BQ_TRY(status);
     if (joined.ranges == before && joined.min_tuned == ours->min_tuned &&
         joined.max_tuned == ours->max_tuned)
         return BQ_OK;

@@ -107,6 +107,18 @@ static void note_times(bq_study *study, const bq_experiment *experiment)
     }
 }
 
+static void note_jitters(bq_study *study, const bq_experiment *experiment)
+{
+    const bq_measurement *lead = experiment->results;
+    for (const bq_measurement *each = lead + 1; each < lead + experiment->set.count; each++) {
+        if (lead->sample_count < 2 || each->sample_count < 2)
+            continue;
+        double jitter = fabs(log(each->samples_us[0] / lead->samples_us[0]) -
+                             log(each->samples_us[1] / lead->samples_us[1]));
+        BQ_APPEND(study->jitters, study->jitter_count, jitter);
+    }
+}
+
 static void decide(bq_point *point, const bq_experiment *experiment)
 {
     const bq_measurement *lead = &experiment->results[0];
@@ -174,6 +186,7 @@ void bq_study_absorb(bq_study *study, const bq_experiment *experiment)
     if (experiment->kind == BQ_EXPERIMENT_FULL && note_full_timing(experiment))
         return;
     note_times(study, experiment);
+    note_jitters(study, experiment);
     study->experiment_count++;
     bool led = experiment->results[0].outcome == BQ_OUTCOME_OK && !experiment->set.items[0]->failed;
 

@@ -12,6 +12,7 @@
 
 #include "search/search.h"
 #include "tuner/run/calibrate.h"
+#include "tuner/run/ranges.h"
 #include "tuner/run/stages.h"
 
 #define SCREEN_ROUNDS 2
@@ -74,8 +75,11 @@ static void gather(bq_thread *thread, bq_study *study, point_search *one)
         near |=
             listed && bq_family_is_unproven(proposals[i].plan.family, &study->site.device->caps);
         size_t family = bq_number(&families, (uintptr_t)proposals[i].plan.family);
-        if (kept[family]++ < 24 || i < least || near)
-            BQ_APPEND(one->plans, one->count, bq_study_candidate(study, &proposals[i].plan));
+        if (kept[family]++ >= 24 && i >= least && !near)
+            continue;
+        bq_run_candidate *candidate = bq_study_candidate(study, &proposals[i].plan);
+        if (listed || bq_is_worth_compiling(study, candidate))
+            BQ_APPEND(one->plans, one->count, candidate);
     }
     bq_numbering_free(&families);
     free(kept);

@@ -118,7 +118,7 @@ void bq_shortlist(bq_thread *thread, bq_study *study, double until)
         bq_candidate_set set = likeliest(thread, study, point, SHORTLIST_KERNELS);
         for (size_t rank = 0; rank < set.count; rank++) {
             set.items[rank]->shortlisted = true;
-            if (rank < 2)
+            if (rank < 2 && !study->max_plans)
                 bq_thread_request(thread, study, set.items[rank], BQ_GUESSED, rank);
         }
     }
@@ -130,10 +130,10 @@ void bq_prefetch(bq_thread *thread, bq_study *study, double until)
     size_t total = counts.queued + counts.running + counts.ready;
     if (total == 0 || counts.queued > 16 * (size_t)bq_compilers_processes(study->pool))
         return; /* this device compiles nothing, or the compilers have plenty to do */
-    double octave = 0;
-    for (size_t point = next_stop(study, 0, 2 * SHORTLIST_STRIDE, &octave);
+    double octave = 0, stride = (study->max_plans ? 8 : 2) * SHORTLIST_STRIDE;
+    for (size_t point = next_stop(study, 0, stride, &octave);
          point < study->point_count && bq_thread_going(thread, until);
-         point = next_stop(study, point + 1, 2 * SHORTLIST_STRIDE, &octave)) {
+         point = next_stop(study, point + 1, stride, &octave)) {
         bool listed = study->points[point].listed;
         bq_candidate_set set = likeliest(thread, study, point, listed ? 6 : 1);
         for (size_t rank = 0; rank < set.count; rank++)

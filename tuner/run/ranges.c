@@ -4,8 +4,13 @@
  *
  * The table takes only winners: defaults that passed their check, and plans confirmed to beat the
  * default somewhere. Each may serve only next to a decided point where it was timed, and was no
- * slower than the default. So where nothing wins, the table is the untuned one. max_plans can
- * override these rules, at a price that keeps it from doing so lightly.
+ * slower than the default. So where nothing wins, the table is the untuned one.
+ *
+ * Unless max_plans is unlimited, kernels then have a price and a cap. The few that stay must serve
+ * where others won, so those rules become a price too, which keeps them from being broken lightly.
+ *
+ * On a noisy device small differences are chance. So the tie, and the price of a range and of a
+ * kernel, grow with the noise.
  */
 #include "tuner/run/ranges.h"
 
@@ -16,16 +21,24 @@
 #include "search/thresholds.h"
 #include "tuner/run/calibrate.h"
 
-#define UNPROVEN 0.05 /* the price, as a fraction of the time */
-#define HOPELESS 0.03 /* a plan never predicted this near the best is left out of the promise */
+#define UNPROVEN 0.05     /* the price, as a fraction of the time */
+#define HOPELESS 0.03     /* a plan never predicted this near the best is left out of the promise */
+#define USUAL_NOISE 0.015 /* up to which BQ_TIE and the prices hold as they are */
 
 typedef struct sheet {
     bq_study *study;
+    double tie;
     size_t first, width; /* the points covered */
     bq_run_candidate **plans;
     size_t count;
     double *costs; /* [plan][point of the study], as logarithms */
 } sheet;
+
+/* On a noisy device it is about twice the standard error of a short race. */
+double bq_ranges_tie(const bq_study *study)
+{
+    return BQ_TIE + fmax(0, bq_study_noise(study) - USUAL_NOISE);
+}
 
 static double *row(const sheet *costs, size_t plan)
 {
@@ -35,7 +48,7 @@ static double *row(const sheet *costs, size_t plan)
 static sheet predict(bq_study *study, bool (*takes)(const bq_study *, const bq_run_candidate *))
 {
     bq_calibrate(study);
-    sheet costs = { .study = study };
+    sheet costs = { .study = study, .tie = bq_ranges_tie(study) };
     for (size_t point = 0; point < study->point_count; point++) {
         if (!study->points[point].winner)
             continue;
@@ -64,7 +77,7 @@ static void turn_into_regrets(sheet *costs)
         const bq_point *here = &costs->study->points[point];
         for (size_t plan = 0; plan < costs->count && isfinite(best); plan++) {
             double regret = row(costs, plan)[point] - best;
-            if (regret < BQ_TIE)
+            if (regret < costs->tie)
                 regret = costs->plans[plan] == here->untuned ? 0 : 1e-4 + 1e-8 * (double)plan;
             row(costs, plan)[point] = regret;
         }
@@ -79,6 +92,7 @@ static bq_ranges fit(sheet *costs, size_t max_plans, double cut)
     double *table = BQ_NEW(double, width * costs->count);
     size_t *kernels = BQ_NEW(size_t, costs->count);
     size_t kept = 0;
+    bool compiles = false;
     for (size_t plan = 0; plan < costs->count; plan++) {
         const double *regrets = row(costs, plan) + costs->first;
         double least = INFINITY;
@@ -87,6 +101,7 @@ static bq_ranges fit(sheet *costs, size_t max_plans, double cut)
         if (least > cut)
             continue;
         memcpy(table + kept * width, regrets, width * sizeof *table);
+        compiles |= costs->plans[plan]->kernel_key != 0;
         kernels[kept] = costs->plans[plan]->kernel;
         costs->plans[kept++] = costs->plans[plan];
     }
@@ -95,8 +110,11 @@ static bq_ranges fit(sheet *costs, size_t max_plans, double cut)
         weights[i] = costs->study->points[costs->first + i].weight;
 
     size_t *chosen = BQ_NEW(size_t, width);
+    double scale = costs->tie / BQ_TIE;
     bq_fit_result result = bq_fit_ranges(
-        &(bq_fit){ width, kept, table, weights, kernels, max_plans, BQ_RANGE_COST }, chosen);
+        &(bq_fit){ width, kept, table, weights, kernels, max_plans, scale * BQ_RANGE_COST,
+                   max_plans && compiles ? scale * BQ_KERNEL_COST : 0 },
+        chosen);
     bq_need_memory(result != BQ_FIT_NO_MEMORY);
     bq_ranges ranges = { .over_cap = result == BQ_FIT_OVER_CAP };
     for (size_t i = 0; kept && result != BQ_FIT_EMPTY && i < width; i++) {
@@ -133,12 +151,13 @@ static bool is_finalist(const bq_study *study, const bq_run_candidate *candidate
     return candidate->wins > 0;
 }
 
-static bool holds_its_own(const bq_study *study, const bq_run_candidate *candidate, size_t point)
+static bool holds_its_own(const bq_study *study, const bq_run_candidate *candidate, size_t point,
+                          double tie)
 {
     const bq_point *here = &study->points[point];
     double time_us = bq_candidate_time(candidate, point);
     return candidate == here->winner ||
-           (isfinite(time_us) && time_us <= (1 + BQ_TIE) * bq_candidate_time(here->untuned, point));
+           (isfinite(time_us) && time_us <= (1 + tie) * bq_candidate_time(here->untuned, point));
 }
 
 static bool has_beaten_a_default(const bq_study *study, const bq_run_candidate *candidate)
@@ -174,7 +193,7 @@ static void charge_unproven(const sheet *costs, size_t plan, double price)
     for (size_t point = costs->first; point < costs->first + costs->width; point++) {
         if (!study->points[point].winner)
             continue;
-        bool holds = holds_its_own(study, candidate, point);
+        bool holds = holds_its_own(study, candidate, point, costs->tie);
         for (size_t between = previous + 1; between < point; between++)
             if (!held && !holds && candidate != study->points[between].untuned)
                 cost[between] += price;
@@ -200,8 +219,10 @@ void bq_fit_table(bq_study *study)
 {
     free(study->table.items);
     study->table = fit_proven(study, 0);
-    study->capped = study->max_plans && bq_ranges_kernels(&study->table) > study->max_plans;
-    if (study->capped) {
+    bool untuned = true;
+    for (size_t i = 0; i < study->table.count; i++)
+        untuned &= !has_beaten_a_default(study, study->table.items[i].candidate);
+    if (study->max_plans && (!untuned || bq_ranges_kernels(&study->table) > study->max_plans)) {
         free(study->table.items);
         study->table = fit_proven(study, study->max_plans);
     }
@@ -209,7 +230,8 @@ void bq_fit_table(bq_study *study)
 
 static bool is_promising(const bq_study *study, const bq_run_candidate *candidate)
 {
-    return candidate->wins > 0 || (candidate->shortlisted && study->workload->token_range);
+    return (candidate->shortlisted && study->workload->token_range) ||
+           (study->max_plans ? is_finalist : is_winner)(study, candidate);
 }
 
 bq_ranges bq_fit_promise(bq_study *study)
@@ -219,7 +241,7 @@ bq_ranges bq_fit_promise(bq_study *study)
     for (size_t plan = 0; plan < costs.count; plan++)
         for (size_t point = 0; costs.plans[plan]->wins == 0 && point < study->point_count; point++)
             row(&costs, plan)[point] += BQ_TIE / 2;
-    return fit(&costs, 0, HOPELESS);
+    return fit(&costs, study->max_plans, HOPELESS);
 }
 
 bq_run_candidate *bq_ranges_at(const bq_ranges *ranges, size_t point)
@@ -228,6 +250,14 @@ bq_run_candidate *bq_ranges_at(const bq_ranges *ranges, size_t point)
         if (point <= ranges->items[i].last || i + 1 == ranges->count)
             return ranges->items[i].candidate;
     return NULL;
+}
+
+bool bq_is_worth_compiling(const bq_study *study, const bq_run_candidate *candidate)
+{
+    for (size_t i = 0; study->max_plans && i < study->table.count; i++)
+        if (study->table.items[i].candidate->kernel == candidate->kernel)
+            return true;
+    return !study->max_plans;
 }
 
 size_t bq_ranges_kernels(const bq_ranges *ranges)

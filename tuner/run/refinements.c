@@ -7,6 +7,9 @@
  *   bisected once that has proved wrong.
  * - The cost model may be blind to something. So the table is checked in the widest untimed gaps,
  *   for as long as the checks nearby keep finding faults.
+ *
+ * A small table's kernels serve where others won. So they, and those that promise to replace them,
+ * are timed at every decided point of their ranges, and rivals come from kernels that are compiled.
  */
 #include "tuner/run/refinements.h"
 
@@ -62,7 +65,8 @@ static void add_rivals(const bq_study *study, bq_refinement *refinement, size_t 
         if (!(each->shortlisted || each->wins) || each->failed)
             continue;
         double prediction = bq_predict(study, each, refinement->point);
-        if (prediction > limit || bq_candidate_timing(each, refinement->point))
+        if (prediction > limit || bq_candidate_timing(each, refinement->point) ||
+            !(each->timing_count || bq_is_worth_compiling(study, each)))
             continue;
         size_t place = near.count < BQ_MAX_RACED ? near.count++ : near.count - 1;
         for (; place > 0 && predictions[place - 1] > prediction; place--) {
@@ -144,18 +148,7 @@ static void list_promising(list *all, const bq_range *range)
         best_edge > 1.5 ? 0 : 3);
 }
 
-static void list_promising_plans(list *all)
-{
-    bq_study *study = all->study;
-    if (study->capped)
-        return;
-    bq_ranges promise = bq_fit_promise(study);
-    for (size_t i = 0; i < promise.count; i++)
-        list_promising(all, &promise.items[i]);
-    free(promise.items);
-}
-
-/* Only max_plans gives a decided point to a plan that was not timed there. */
+/* Only a small table gives a decided point to a plan that was not timed there. */
 static void list_guesses(list *all, const bq_range *range)
 {
     const bq_study *study = all->study;
@@ -169,6 +162,17 @@ static void list_guesses(list *all, const bq_range *range)
         bq_set_add(&refinement.set, range->candidate);
         add(all, &refinement, BQ_RANGE_COST + 0.02 * study->points[point].weight, 0);
     }
+}
+
+static void list_promising_plans(list *all)
+{
+    bq_ranges promise = bq_fit_promise(all->study);
+    for (size_t i = 0; i < promise.count; i++) {
+        list_promising(all, &promise.items[i]);
+        if (all->study->max_plans)
+            list_guesses(all, &promise.items[i]);
+    }
+    free(promise.items);
 }
 
 static bool both_timed(const bq_range *lower, const bq_range *upper, size_t point)

@@ -181,7 +181,7 @@ static bq_status add_tasks(bq_session *session)
 {
     session->task_count = session->config->workload_count;
     session->tasks = BQ_NEW(bq_task, session->task_count);
-    uint64_t config = bq_mix_text(0, session->config->text);
+    uint64_t config = bq_mix_text((uint64_t)session->config->max_plans, session->config->text);
     for (size_t i = 0; i < session->task_count; i++) {
         bq_task *task = &session->tasks[i];
         task->workload = &session->config->workloads[i];

@@ -10,12 +10,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "search/stats.h"
 #include "tuner/run/calibrate.h"
 
 /* A listed count matters this many octaves more than its width, in a range and in a list. */
 #define LISTED_IN_RANGE 0.25
 #define LISTED_IN_LIST 1.0
 #define BETWEEN_IN_LIST 0.1 /* of its width */
+
+enum { LEAST_JITTERS = 12, NOISE_WINDOW = 512 };
 
 static int64_t next_round_count(int64_t tokens)
 {
@@ -82,6 +85,7 @@ void bq_study_destroy(bq_study *study)
     bq_numbering_free(&study->features);
     bq_calibration_free(study->calibration);
     free(study->table.items);
+    free(study->jitters);
     free(study->candidates);
     free(study->points);
     free(study);
@@ -170,6 +174,15 @@ double bq_study_experiment_s(const bq_study *study, size_t point, size_t plans, 
 {
     double sample_s = fmax(1e-3, bq_study_call_us(study, point) * 1e-6);
     return study->pace * sample_s * (double)(plans * (rounds + 2)); /* a check and a warm-up too */
+}
+
+double bq_study_noise(const bq_study *study)
+{
+    size_t count = study->jitter_count < NOISE_WINDOW ? study->jitter_count : NOISE_WINDOW;
+    double evenly[NOISE_WINDOW];
+    for (size_t i = 0; i < count; i++)
+        evenly[i] = study->jitters[i * study->jitter_count / count];
+    return count >= LEAST_JITTERS ? bq_median(evenly, count) : 0;
 }
 
 static size_t family_rank(const bq_family *family)

@@ -20,6 +20,8 @@
 #define BQ_TIE 0.007
 /* What one more token range must save, as a fraction of the time multiplied by octaves. */
 #define BQ_RANGE_COST 0.002
+/* The same for one more kernel, which every cold start compiles. */
+#define BQ_KERNEL_COST 0.01
 
 #define BQ_MAX_FEATURES (BQ_MAX_AXES + 3)
 #define BQ_HINTS_PER_POINT 2
@@ -98,7 +100,7 @@ typedef struct bq_study {
     bq_site site; /* on an offline device: for estimates and legality */
     bq_compilers *pool;
     int64_t problem_id;
-    size_t max_plans;
+    size_t max_plans; /* 0 for no cap, which makes kernels free too */
 
     bq_point *points;
     size_t point_count;
@@ -112,7 +114,8 @@ typedef struct bq_study {
     size_t calibrated_timings, shortlisted_timings; /* how many there were when each was done */
     bool searched;
     bq_ranges table;
-    bool capped; /* max_plans keeps the table from using all its winners */
+    double *jitters; /* of each timing: how far apart its first two rounds were, as a logarithm */
+    size_t jitter_count;
     double pace; /* how much longer experiments take than was first guessed */
 } bq_study;
 
@@ -145,6 +148,9 @@ const bq_point *bq_study_decided_beside(const bq_study *study, size_t point, int
 double bq_study_call_us(const bq_study *study, size_t point);
 /* Roughly how long it takes to time so many plans for so many rounds. */
 double bq_study_experiment_s(const bq_study *study, size_t point, size_t plans, size_t rounds);
+
+/* How much the ratio of two plans' times typically changes from round to round, as a fraction. */
+double bq_study_noise(const bq_study *study);
 
 /* Finds the plan's candidate or adds it. */
 bq_run_candidate *bq_study_candidate(bq_study *study, const bq_plan *plan);

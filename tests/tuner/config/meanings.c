@@ -55,7 +55,7 @@ static const char *settings_of(bq_config *config)
 static void test_settings_and_their_defaults(void **state)
 {
     assert_string_equal(settings_of(load(ONE_WORKLOAD "plugins: []\n")),
-                        "my.tuning auto - 0 0 model 0 0 graph,cold");
+                        "my.tuning auto - 0 0 model 0 16 graph,cold");
     assert_string_equal(
         settings_of(load(ONE_WORKLOAD
                          "name: 010\ndevice: CUDA:1\nexpect: SM_100\nbudget: 1h30m\n"
@@ -66,7 +66,7 @@ static void test_settings_and_their_defaults(void **state)
     for (size_t i = 0; i < BQ_COUNT(targets); i++)
         assert_string_equal(settings_of(load(text_format(
                                 ONE_WORKLOAD "device: ' cuda: 1'\nexpect: %s", targets[i]))),
-                            "my.tuning cuda:1 sm_90 0 0 model 0 0 graph,cold");
+                            "my.tuning cuda:1 sm_90 0 0 model 0 16 graph,cold");
 }
 
 static void test_workloads_become_distinct_problems(void **state)
@@ -217,7 +217,7 @@ static void test_a_miss_log_is_a_config(void **state)
     miss(BQ_FORMAT_NVFP4, 6);
     assert_string_equal(problems_of(load_file("misses.log")), want);
     assert_string_equal(settings_of(load_file("misses.log")),
-                        "misses auto - 0 0 model 0 0 graph,cold");
+                        "misses auto - 0 0 model 0 16 graph,cold");
 
     const char *log = file_read("misses.log", NULL);
     const char *joined = text_format("\xef\xbb\xbf# two hosts\r\n%s\r\n\r\n%s", log, log);

@@ -119,7 +119,7 @@ def test_both_want_the_same_sizes(op: str) -> None:
         (top, "device", ["cpu", "cuda:1", "cuda:x", 1]),
         (top, "name", ["a b", "a/b", 7, ""]),
         (top, "seed", [-1, 0]),
-        (top, "max_plans", [0, 1]),
+        (top, "max_plans", [0, 1, "unlimited", "many"]),
         (top, "plugins", [[], {}]),
         (top, "x-anchors", [{"any": "thing"}]),
         (top, "$schema", ["schema.json"]),

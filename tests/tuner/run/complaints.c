@@ -46,6 +46,25 @@ static void heavy_noise_seldom_displaces_the_default(void **state)
     expect_rows("SELECT count(*), sum(speedup <> 1) <= 12 FROM best", "48,1");
 }
 
+static void noise_is_reported_and_makes_no_ranges(void **state)
+{
+    configure("noise=0.01", "", RANGE);
+    assert_null(strstr(tune().err, "noisy"));
+    double quiet_ranges = number("SELECT count(*) FROM thresholds");
+    for (int seed = 1; seed <= 2; seed++) {
+        forget_results();
+        configure(text_format("noise=0.1 seed=%d", seed), "", RANGE);
+        expect_text(tune().err, "the device is noisy");
+        expect_between(number("SELECT count(*) FROM thresholds"), 2, quiet_ranges * 2 / 3);
+
+        forget_results();
+        configure(text_format("tie=1 noise=0.1 seed=%d", seed), "", RANGE);
+        tune();
+        expect_between(number("SELECT count(*) FROM thresholds WHERE params <> '{\"algorithm\":0}'"
+        " AND params NOT LIKE '%\"split\":1,\"stages\":2}'"), 0, 2); /* which are no defaults */
+    }
+}
+
 static void every_count_gets_a_legal_plan_near_the_best(void **state)
 {
     configure("noise=0.01", "", RANGE);
@@ -252,6 +271,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(default_is_replaced_only_by_a_confirmed_win),
         FOLDER_TEST(heavy_noise_seldom_displaces_the_default),
+        FOLDER_TEST(noise_is_reported_and_makes_no_ranges),
         FOLDER_TEST(every_count_gets_a_legal_plan_near_the_best),
         FOLDER_TEST(any_other_key_is_a_miss),
         FOLDER_TEST(tied_plans_give_the_same_table_every_time),
