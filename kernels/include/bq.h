@@ -75,6 +75,13 @@ BQ_API void bq_weight_destroy(bq_weight *weight);
  */
 BQ_API bq_status bq_weight_update(bq_weight *weight, const bq_tensor *tensor, bq_stream stream);
 
+/*
+ * Says whether all that writes the weight's storage has ended by the time a call is launched. Only
+ * then do calls start by dependent launch where a table says so, since they read weights early. It
+ * starts as true for libbq's own storage, and as false for yours and after bq_weight_quantize.
+ */
+BQ_API void bq_weight_declare_unchanging(bq_weight *weight, bool unchanging);
+
 /* Fills an allocated tensor that decodes to the same values. Codes under a zero scale may differ.
  */
 BQ_API bq_status bq_weight_read(const bq_weight *weight, bq_tensor *tensor, bq_stream stream);
@@ -84,8 +91,9 @@ typedef struct bq_op_options {
     int64_t max_tokens; /* loads no kernel that only larger calls want (they still run); 0: all */
     bool strict;        /* fail with BQ_ERR_MISS where the cost model would be asked */
     /*
-     * Let a call start while the kernel before it on the stream is finishing. This declares that
-     * whatever writes the packed weights has ended by then. Ignored where the device cannot.
+     * Let every call start while the kernel before it on the stream is finishing, and not only
+     * those that a table names. This declares that whatever writes the packed weights has ended by
+     * then. Ignored where the device cannot.
      */
     bool dependent_launch;
     bool ignore_tables; /* take the cost model's plans, and log no miss */

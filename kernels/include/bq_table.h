@@ -17,7 +17,7 @@
 typedef struct bq_table_range {
     int64_t max_tokens;
     const char *family;
-    const char *params; /* {"axis":value,...} */
+    const char *params; /* {"axis":value,...}, with "dependent_launch":1 where that pays */
 } bq_table_range;
 
 /*

@@ -27,6 +27,11 @@ static inline bool bq_plan_equal(const bq_plan *a, const bq_plan *b)
     return a->family == b->family && memcmp(&a->params, &b->params, sizeof a->params) == 0;
 }
 
+/* A plan's JSON, which in a table also says whether its calls start by dependent launch. */
+BQ_API bq_status bq_launch_to_json(const bq_plan *plan, bool dependent, char params[BQ_JSON_BYTES]);
+BQ_API bq_status bq_launch_from_json(const char *family, const char *params, bq_plan *plan,
+                                     bool *dependent);
+
 /* Whether the cost model may not choose it on this device, nor its estimates be believed. */
 static inline bool bq_family_is_unproven(const bq_family *family, const bq_caps *caps)
 {

@@ -8,17 +8,29 @@
  * Where the device is untried, or a table lists a failure on it, each plan that no table measured
  * must pass a check, and is struck out in the same way if it does not. So must a table's plan that
  * was chosen for another version of its library, on any device.
+ *
+ * A span that wants dependent launch has its plan loaded both ways, on the same kernels. Only a
+ * call can tell which is safe, since that depends on the weight that it is given.
  */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "runtime/runtime.h"
 
+static void unload(bq_loaded *loaded)
+{
+    if (loaded && loaded->family->unload)
+        loaded->family->unload(&loaded->instance);
+}
+
 static void unload_all(bq_op *op)
 {
     for (size_t i = 0; i < op->loaded_count; i++)
-        if (op->loaded[i].family->unload)
-            op->loaded[i].family->unload(&op->loaded[i].instance);
+        unload(&op->loaded[i]);
+    for (size_t i = 0; op->routes && i < op->schedule.count; i++) {
+        unload(op->routes[i].dependent);
+        free(op->routes[i].dependent);
+    }
     free(op->loaded);
     free(op->routes);
     free(op->schedule.spans);
@@ -55,6 +67,22 @@ static bq_status load_plan(const bq_site *site, const bq_plan *plan, bq_loaded *
     return bq_wrap(status, "loading %s %s", plan->family->name, loaded->params);
 }
 
+static bq_status load_dependent(const bq_site *site, const bq_plan *plan, bq_route *route)
+{
+    bq_site dependent = *site;
+    dependent.dependent_launch = true;
+    if (bq_plan_why_not(&dependent, plan))
+        return BQ_OK;
+    bq_loaded *loaded = calloc(1, sizeof *loaded);
+    bq_status status = loaded ? load_plan(&dependent, plan, loaded) : bq_no_memory();
+    if (status != BQ_OK) {
+        free(loaded);
+        return status;
+    }
+    route->dependent = loaded;
+    return bq_launch_to_json(plan, true, loaded->params);
+}
+
 /* Lists the schedule's distinct plans, and points each route at the place where its plan will be.
  */
 static size_t route_spans(bq_op *op, bq_plan *plans)
@@ -67,7 +95,7 @@ static size_t route_spans(bq_op *op, bq_plan *plans)
             place++;
         if (place == count)
             plans[count++] = span->plan;
-        op->routes[i] = (bq_route){ span->max_tokens, &op->loaded[place] };
+        op->routes[i] = (bq_route){ span->max_tokens, &op->loaded[place], NULL };
     }
     return count;
 }
@@ -113,6 +141,12 @@ static bq_status load_schedule(bq_op *op, const bq_site *site, const bq_bars *ba
             *culprit = plans[i];
     }
     free(plans);
+    for (size_t i = 0; status == BQ_OK && i < op->schedule.count; i++) {
+        const bq_span *span = &op->schedule.spans[i];
+        if (span->dependent &&
+            (status = load_dependent(site, &span->plan, &op->routes[i])) != BQ_OK)
+            *culprit = span->plan;
+    }
     return status;
 }
 
@@ -186,7 +220,7 @@ static bq_status bind_one(bq_op *op, const bq_site *site, const bq_plan *plan)
         reason = "its library is missing";
     if (reason)
         return bq_fail(BQ_ERR_UNSUPPORTED, "%s: %s", plan->family->name, reason);
-    bq_span span = { BQ_ANY_TOKENS, *plan, BQ_SOURCE_CALLER, "the caller chose this plan" };
+    bq_span span = { BQ_ANY_TOKENS, *plan, BQ_SOURCE_CALLER, "the caller chose this plan", false };
     BQ_TRY(bq_schedule_append(&op->schedule, &span));
     return load_schedule(op, site, NULL, &span.plan);
 }

@@ -84,6 +84,7 @@ bq_status bq_weight_requantize(bq_weight *weight, const bq_master *master, bq_st
         return bq_fail(BQ_ERR_INPUT, "this weight's values did not come from bq_weight_quantize");
     bq_master ours = { 0 };
     BQ_TRY(read_master(weight, master, &ours));
+    weight->unchanging = false; /* this is the one write that libbq does not wait for */
     for (int64_t expert = 0; expert < weight->problem.experts; expert++)
         BQ_TRY(pack_expert(weight, &ours, expert, stream));
     return BQ_OK;

@@ -115,8 +115,32 @@ bq_status bq_plan_to_json(const bq_plan *plan, char params[BQ_JSON_BYTES])
     return BQ_OK;
 }
 
+#define DEPENDENT_KEY "dependent_launch"
+
+bq_status bq_launch_to_json(const bq_plan *plan, bool dependent, char params[BQ_JSON_BYTES])
+{
+    BQ_TRY(bq_plan_to_json(plan, params));
+    size_t brace = strlen(params) - 1, room = BQ_JSON_BYTES - brace;
+    if (dependent && (size_t)snprintf(params + brace, room, "%s\"" DEPENDENT_KEY "\":1}",
+                                      plan->family->axis_count ? "," : "") >= room)
+        return bq_fail(BQ_ERR_INPUT, "the axis names of %s are too long", plan->family->name);
+    return BQ_OK;
+}
+
+static bq_status take_dependent(json_t *object, bool *dependent)
+{
+    const json_t *value = json_object_get(object, DEPENDENT_KEY);
+    json_int_t number = json_is_integer(value) ? json_integer_value(value) : -1;
+    if (value && !json_is_boolean(value) && number != 0 && number != 1)
+        return bq_fail(BQ_ERR_INPUT, DEPENDENT_KEY " must be 0 or 1");
+    *dependent = number == 1 || json_is_true(value);
+    json_object_del(object, DEPENDENT_KEY);
+    return BQ_OK;
+}
+
 /* Takes each axis out of the object, so that what is left is unknown. */
-static bq_status parse_params(json_t *object, const json_t *defaults, bq_plan *plan)
+static bq_status parse_params(json_t *object, const json_t *defaults, bq_plan *plan,
+                              bool *dependent)
 {
     const bq_family *family = plan->family;
     if (!json_is_object(object))
@@ -131,6 +155,7 @@ static bq_status parse_params(json_t *object, const json_t *defaults, bq_plan *p
         plan->params.values[i] = (int32_t)number;
         json_object_del(object, axis);
     }
+    BQ_TRY(take_dependent(object, dependent));
     if (json_object_size(object))
         return bq_fail(BQ_ERR_INPUT, "%s has no axis %s", family->name,
                        json_object_iter_key(json_object_iter(object)));
@@ -148,6 +173,12 @@ bq_status bq_family_defaults(const bq_family *family, json_t **defaults)
 
 bq_status bq_plan_from_json(const char *family, const char *params, bq_plan *plan)
 {
+    return bq_launch_from_json(family, params, plan, &(bool){ false });
+}
+
+bq_status bq_launch_from_json(const char *family, const char *params, bq_plan *plan,
+                              bool *dependent)
+{
     BQ_REQUIRE(family);
     BQ_REQUIRE(params);
     BQ_REQUIRE(plan);
@@ -162,7 +193,7 @@ bq_status bq_plan_from_json(const char *family, const char *params, bq_plan *pla
     json_t *defaults = NULL;
     bq_status status = bq_family_defaults(parsed.family, &defaults);
     if (status == BQ_OK)
-        status = parse_params(object, defaults, &parsed);
+        status = parse_params(object, defaults, &parsed, dependent);
     json_decref(defaults);
     json_decref(object);
     if (status == BQ_OK)

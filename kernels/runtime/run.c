@@ -258,11 +258,13 @@ typedef struct decision {
     const char *declined; /* why the route's own plan is not the one */
 } decision;
 
-static bq_status decide(const bq_op *op, const bq_call *call, decision *out)
+static bq_status decide(const bq_op *op, const bq_weight *weight, const bq_call *call,
+                        decision *out)
 {
     BQ_TRY(check_memory(op, call));
     size_t route = route_of(op, call->tokens);
-    const bq_loaded *own = op->routes[route].loaded;
+    const bq_route *ways = &op->routes[route];
+    const bq_loaded *own = ways->dependent && weight->unchanging ? ways->dependent : ways->loaded;
     *out = (decision){ route, own, declines(own, call) };
     if (!out->declined && staging_of(own, call) && !fits(own, call))
         out->declined = "x is not aligned, and the workspace has no room for a copy";
@@ -309,7 +311,7 @@ bq_status bq_op_run(const bq_op *op, const bq_args *args, bq_stream stream)
     if (!call.workspace)
         call.workspace_bytes = 0;
     decision made = { 0, op->routes->loaded, NULL };
-    BQ_TRY(decide(op, &call, &made));
+    BQ_TRY(decide(op, weight, &call, &made));
     if (made.loaded->relies_on & ~weight->relied_on)
         weight->relied_on |= made.loaded->relies_on;
     if (!made.loaded->form.quantize_activations) {
@@ -324,13 +326,14 @@ bq_status bq_op_explain(const bq_op *op, const bq_args *args, bq_choice *choice)
     BQ_REQUIRE(op);
     BQ_REQUIRE(args);
     bq_call call;
-    BQ_TRY(read_call(op, args, &call, &(bq_weight *){ NULL }));
+    bq_weight *weight = op->weight;
+    BQ_TRY(read_call(op, args, &call, &weight));
     if (call.tokens == 0)
         call.tokens = call.slot_rows = call.x_slots = 1;
     if (!call.workspace && !call.workspace_bytes)
         call.workspace_bytes = bq_op_workspace_bytes(op, call.tokens);
     decision made = { 0, op->routes->loaded, NULL };
-    BQ_TRY(decide(op, &call, &made));
+    BQ_TRY(decide(op, weight, &call, &made));
     const bq_span *span = &op->schedule.spans[made.route];
     bq_choice ours = {
         .source = made.declined ? BQ_SOURCE_FALLBACK : span->source,
@@ -358,10 +361,13 @@ size_t bq_op_workspace_bytes(const bq_op *op, int64_t max_tokens)
     size_t most = op->last_resort ? workspace_of(op->last_resort, last) : 0;
     for (size_t i = 0; i < op->schedule.count && first_tokens(op, i) <= last; i++) {
         const bq_route *route = &op->routes[i];
-        size_t bytes = workspace_of(route->loaded, bq_min(last, route->max_tokens)) +
-                       staging_of(route->loaded, &misaligned);
-        if (bytes > most)
-            most = bytes;
+        const bq_loaded *const ways[] = { route->loaded, route->dependent };
+        for (size_t j = 0; j < BQ_COUNT(ways) && ways[j]; j++) {
+            size_t bytes = workspace_of(ways[j], bq_min(last, route->max_tokens)) +
+                           staging_of(ways[j], &misaligned);
+            if (bytes > most)
+                most = bytes;
+        }
     }
     return most;
 }

@@ -156,6 +156,7 @@ struct bq_weight {
     void *packed;
     size_t bytes;
     bool owns_storage;
+    _Atomic bool unchanging; /* so a kernel may read it before the one ahead has ended */
     unsigned too_narrow, too_narrow_across;
     _Atomic unsigned relied_on; /* bq_narrow_bits that a launched plan would have declined */
     float tensor_scale;         /* for a layout whose unpack does not give it */
@@ -186,6 +187,7 @@ typedef struct bq_span {
     bq_plan plan;
     bq_source source;
     char reason[BQ_REASON_BYTES];
+    bool dependent; /* its calls start by dependent launch, if their weight is unchanging */
 } bq_span;
 
 typedef struct bq_schedule {
@@ -228,6 +230,7 @@ unsigned bq_loaded_reliance(const bq_loaded *loaded);
 typedef struct bq_route {
     int64_t max_tokens;
     const bq_loaded *loaded;
+    bq_loaded *dependent; /* the same plan, loaded for dependent launch; or NULL */
 } bq_route;
 
 struct bq_op {

@@ -36,7 +36,8 @@ __attribute__((format(printf, 2, 3))) static void add_reason(bq_span *span, cons
 bq_status bq_schedule_append(bq_schedule *schedule, const bq_span *span)
 {
     bq_span *last = schedule->count ? &schedule->spans[schedule->count - 1] : NULL;
-    if (last && bq_plan_equal(&last->plan, &span->plan) && !strcmp(last->reason, span->reason)) {
+    if (last && bq_plan_equal(&last->plan, &span->plan) && last->dependent == span->dependent &&
+        !strcmp(last->reason, span->reason)) {
         last->max_tokens = span->max_tokens;
         return BQ_OK;
     }
@@ -69,6 +70,7 @@ static bq_status ask_model(scheduler *state, int64_t first, bq_span *span)
     span->max_tokens = bq_min(span->max_tokens, bq_cell_end(cell));
     span->plan = state->model.plans[cell];
     span->source = BQ_SOURCE_MODEL;
+    span->dependent = false;
     return BQ_OK;
 }
 
@@ -119,7 +121,8 @@ static bq_status from_table(scheduler *state, int64_t first, bq_span *span)
     while (range->max_tokens < first)
         range++;
     span->max_tokens = range->max_tokens;
-    bq_status parsed = bq_plan_from_json(range->family, range->params, &span->plan);
+    bq_status parsed =
+        bq_launch_from_json(range->family, range->params, &span->plan, &span->dependent);
     if (parsed == BQ_ERR_MEMORY)
         return parsed;
     const char *fault = parsed == BQ_OK ? why_unusable(state, &span->plan) : bq_last_error();
@@ -165,6 +168,7 @@ bq_status bq_schedule_make(bq_context *context, const bq_site *site, const bq_op
                        bars->items->reason);
         if (one_form)
             add_reason(&span, "; every call is weight-only, for want of a native quantized kernel");
+        span.dependent &= site->device->caps.dependent_launch && !site->dependent_launch;
         BQ_TRY(bq_schedule_append(schedule, &span));
     }
     if (span.max_tokens == BQ_ANY_TOKENS)

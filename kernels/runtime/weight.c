@@ -301,7 +301,7 @@ static bq_status new_weight(const bq_weight *model, void *storage, bq_weight **w
     **weight = *model;
     (*weight)->relied_on = 0;
     (*weight)->packed = storage;
-    (*weight)->owns_storage = !storage;
+    (*weight)->unchanging = (*weight)->owns_storage = !storage;
     if (bq_part_count(&model->problem) && !is_one_tensor(&model->problem)) {
         size_t count = (size_t)bq_part_count(&model->problem);
         (*weight)->part_scales = calloc(count, sizeof(float));
@@ -366,6 +366,12 @@ bq_status bq_weight_clone(const bq_weight *weight, bq_weight **clone)
         status =
             bq_memory_copy(weight->context, (*clone)->packed, weight->packed, weight->bytes, NULL);
     return bq_weight_keep_if_made(status, clone);
+}
+
+void bq_weight_declare_unchanging(bq_weight *weight, bool unchanging)
+{
+    if (weight)
+        weight->unchanging = unchanging;
 }
 
 const char *bq_weight_layout(const bq_weight *weight)

@@ -70,7 +70,10 @@ def set_binding(
     strict: bool = False,
     dependent_launch: bool = False,
 ) -> None:
-    """Sets the options of bq_op_bind. A module binds at its first call in each activation type."""
+    """Sets the options of bq_op_bind. A module binds at its first call in each activation type.
+
+    A table decides which calls start by dependent launch. `dependent_launch` makes it all of them.
+    """
     context_of(device).options = native.bq_op_options(
         max_tokens=max_tokens, strict=strict, dependent_launch=dependent_launch
     )

@@ -262,6 +262,7 @@ RUNTIME_FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "bq_weight_check_parts": (bq_status, _handle, *_parts, c_void_p),
     "bq_weight_read_parts": (bq_status, _handle, *_parts, c_void_p),
     "bq_weight_layout": (c_char_p, _handle),
+    "bq_weight_declare_unchanging": (None, _handle, c_bool),
     "bq_weight_destroy": (None, _handle),
     "bq_op_bind": (bq_status, _handle, _problem, POINTER(bq_op_options), _new_handle),
     "bq_op_run": (bq_status, _handle, POINTER(bq_args), c_void_p),

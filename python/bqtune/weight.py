@@ -100,6 +100,10 @@ class Weight:
         weakref.finalize(self, _destroy, self.handle, self._operations).atexit = False
         self.layout: str = runtime.bq_weight_layout(self.handle).decode()
 
+    def declare_unchanging(self, unchanging: bool) -> None:
+        """Only such a weight is read early, where a table asks for dependent launch."""
+        runtime.bq_weight_declare_unchanging(self.handle, unchanging)
+
     def _reachable(self, parts: Parts) -> Parts:
         """libbq takes host tensors, and stages one at a time. It cannot take another device's."""
         return [part if part.codes.is_cpu else part.to(self.device) for part in parts]

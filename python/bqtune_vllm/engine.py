@@ -13,7 +13,7 @@ import bqtune
 from bqtune.canonical import Form
 from bqtune.module import QuantizedModule
 
-from . import gates, logger
+from . import logger
 
 FORMS: dict[str, Form] = {"auto": "auto", "true": True, "false": False}
 
@@ -73,7 +73,7 @@ class Engine:
         self._token_counts = [1, *(config.compilation_config.cudagraph_capture_sizes or ()), most]
         self._lines: set[tuple[str, str]] = set()
         self._unpacked: weakref.WeakSet[object] = weakref.WeakSet()
-        self._unbound: list[tuple[Any, QuantizedModule]] = []
+        self._unbound: list[QuantizedModule] = []
 
     def check(self, problems: Sequence[bqtune.Problem], dtype: Any) -> None:
         reasons = (bqtune.why_not(problem, self.device, dtype) for problem in problems)
@@ -89,24 +89,23 @@ class Engine:
     def note_created(self, method: object) -> None:
         self._unpacked.add(method)
 
-    def _bind(self, layer: Any, module: QuantizedModule) -> bool:
-        """Whether a table covers it. Dependent launch pays only right after a kernel of ours."""
-        counts, chained = self._token_counts, gates.follows_epilogue(layer)
-        bqtune.set_binding(self.device, max_tokens=counts[-1], dependent_launch=chained)
+    def _bind(self, module: QuantizedModule) -> bool:
+        """Whether a table covers it."""
+        counts = self._token_counts
+        bqtune.set_binding(self.device, max_tokens=counts[-1])
         covered = [
             any(module.explain(tokens, product).source == "table" for tokens in counts)
             for product in range(len(module.problems))
         ]
-        bqtune.set_binding(self.device, max_tokens=counts[-1])
         return all(covered)
 
-    def note_packed(self, method: object, layer: Any, module: QuantizedModule) -> None:
+    def note_packed(self, method: object, module: QuantizedModule) -> None:
         """After the last, it binds them all, which must not happen while a graph is captured."""
-        self._unbound.append((layer, module))
+        self._unbound.append(module)
         self._unpacked.discard(method)
         if self._unpacked:
             return
-        covered = [self._bind(*each) for each in self._unbound]
+        covered = [self._bind(each) for each in self._unbound]
         self._unbound.clear()
         advice = "; `bqtune run MODEL --engine vllm` makes one, for BQ_TABLE"
         advice += "; if it came from that, set BQ_MISS_LOG and tune the log" * any(covered)

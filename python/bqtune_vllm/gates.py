@@ -21,7 +21,7 @@ _parents = weakref.WeakKeyDictionary()
 
 
 def _note_parent(parent: torch.nn.Module, name: str, child: torch.nn.Module | None) -> None:
-    if name in ("gate_up_proj", "down_proj") and child is not None:
+    if name == "gate_up_proj" and child is not None:
         _parents[child] = weakref.ref(parent)
 
 
@@ -41,18 +41,10 @@ def are_foldable(config: Any) -> bool:
     return not config.lora_config and not _ARCHITECTURES.isdisjoint(names)
 
 
-def _function_beside(layer: torch.nn.Module, name: str) -> Any:
-    """The parent's, if the layer has this name there."""
-    parent = _parents[layer]() if layer in _parents else None
-    return getattr(parent, "act_fn", None) if getattr(parent, name, None) is layer else None
-
-
-def follows_epilogue(layer: torch.nn.Module) -> bool:
-    return isinstance(_function_beside(layer, "down_proj"), Applied)
-
-
 def function_after(layer: torch.nn.Module) -> str | None:
-    function = _function_beside(layer, "gate_up_proj")
+    parent = _parents[layer]() if layer in _parents else None
+    is_current = getattr(parent, "gate_up_proj", None) is layer
+    function: Any = getattr(parent, "act_fn", None) if is_current else None
     function = getattr(function, "act", function)  # as vLLM's back end for Transformers wraps it
     if type(function) is GeluAndMul:
         return _GELUS[function.approximate]

@@ -151,7 +151,7 @@ class Method:
         self.scale_names = list(self._kept)
         self._kept |= {f"packed_{name}": frozen(each) for name, each in self.order(arrays).items()}
         self._kept["payload"] = frozen(self.module.payload)
-        self.engine.note_packed(self, layer, self.module)
+        self.engine.note_packed(self, self.module)
         self._note_in_cache_key(self.module)
 
     def _note_in_cache_key(self, module: QuantizedModule) -> None:

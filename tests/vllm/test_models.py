@@ -16,7 +16,6 @@ from engines import (
 )
 
 from bqtune_vllm.choice import ARCHITECTURES
-from bqtune_vllm.gates import follows_epilogue
 
 
 def slow(*case):
@@ -62,8 +61,6 @@ def test_the_function_is_an_epilogue(checkpoint, model, function):
             (x.prefix.endswith("gate_up_proj"), x.module.problem.function) for x in methods
         }
         assert functions == {(True, function), (False, "none")}
-        chained = [x.quant_method.prefix for x in our_layers(llm) if follows_epilogue(x)]
-        assert chained == ["model.layers.0.mlp.down_proj"]
 
 
 def test_every_served_architecture_has_a_case():

@@ -4,6 +4,9 @@
 
 #include <stdbool.h>
 
+/* Of a sequence: calls that are timed together, in a model's order. */
+#define BQ_MAX_CALLS 16
+
 /* All false is the default: a graph, cold weights and no dependent launch. */
 typedef struct bq_method {
     bool eager, warm, dependent_launch;

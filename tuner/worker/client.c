@@ -297,6 +297,53 @@ bq_status bq_worker_race(bq_worker *worker, const bq_subject *subject, const bq_
     return measure_plans(worker, &request, plans, count, measurements);
 }
 
+bq_status bq_worker_check(bq_worker *worker, const bq_subject *subject, bool dependent,
+                          const bq_plan *plans, size_t count, bq_measurement *measurements)
+{
+    if (count > BQ_MAX_RACED)
+        return bq_fail(BQ_ERR_INPUT, "a check takes up to %d plans", BQ_MAX_RACED);
+    bq_request request = request_for(worker, BQ_REQUEST_RACE, subject);
+    request.method.dependent_launch |= dependent;
+    return measure_plans(worker, &request, plans, count, measurements);
+}
+
+static void name_call(const bq_sequence_subject *subject, size_t call, const bq_lineup *lineups,
+                      size_t count, bq_named_call *named)
+{
+    named->problem = subject->calls[call].problem;
+    named->after_other = subject->calls[call].after_other;
+    snprintf(named->layout, sizeof named->layout, "%s", subject->calls[call].layout->name);
+    for (size_t i = 0; i < count; i++) {
+        named->plans[i] = bq_plan_name(&lineups[i].plans[call]);
+        named->dependent[i] = lineups[i].dependent[call];
+    }
+}
+
+bq_status bq_worker_race_lineups(bq_worker *worker, const bq_sequence_subject *subject,
+                                 const bq_lineup *lineups, size_t count, size_t rounds,
+                                 bq_measurement *measurements)
+{
+    if (count > BQ_MAX_LINEUPS || rounds < 1 || rounds > BQ_MAX_SAMPLES ||
+        subject->call_count < 1 || subject->call_count > BQ_MAX_CALLS)
+        return bq_fail(BQ_ERR_INPUT,
+                       "a race takes up to %d lineups of 1 to %d calls, and 1 to %d rounds",
+                       BQ_MAX_LINEUPS, BQ_MAX_CALLS, BQ_MAX_SAMPLES);
+    bq_request request = bq_request_for(BQ_REQUEST_LINEUPS, &worker->options, NULL);
+    request.tokens = subject->tokens;
+    request.rounds = rounds;
+    request.call_count = subject->call_count;
+    for (size_t call = 0; call < subject->call_count; call++)
+        name_call(subject, call, lineups, count, &request.calls[call]);
+    for (; request.plan_count < count; request.plan_count++)
+        request.plans[request.plan_count].lineup = request.plan_count;
+
+    bq_finding results[BQ_MAX_LINEUPS];
+    bq_status status = measure(worker, &request, results);
+    for (size_t i = 0; i < count; i++)
+        measurements[i] = results[i].measurement;
+    return status;
+}
+
 bq_status bq_worker_time(bq_worker *worker, const bq_subject *subject, const bq_plan *plan,
                          bq_measurement *measurement)
 {

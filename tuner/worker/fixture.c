@@ -204,7 +204,7 @@ static bool trim(bq_harness *harness, double bytes)
     for (bq_fixture **link = &harness->fixtures; *link;) {
         bq_fixture *fixture = *link;
         bytes -= (double)fixture->bytes;
-        if (bytes >= 0 || is_wanted(harness, fixture)) {
+        if (bytes >= 0 || fixture->pinned || is_wanted(harness, fixture)) {
             link = &fixture->next;
         } else {
             *link = fixture->next;

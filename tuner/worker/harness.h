@@ -28,6 +28,7 @@ typedef struct bq_runner {
     struct bq_packing *packing;
     bq_plan plan; /* with no family, libbq dispatches */
     int64_t tokens;
+    bool dependent; /* as the request's method was when it was bound and checked */
     bq_op *op;
     size_t workspace_bytes;
     double rel_error;
@@ -92,6 +93,7 @@ typedef struct bq_fixture {
     bq_answer *answers;
     size_t bytes;
     bq_packing *packings;
+    bool pinned; /* while a sequence needs it */
 } bq_fixture;
 
 typedef struct bq_monitor {
@@ -265,7 +267,19 @@ bq_status bq_recheck_end(bq_harness *harness, const bq_runner *runner, bq_measur
 void bq_monitor_start(bq_harness *harness);
 bq_status bq_time_call(bq_harness *harness, const bq_runner *runner, const bq_args *args,
                        double *time_us);
+/* Whether the latest samples must be dropped, for a device that is throttled. */
+bool bq_is_throttled(bq_harness *harness);
+/* Has a new plan repeat its call, which sets its pace. `paced` stays false if it is wrong. */
+bq_status bq_qualify(bq_harness *harness, bq_runner *runner, bq_measurement *measurement);
+/* Rounds run forwards and backwards by turns, from a moving start, so that drift favours none. */
+static inline size_t bq_racer_at(size_t turn, size_t step, size_t count)
+{
+    return (turn / 2 + (turn % 2 ? count - 1 - step : step)) % count;
+}
 /* Serves a request to screen, race or time. */
 bq_status bq_measure(bq_harness *harness, bq_finding *results);
+
+/* lineups.c */
+bq_status bq_race_lineups(bq_harness *harness, bq_finding *results);
 
 #endif

@@ -154,16 +154,21 @@ static bq_status bind_and_check(bq_harness *harness, bq_runner *runner, bq_measu
 static bq_status find_or_make(bq_harness *harness, bq_packing *packing, const bq_plan *plan,
                               bq_runner **found, bq_measurement *failure)
 {
+    const bq_request *request = harness->request;
+    bool dependent = request->method.dependent_launch;
     for (bq_runner **link = &packing->runners; (*found = *link); link = &(*link)->next) {
         bq_runner *runner = *link;
-        if (runner->tokens == harness->request->tokens && bq_plan_equal(&runner->plan, plan)) {
+        if (runner->tokens == request->tokens && runner->dependent == dependent &&
+            bq_plan_equal(&runner->plan, plan)) {
             *link = runner->next;
             runner->next = NULL;
             return BQ_OK;
         }
     }
     bq_runner *runner = BQ_NEW(bq_runner, 1);
-    *runner = (bq_runner){ .packing = packing, .plan = *plan, .tokens = harness->request->tokens };
+    *runner = (bq_runner){
+        .packing = packing, .plan = *plan, .tokens = request->tokens, .dependent = dependent
+    };
     bq_status status = bind_and_check(harness, runner, failure);
     if (status != BQ_OK)
         status = bq_runner_failed(harness, status, failure);

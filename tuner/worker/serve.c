@@ -188,7 +188,9 @@ static bq_status sense(server *self)
 static bq_status measure(server *self)
 {
     bq_finding *results = extend(self, self->harness.request->plan_count * sizeof *results);
-    return bq_measure(&self->harness, results);
+    return self->harness.request->kind == BQ_REQUEST_LINEUPS
+               ? bq_race_lineups(&self->harness, results)
+               : bq_measure(&self->harness, results);
 }
 
 static bq_status load_plugins(const server *self)
@@ -206,7 +208,7 @@ static bool answer(server *self, const bq_request *request, bool first)
         [BQ_REQUEST_OPEN] = open_device,     [BQ_REQUEST_CANDIDATES] = list_candidates,
         [BQ_REQUEST_DEFAULT] = find_default, [BQ_REQUEST_SCREEN] = measure,
         [BQ_REQUEST_RACE] = measure,         [BQ_REQUEST_TIME] = measure,
-        [BQ_REQUEST_SENSE] = sense,
+        [BQ_REQUEST_SENSE] = sense,          [BQ_REQUEST_LINEUPS] = measure,
     };
     bq_reply reply = { 0 };
     self->harness.request = request;

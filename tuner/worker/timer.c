@@ -46,7 +46,7 @@ static void rest(const bq_harness *harness, double seconds)
 }
 
 /* Readings are spaced so that they take about a fiftieth of the time. */
-static bool is_throttled(bq_harness *harness)
+bool bq_is_throttled(bq_harness *harness)
 {
     bq_monitor *monitor = &harness->monitor;
     double began = bq_now();
@@ -215,7 +215,7 @@ static bq_status unthrottled_sample(bq_harness *harness, const batch *work, doub
 {
     for (;; ++*dropped) {
         BQ_TRY(sample(harness, work, call_us));
-        if (!is_throttled(harness))
+        if (!bq_is_throttled(harness))
             return BQ_OK;
     }
 }
@@ -361,17 +361,22 @@ static bq_status time_alone(bq_harness *harness, bq_runner *runner, bq_finding *
 }
 
 /* A plan's second call must repeat its first, before it can spoil the inputs of another. */
-static bq_status qualify(bq_harness *harness, batch *work, bq_measurement *measurement)
+bq_status bq_qualify(bq_harness *harness, bq_runner *runner, bq_measurement *measurement)
 {
-    bq_runner *runner = work->runner;
     if (!runner->paced) {
         BQ_TRY(bq_recheck_begin(harness, runner));
         BQ_TRY(find_pace(harness, runner, &measurement->dropped));
         BQ_TRY(bq_recheck_end(harness, runner, measurement));
         runner->paced = measurement->outcome == BQ_OUTCOME_OK;
     }
-    *work = runner->paced ? batch_for(harness, runner) : (batch){ 0 };
     return bq_runner_doubt(harness, runner->packing, measurement);
+}
+
+static bq_status qualify(bq_harness *harness, batch *work, bq_measurement *measurement)
+{
+    BQ_TRY(bq_qualify(harness, work->runner, measurement));
+    *work = work->runner->paced ? batch_for(harness, work->runner) : (batch){ 0 };
+    return BQ_OK;
 }
 
 /* Close rivals get equal batches, so that a batch's own launch costs them the same. */
@@ -394,14 +399,13 @@ static bq_status excuse(bq_harness *harness, bq_status status, batch *work, bq_f
     return bq_runner_failed(harness, status, &result->measurement);
 }
 
-/* Rounds run forwards and backwards by turns, from a moving start, so that drift favours none. */
 static bq_status race_round(bq_harness *harness, batch *batches, size_t round, bq_finding *results)
 {
     size_t count = harness->request->plan_count;
     size_t turn = harness->rounds_raced++;
     harness->raced = true;
     for (size_t step = 0; step < count; step++) {
-        size_t i = (turn / 2 + (turn % 2 ? count - 1 - step : step)) % count;
+        size_t i = bq_racer_at(turn, step, count);
         harness->watchdog->plan_index = i;
         if (batches[i].runner)
             BQ_TRY(excuse(harness,
@@ -433,7 +437,7 @@ static bq_status race(bq_harness *harness, batch *batches, bq_finding *results)
     int dropped = 0;
     for (size_t round = 0; round < request->rounds;) {
         BQ_TRY(race_round(harness, batches, round, results));
-        if (is_throttled(harness))
+        if (bq_is_throttled(harness))
             dropped++;
         else
             round++;
@@ -480,7 +484,7 @@ bq_status bq_measure(bq_harness *harness, bq_finding *results)
                           &batches[i], &results[i]));
     }
     if (request->kind == BQ_REQUEST_RACE)
-        return race(harness, batches, results);
+        return request->rounds ? race(harness, batches, results) : BQ_OK;
     if (!batches[0].runner)
         return BQ_OK;
     BQ_TRY(excuse(harness, time_alone(harness, batches[0].runner, results), batches, results));

@@ -42,12 +42,22 @@ typedef enum bq_request_kind {
     BQ_REQUEST_SCREEN,     /* these give bq_finding[], one for each plan */
     BQ_REQUEST_RACE,
     BQ_REQUEST_TIME,
+    BQ_REQUEST_LINEUPS, /* each of whose plans only stands for a lineup */
 } bq_request_kind;
 
 typedef struct bq_named_plan {
     char family[BQ_NAME_BYTES]; /* empty for the call that libbq dispatches */
     bq_params params;
+    size_t lineup;
 } bq_named_plan;
+
+typedef struct bq_named_call {
+    bq_problem problem;
+    char layout[BQ_NAME_BYTES];
+    bool after_other;
+    bq_named_plan plans[BQ_MAX_LINEUPS];
+    bool dependent[BQ_MAX_LINEUPS];
+} bq_named_call;
 
 typedef struct bq_request {
     bq_request_kind kind;
@@ -62,6 +72,8 @@ typedef struct bq_request {
     bool host_time;
     size_t rounds, plan_count;
     bq_named_plan plans[BQ_MAX_RACED];
+    size_t call_count;
+    bq_named_call calls[BQ_MAX_CALLS];
 } bq_request;
 
 typedef struct bq_reply {

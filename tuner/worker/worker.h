@@ -21,6 +21,7 @@
 
 #define BQ_MAX_SAMPLES 64
 #define BQ_MAX_RACED 32
+#define BQ_MAX_LINEUPS 12
 #define BQ_MESSAGE_BYTES 1024
 
 /* Whatever it points to must outlive the worker. */
@@ -133,6 +134,35 @@ bq_status bq_worker_screen(bq_worker *worker, const bq_subject *subject, const b
  */
 bq_status bq_worker_race(bq_worker *worker, const bq_subject *subject, const bq_plan *plans,
                          size_t count, size_t rounds, bq_measurement *measurements);
+
+/* Checks up to BQ_MAX_RACED plans as a race would, or under dependent launch, and times none. */
+bq_status bq_worker_check(bq_worker *worker, const bq_subject *subject, bool dependent,
+                          const bq_plan *plans, size_t count, bq_measurement *measurements);
+
+/* Dense calls that follow one another, over and over, as a model's layers do. */
+typedef struct bq_sequence_subject {
+    size_t call_count;
+    struct {
+        bq_problem problem;
+        const bq_layout *layout;
+        bool after_other; /* a kernel that knows nothing of dependent launch comes before it */
+    } calls[BQ_MAX_CALLS];
+    int64_t tokens;
+} bq_sequence_subject;
+
+/* How each call of a sequence is launched. */
+typedef struct bq_lineup {
+    bq_plan plans[BQ_MAX_CALLS];
+    bool dependent[BQ_MAX_CALLS];
+} bq_lineup;
+
+/*
+ * bq_worker_race for up to BQ_MAX_LINEUPS lineups, each in a graph of its own. A sample is the time
+ * of one turn through the calls. A lineup gets the outcome of any plan that fails its check alone.
+ */
+bq_status bq_worker_race_lineups(bq_worker *worker, const bq_sequence_subject *subject,
+                                 const bq_lineup *lineups, size_t count, size_t rounds,
+                                 bq_measurement *measurements);
 
 /*
  * Checks a plan and times it in full: on a GPU, a rest of 0.1 s, or 0.5 s after a race, and at

@@ -44,6 +44,8 @@ void run_in_threads(void *(*body)(void *), size_t count);
 #define OK(call) expect_failure(#call, call, BQ_OK, "")
 #define FAILS(call, status, message) expect_failure(#call, call, status, message)
 #define TILED(tile, split) "mock_tiled {\"tile\":" #tile ",\"split\":" #split "}"
+#define DEPENDENT(tile, split)                                                                     \
+    "mock_tiled {\"tile\":" #tile ",\"split\":" #split ",\"dependent_launch\":1}"
 #define VENDOR "mock_vendor {}"
 #define PLAIN "mock_plain {}"
 

@@ -280,6 +280,61 @@ static void test_a_table_timed_like_the_binding_is_preferred(void **state)
     expect_plan(64, TILED(8, 1), BQ_SOURCE_TABLE);
 }
 
+static void test_a_table_decides_dependent_launch(void **state)
+{
+    static const struct {
+        const char *device, *params, *plan;
+        bq_source source;
+    } cases[] = {
+        { "mock:0", "'split':4,'dependent_launch':1", DEPENDENT(16, 4), BQ_SOURCE_TABLE },
+        { "mock:0", "'dependent_launch':true,'split':4", DEPENDENT(16, 4), BQ_SOURCE_TABLE },
+        { "mock:0", "'split':4,'dependent_launch':0", TILED(16, 4), BQ_SOURCE_TABLE },
+        { "mock:0", "'split':4,'dependent_launch':'yes'", TILED(8, 4), BQ_SOURCE_MODEL },
+        { "mock:1", "'split':4,'dependent_launch':1", TILED(16, 4), BQ_SOURCE_TABLE },
+    };
+    for (size_t i = 0; i < BQ_COUNT(cases); i++) {
+        reopen(cases[i].device);
+        OK(load_edited("'split':4", cases[i].params));
+        OK(rebind(NULL));
+        expect_plan(1, cases[i].plan, cases[i].source);
+        assert_int_equal(mock_launched.instance.site.dependent_launch,
+                         strstr(cases[i].plan, "dependent") != NULL);
+        expect_plan(17, TILED(32, 1), BQ_SOURCE_TABLE);
+        assert_false(mock_launched.instance.site.dependent_launch);
+    }
+}
+
+static bool starts_early(const bq_weight *weight)
+{
+    bq_args args = call_of(1);
+    args.weight = weight;
+    OK(bq_op_run(the.op, &args, NULL));
+    return mock_launched.instance.site.dependent_launch;
+}
+
+static void test_a_weight_that_may_be_changing_is_not_read_early(void **state)
+{
+    static _Alignas(256) char storage[4096];
+    bq_weight *theirs = NULL;
+    OK(bq_weight_create(
+        the.context, &the.problem, &the.tensor,
+        &BQ_INIT(bq_weight_options, .storage = storage, .storage_bytes = sizeof storage), &theirs));
+    OK(load_edited("'split':4", "'split':4,'dependent_launch':1"));
+    OK(rebind(NULL));
+    assert_true(starts_early(NULL));
+    assert_false(starts_early(theirs));
+
+    bq_weight_declare_unchanging(theirs, true);
+    bq_weight_declare_unchanging(the.weight, false);
+    assert_true(starts_early(theirs));
+    assert_false(starts_early(NULL));
+    expect_plan(1, TILED(16, 4), BQ_SOURCE_TABLE);
+
+    OK(rebind(&BQ_INIT(bq_op_options, .dependent_launch = true)));
+    assert_true(starts_early(NULL));
+    bq_weight_destroy(theirs);
+}
+
 static void test_a_table_picks_the_layout(void **state)
 {
     OK(load_edited("mock_plain.1", "mock_opaque.1"));
@@ -336,6 +391,8 @@ int main(void)
         MOCK_TEST(test_a_vendor_plan_that_is_no_longer_there),
         MOCK_TEST(test_later_tables_win_for_later_bindings),
         MOCK_TEST(test_a_table_timed_like_the_binding_is_preferred),
+        MOCK_TEST(test_a_table_decides_dependent_launch),
+        MOCK_TEST(test_a_weight_that_may_be_changing_is_not_read_early),
         MOCK_TEST(test_a_table_picks_the_layout),
         MOCK_TEST(test_beyond_what_was_measured),
         MOCK_TEST(test_max_tokens_loads_less),
