@@ -97,7 +97,7 @@ static entry *derive(roster *all, const bq_engine *const *engines, bq_derivation
     family.code = code;
     family.strategy = derivation == BQ_DERIVE_DECODED ? BQ_STRATEGY_DEQUANT : engine->strategy;
     family.formats = engine->formats;
-    family.fields = engine->fields || codes ? engine->fields : bq_any_activation_format;
+    family.fields = engine->widens || !codes ? bq_any_activation_format_or_fusion : bq_any_fusion;
     family.runs = derivations[derivation].runs | (codes ? BQ_RUNS_QUANTIZED_ONLY : 0);
     family.last_resort = !engine->declines && derivation < BQ_DERIVE_DIRECT;
     family.declines = family.last_resort ? NULL : family.declines;

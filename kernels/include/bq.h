@@ -171,7 +171,30 @@ typedef struct bq_args {
     void *intermediates;
 
     const void *saved; /* gradients: the other operand of the forward product, contiguous */
+
+    /* residual: [tokens, n], which is added before y is rounded. It may be y itself. */
+    const void *residual;
+    int64_t residual_stride; /* 0 for n */
+    /*
+     * starts_norm also writes gained = y (gain + gain_offset), and sums of the squares of y. As x
+     * and x_squares under finishes_norm, they stand for RMSNorm(y): each token's products are
+     * divided by sqrt(sum(x_squares) / k + epsilon), before the bias.
+     */
+    const void *gain;       /* [n] */
+    void *gained;           /* [tokens, n] */
+    int64_t gained_stride;  /* 0 for n */
+    float *y_squares;       /* [tokens, bq_square_count(n)] */
+    const float *x_squares; /* [tokens, bq_square_count(k)] */
+    float gain_offset;      /* 1 for Gemma's norm */
+    float epsilon;          /* above 0 */
 } bq_args;
+
+#define BQ_SQUARED_COLUMNS 16 /* in each sum of squares */
+
+static inline int64_t bq_square_count(int64_t columns)
+{
+    return (columns + BQ_SQUARED_COLUMNS - 1) / BQ_SQUARED_COLUMNS;
+}
 
 /* Never compiles, allocates device memory or synchronises, so it can be captured in a graph. */
 BQ_API bq_status bq_op_run(const bq_op *op, const bq_args *args, bq_stream stream);

@@ -194,7 +194,11 @@ typedef struct bq_problem {
      */
     bool quantize_auto;
     bq_x_format activation_format;
-    uint32_t reserved[13];
+    /* For dense: what stands between a layer's matmuls. bq_args has their operands. */
+    bool residual;      /* is added to y */
+    bool starts_norm;   /* of y: RMSNorm, but for each token's factor */
+    bool finishes_norm; /* of x, which such a problem left: applies that factor */
+    uint32_t reserved[12];
 } bq_problem;
 
 /* The format of a problem's quantized activations. */

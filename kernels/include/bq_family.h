@@ -90,6 +90,16 @@ struct bq_layout {
 BQ_API size_t bq_part_offset(const bq_layout *layout, const bq_problem *problem, int64_t expert,
                              int64_t part);
 
+/* The members of bq_args for the residual and the norms. Those that the problem lacks are NULL. */
+typedef struct bq_fused_args {
+    const void *residual, *gain;
+    void *gained;
+    float *y_squares;
+    const float *x_squares;
+    int64_t residual_stride, gained_stride;
+    float gain_offset, epsilon;
+} bq_fused_args;
+
 /* bq_args as a family sees them: checked, with at least one token and every default filled in. */
 typedef struct bq_call {
     int64_t tokens;
@@ -114,8 +124,9 @@ typedef struct bq_call {
     void *intermediates;                                     /* or NULL */
     /* For the gradients: */
     const void *saved;
-    uint64_t unfoldable; /* the survey's BQ_UNFOLDABLE bits */
-    uint64_t reserved[7];
+    uint64_t unfoldable;         /* the survey's BQ_UNFOLDABLE bits */
+    const bq_fused_args *fusion; /* with residual, starts_norm or finishes_norm */
+    uint64_t reserved[6];
 } bq_call;
 
 /* All the rows of a call's x, for a problem with quantized activations. */

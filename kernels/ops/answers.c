@@ -44,20 +44,51 @@ static bq_status find_operands(const bq_host_call *self, int64_t expert, int64_t
     return bq_activations_decode(&some, x);
 }
 
-/* `sums` has room for [rows, width]; separate parts fill a half each. */
-static bq_status first_stage(const bq_host_call *self, int64_t expert, bq_operands operands,
-                             bq_answer *sums, bq_answer *answers)
+/* `array` may be NULL, for zeros. */
+static bq_answer plus(bq_answer sum, bq_dtype dtype, const void *array, int64_t index)
 {
+    float term = 0;
+    if (array)
+        bq_to_floats(dtype, (const char *)array + (size_t)index * bq_dtype_bytes(dtype), &term, 1);
+    return (bq_answer){ sum.value + term, hypot(sum.terms, term) };
+}
+
+/* A norm's factor comes before the bias. */
+static bq_status multiply(const bq_share *share, bq_operands operands, int64_t n, bq_answer *sums)
+{
+    const bq_host_call *self = share->of;
+    if (!bq_problem_fuses(&self->problem))
+        return bq_reference_matmul(&operands, 0, n, sums);
+    const bq_fused_args *fusion = &self->fusion;
+    const void *bias = operands.bias;
+    operands.bias = NULL;
+    BQ_TRY(bq_reference_matmul(&operands, 0, n, sums));
+    for (int64_t token = share->first_row; token < share->first_row + share->rows; token++) {
+        double factor = fusion->x_squares ? bq_norm_factor(fusion, token, self->problem.k) : 1;
+        for (int64_t i = 0; i < n; i++, sums++) {
+            bq_answer normalized = { sums->value * factor, sums->terms * factor };
+            *sums = plus(plus(normalized, operands.activation, bias, i), self->problem.activation,
+                         fusion->residual, token * fusion->residual_stride + i);
+        }
+    }
+    return BQ_OK;
+}
+
+/* `sums` has room for [rows, width]; separate parts fill a half each. */
+static bq_status first_stage(const bq_share *share, bq_operands operands, bq_answer *sums,
+                             bq_answer *answers)
+{
+    const bq_host_call *self = share->of;
     int64_t rows = operands.tokens;
     const bq_epilogue *epilogue = &self->epilogue;
     bool separate = epilogue->gating == BQ_GATING_SEPARATE;
     int64_t n = separate ? epilogue->width / 2 : epilogue->width;
     for (int64_t part = 0; part <= separate; part++) {
-        operands.weights = self->parts[expert * self->sizes.parts + part];
+        operands.weights = self->parts[share->expert * self->sizes.parts + part];
         if (part && operands.bias)
             operands.bias =
                 (const char *)operands.bias + (size_t)n * bq_dtype_bytes(operands.activation);
-        BQ_TRY(bq_reference_matmul(&operands, 0, n, sums + part * rows * n));
+        BQ_TRY(multiply(share, operands, n, sums + part * rows * n));
     }
     for (int64_t row = 0; row < rows; row++) {
         const bq_answer *own = sums + row * n;
@@ -125,7 +156,7 @@ bq_status bq_answer_matmuls(const bq_share *share, bq_answer *answers)
     bq_status status =
         find_operands(self, share->expert, share->first_row, share->rows, &operands, &floats);
     if (status == BQ_OK && (!share->intermediates || self->problem.activation == BQ_DTYPE_F16))
-        status = first_stage(self, share->expert, operands, sums, two ? sums + sum_count : answers);
+        status = first_stage(share, operands, sums, two ? sums + sum_count : answers);
     if (status == BQ_OK && two)
         status = down_stage(self, share->expert, sums + sum_count, share->intermediates,
                             share->rows, answers);

@@ -90,6 +90,9 @@ static const bq_field fields[] = {
     /* Release 0.1.0 skips a table's entry with a new key, but refuses a flag that is a string. */
     { MEMBER(quantize_auto, FLAG), .by_runs = true, .auto_of = "quantize_activations" },
     { MEMBER(activation_format, NAME), x_format_name },
+    { MEMBER(residual, FLAG) },
+    { MEMBER(starts_norm, FLAG) },
+    { MEMBER(finishes_norm, FLAG) },
 };
 
 _Static_assert(BQ_COUNT(fields) <= BQ_MOST_FIELDS, "callers have room for every field");
@@ -143,7 +146,9 @@ bool bq_problem_equal(const bq_problem *a, const bq_problem *b)
     return true;
 }
 
-const char *const bq_any_activation_format[] = { "activation_format", NULL };
+const char *const bq_any_fusion[] = { "residual", "starts_norm", "finishes_norm", NULL };
+const char *const bq_any_activation_format_or_fusion[] = { "activation_format", "residual",
+                                                           "starts_norm", "finishes_norm", NULL };
 
 const bq_field *bq_undeclared_field(const bq_problem *problem, const char *const *declared)
 {

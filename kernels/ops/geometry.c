@@ -40,6 +40,8 @@ bq_work bq_problem_work(const bq_problem *problem)
     bq_work work = { .bytes_per_token =
                          (double)x_bytes +
                          (double)sizes.outputs * (double)bq_dtype_bytes(sizes.output) };
+    work.bytes_per_token += (problem->residual + problem->starts_norm) * (double)sizes.outputs *
+                            (double)bq_dtype_bytes(sizes.output);
     for (int64_t i = 0; i < sizes.parts; i++) {
         bq_problem part = bq_problem_part(problem, i);
         work.flops_per_token += 2.0 * (double)(sizes.picks * part.n) * (double)part.k;

@@ -155,6 +155,22 @@ void bq_inputs_bias(const bq_inputs *inputs, size_t offset, void *to, size_t byt
     bq_pattern_read(&inputs->x, middle + offset, to, bytes);
 }
 
+void bq_squares_draw(int64_t rows, int64_t k, float *squares)
+{
+    uint64_t state = 0;
+    for (int64_t row = 0; row < rows; row++) {
+        float usual = BQ_SQUARED_COLUMNS * exp2f(4 * bq_random_uniform(&state) - 2);
+        for (int64_t i = 0; i < bq_square_count(k); i++)
+            *squares++ = usual * 2 * bq_random_uniform(&state);
+    }
+}
+
+void bq_inputs_add_norm_constants(const bq_problem *problem, bq_args *args)
+{
+    args->gain_offset = problem->starts_norm ? 1 : 0;
+    args->epsilon = problem->finishes_norm ? 0.25F : 0;
+}
+
 bq_status bq_parts_draw(const bq_problem *problem, const bq_inputs *inputs, bq_drawn_parts *parts)
 {
     int64_t each = bq_problem_geometry(problem).parts;

@@ -17,7 +17,8 @@ static inline bq_status bq_check_tokens(int64_t tokens, int64_t least)
 
 /* fields.c: the first that is set, and that neither bq_family.runs nor these keys declare. */
 const bq_field *bq_undeclared_field(const bq_problem *problem, const char *const *declared);
-extern const char *const bq_any_activation_format[]; /* for bq_family.fields */
+/* For bq_family.fields. */
+extern const char *const bq_any_fusion[], *const bq_any_activation_format_or_fusion[];
 
 /* problem.c. Parsing gives BQ_ERR_UNSUPPORTED for what only a later library could understand. */
 bq_status bq_problem_read(const bq_problem *theirs, bq_problem *problem);
@@ -38,6 +39,14 @@ bq_status bq_routing_require(const bq_problem *problem, const bq_call *call);
 bq_status bq_scaling_read(const bq_problem *problem, const bq_args *args, bq_call *call);
 bq_status bq_scaling_require(const bq_problem *problem, const bq_call *call);
 
+/* fusion.c: the same for the residual and the norms, and the norm's halves for one token. */
+bq_status bq_fusion_check(const bq_problem *problem);
+bq_status bq_fusion_read(const bq_problem *problem, const bq_args *args, bq_fused_args *fusion);
+bq_status bq_fusion_require(const bq_problem *problem, const bq_fused_args *fusion);
+void bq_norm_start(const bq_problem *problem, const bq_fused_args *fusion, int64_t token,
+                   const void *y); /* its row */
+double bq_norm_factor(const bq_fused_args *fusion, int64_t token, int64_t k);
+
 /* A checked call of the reference, all on the host. */
 typedef struct bq_host_call {
     bq_problem problem;
@@ -45,6 +54,7 @@ typedef struct bq_host_call {
     bq_epilogue epilogue;
     const bq_tensor *const *parts;
     bq_call call;
+    bq_fused_args fusion;
 } bq_host_call;
 
 /* Rows of its x that share an expert. */

@@ -105,6 +105,7 @@ static bq_status check(bq_problem *problem)
     if (row->check)
         BQ_TRY(row->check(problem));
     BQ_TRY(check_quantizing(problem));
+    BQ_TRY(bq_fusion_check(problem));
     return check_epilogue(problem);
 }
 

@@ -41,6 +41,11 @@ static bq_status read_call(const bq_problem *problem, const bq_tensor *const *pa
     BQ_TRY(bq_routing_read(&self->problem, &args, &call));
     BQ_TRY(bq_scaling_read(&self->problem, &args, &call));
     BQ_TRY(bq_scaling_require(&self->problem, &call));
+    BQ_TRY(bq_fusion_read(&self->problem, &args, &self->fusion));
+    if (self->problem.residual)
+        BQ_REQUIRE(args.residual);
+    if (self->problem.finishes_norm)
+        BQ_REQUIRE(args.x_squares);
     self->call = call;
     self->epilogue = (bq_epilogue){ self->problem.function, self->problem.gating, self->sizes.width,
                                     self->call.swiglu_alpha, self->call.swiglu_limit };

@@ -5,7 +5,7 @@
 #ifndef BQ_INPUTS_H
 #define BQ_INPUTS_H
 
-#include "bq_base.h"
+#include "bq.h"
 
 /* Random bytes, repeated without end. The length is a prime number of elements. */
 typedef struct bq_pattern {
@@ -26,6 +26,10 @@ BQ_API void bq_pattern_read(const bq_pattern *pattern, size_t offset, void *to, 
 /* The bias is the x pattern from its middle on. */
 BQ_API void bq_inputs_bias(const bq_inputs *inputs, size_t offset, void *to, size_t bytes);
 BQ_API float bq_random_uniform(uint64_t *state); /* from 0 up to 1 */
+/* x_squares for these rows, whose factors differ widely. */
+BQ_API void bq_squares_draw(int64_t rows, int64_t k, float *squares);
+/* Those that the problem takes of gain_offset and epsilon, large enough to show. */
+BQ_API void bq_inputs_add_norm_constants(const bq_problem *problem, bq_args *args);
 
 /* A problem's parts on the host: views of one stretch of each pattern, each a little further on. */
 typedef struct bq_drawn_parts {

@@ -121,6 +121,21 @@ static inline bool bq_takes(const bq_problem *problem, unsigned operand)
     return (row->needs | row->allows) & operand;
 }
 
+static inline bool bq_problem_fuses(const bq_problem *problem)
+{
+    return problem->residual || problem->starts_norm || problem->finishes_norm;
+}
+
+static inline bq_problem bq_problem_unfused(const bq_problem *problem)
+{
+    bq_problem bare = *problem;
+    bare.residual = bare.starts_norm = bare.finishes_norm = false;
+    return bare;
+}
+
+/* How many values of `gained` and `y_squares` are not exactly what y gives. All on the host. */
+BQ_API int64_t bq_norm_faults(const bq_problem *problem, const bq_args *args);
+
 /* Whether values pass between two matmuls. */
 static inline bool bq_has_intermediates(const bq_problem *problem)
 {

@@ -99,6 +99,46 @@ static bq_status check_scaling_memory(const bq_op *op, const bq_call *call, cons
     return check_arrays(arrays, BQ_COUNT(arrays), y);
 }
 
+/* Nothing that a call writes may overlap anything else, but y may be the residual itself. */
+static bq_status check_fusion_memory(const bq_op *op, const bq_call *call, const region *x,
+                                     const region *y, const region *bias)
+{
+    enum { GAINED, Y_SQUARES, OUTPUTS };
+    const bq_fused_args *fusion = call->fusion;
+    int64_t n = op->problem.n, tokens = call->tokens;
+    int64_t y_count = bq_square_count(n), x_count = bq_square_count(op->problem.k);
+    bool in_place =
+        fusion->residual == call->y && (tokens == 1 || fusion->residual_stride == call->y_stride);
+    struct {
+        const char *name;
+        const void *start;
+        size_t element;
+        int64_t rows, width, stride;
+        region memory;
+    } all[] = {
+        [GAINED] = { "gained", fusion->gained, op->element_bytes, tokens, n,
+                     fusion->gained_stride },
+        [Y_SQUARES] = { "y_squares", fusion->y_squares, sizeof(float), tokens, y_count, y_count },
+        { "residual", in_place ? NULL : fusion->residual, op->element_bytes, tokens, n,
+          fusion->residual_stride },
+        { "gain", fusion->gain, op->element_bytes, 1, n, n },
+        { "x_squares", fusion->x_squares, sizeof(float), tokens, x_count, x_count },
+        { "x", .memory = *x },
+        { "the bias", .memory = *bias },
+    };
+    for (size_t i = 0; i < BQ_COUNT(all); i++) {
+        if (all[i].start)
+            BQ_TRY(describe_rows(all[i].element, all[i].name, all[i].start, all[i].rows,
+                                 all[i].width, all[i].stride, &all[i].memory));
+        if (overlap(y, &all[i].memory))
+            return bq_fail(BQ_ERR_INPUT, "y overlaps %s", all[i].name);
+        for (size_t output = 0; output < i && output < OUTPUTS; output++)
+            if (overlap(&all[output].memory, &all[i].memory))
+                return bq_fail(BQ_ERR_INPUT, "%s overlaps %s", all[output].name, all[i].name);
+    }
+    return BQ_OK;
+}
+
 static bq_status check_memory(const bq_op *op, const bq_call *call)
 {
     const bq_geometry *sizes = &op->geometry;
@@ -123,6 +163,8 @@ static bq_status check_memory(const bq_op *op, const bq_call *call)
         return bq_fail(BQ_ERR_INPUT, "the workspace is not aligned to %d bytes", BQ_ALIGNMENT);
     if (op->problem.quantize_activations)
         BQ_TRY(check_scaling_memory(op, call, &y));
+    if (call->fusion)
+        BQ_TRY(check_fusion_memory(op, call, &x, &y, &bias));
     return op->plain ? BQ_OK : check_routing_memory(op, call, &y);
 }
 
@@ -136,7 +178,8 @@ static bq_status check_other_weight(const bq_op *op, const bq_weight *other)
     return bq_weight_suits(other, "the operation", &op->problem);
 }
 
-static bq_status read_call(const bq_op *op, const bq_args *args, bq_call *call, bq_weight **used)
+static bq_status read_call(const bq_op *op, const bq_args *args, bq_call *call,
+                           bq_fused_args *fusion, bq_weight **used)
 {
     bq_args resized;
     if (args->size != sizeof *args) {
@@ -162,6 +205,8 @@ static bq_status read_call(const bq_op *op, const bq_args *args, bq_call *call, 
     if (!op->plain)
         BQ_TRY(bq_routing_read(&op->problem, args, call));
     BQ_TRY(bq_scaling_read(&op->problem, args, call));
+    BQ_TRY(bq_fusion_read(&op->problem, args, fusion));
+    call->fusion = bq_problem_fuses(&op->problem) ? fusion : NULL;
     return weight == op->weight ? BQ_OK : check_other_weight(op, weight);
 }
 
@@ -298,8 +343,9 @@ bq_status bq_op_run(const bq_op *op, const bq_args *args, bq_stream stream)
     BQ_REQUIRE(op);
     BQ_REQUIRE(args);
     bq_call call;
+    bq_fused_args fusion;
     bq_weight *weight = op->weight;
-    BQ_TRY(read_call(op, args, &call, &weight));
+    BQ_TRY(read_call(op, args, &call, &fusion, &weight));
     if (call.tokens == 0)
         return op->geometry.fixed_rows ? clear_fixed_rows(op, call.y, stream) : BQ_OK;
     bool has_x = call.x || !op->geometry.inputs;
@@ -308,6 +354,8 @@ bq_status bq_op_run(const bq_op *op, const bq_args *args, bq_stream stream)
     if (!op->plain)
         BQ_TRY(bq_routing_require(&op->problem, &call));
     BQ_TRY(bq_scaling_require(&op->problem, &call));
+    if (call.fusion)
+        BQ_TRY(bq_fusion_require(&op->problem, &fusion));
     if (!call.workspace)
         call.workspace_bytes = 0;
     decision made = { 0, op->routes->loaded, NULL };
@@ -326,8 +374,9 @@ bq_status bq_op_explain(const bq_op *op, const bq_args *args, bq_choice *choice)
     BQ_REQUIRE(op);
     BQ_REQUIRE(args);
     bq_call call;
+    bq_fused_args fusion;
     bq_weight *weight = op->weight;
-    BQ_TRY(read_call(op, args, &call, &weight));
+    BQ_TRY(read_call(op, args, &call, &fusion, &weight));
     if (call.tokens == 0)
         call.tokens = call.slot_rows = call.x_slots = 1;
     if (!call.workspace && !call.workspace_bytes)

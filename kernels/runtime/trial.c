@@ -31,7 +31,7 @@ typedef struct call {
     uint8_t *samples; /* of each token */
     int32_t *offsets;
     void *sent_offsets, *workspace;
-    output y, intermediates;
+    output y, intermediates, gained, squares;
     bq_answer *answers; /* that the reference is filling in */
     _Atomic bq_status status;
     char *fault;
@@ -116,6 +116,12 @@ static bq_status prepare(call *self, const bq_op *op, bq_args *args)
                        &self->y));
     BQ_TRY(make_output(self, problem->activation, problem->quantize_activations * self->tokens,
                        problem->top_k * problem->intermediate, &self->intermediates));
+    int64_t normed = problem->starts_norm * self->tokens;
+    BQ_TRY(make_output(self, problem->activation, normed, problem->n, &self->gained));
+    BQ_TRY(make_output(self, BQ_DTYPE_F32, normed, bq_square_count(problem->n), &self->squares));
+    args->gained = self->gained.device;
+    args->y_squares = (void *)self->squares.device;
+    bq_inputs_add_norm_constants(problem, args);
     BQ_TRY(bq_memory_allocate(self->context, args->workspace_bytes, &self->workspace));
     args->offsets = bq_takes(trial->site.problem, BQ_ARG_OFFSETS) ? self->sent_offsets : NULL;
     args->y = self->y.device;
@@ -133,9 +139,11 @@ static void release(call *self)
         free(each->laid);
         each->sent = each->laid = NULL;
     }
-    void *on_device[] = { self->sent_offsets, self->workspace, self->y.device,
-                          self->intermediates.device };
-    void *on_host[] = { self->samples, self->offsets, self->y.host, self->intermediates.host };
+    void *on_device[] = { self->sent_offsets,         self->workspace,     self->y.device,
+                          self->intermediates.device, self->gained.device, self->squares.device };
+    void *on_host[] = { self->samples,     self->offsets,
+                        self->y.host,      self->intermediates.host,
+                        self->gained.host, self->squares.host };
     for (size_t i = 0; i < BQ_COUNT(on_device); i++) {
         bq_memory_free(self->context, on_device[i]);
         free(on_host[i]);
@@ -164,6 +172,7 @@ static bq_args sample_args(const call *self, size_t sample)
         set_member(&args, each->member,
                    each->values + (each->per_token ? sample * each->bytes : 0));
     }
+    bq_inputs_add_norm_constants(trial->site.problem, &args);
     return with_biases_if(self, args);
 }
 
@@ -307,8 +316,24 @@ static bq_status judge_sums(const call *self)
     return status;
 }
 
+static void judge_norm(const call *self)
+{
+    bq_args args = sample_args(self, 0);
+    args.tokens = self->tokens;
+    args.y = self->y.host;
+    args.gained = self->gained.host;
+    args.y_squares = (void *)self->squares.host;
+    int64_t faults = bq_norm_faults(self->trial->site.problem, &args);
+    if (faults)
+        snprintf(self->fault, BQ_REASON_BYTES,
+                 "at %" PRId64 " tokens, %" PRId64 " values for the next norm do not follow from y",
+                 self->tokens, faults);
+}
+
 static bq_status judge(call *self)
 {
+    if (self->gained.bytes)
+        judge_norm(self);
     if (self->trial->sizes.fixed_rows)
         return judge_sums(self);
     const output *first = self->intermediates.bytes ? &self->intermediates : &self->y;
@@ -342,16 +367,15 @@ static bq_status fetch(const call *self, const output *which)
 /* A call that a plan declines for its bias goes to another plan, and so is no fault. */
 static bq_status run_and_judge(call *self, const bq_op *op, bq_args args)
 {
-    BQ_TRY(spoil(self, self->y.device, self->y.bytes));
-    BQ_TRY(spoil(self, self->intermediates.device, self->intermediates.bytes));
+    const output *outputs[] = { &self->y, &self->intermediates, &self->gained, &self->squares };
+    for (size_t i = 0; i < BQ_COUNT(outputs); i++)
+        BQ_TRY(spoil(self, outputs[i]->device, outputs[i]->bytes));
     BQ_TRY(spoil(self, args.workspace, args.workspace_bytes));
     BQ_TRY(bq_memory_copy(self->context, NULL, NULL, 0, self->trial->stream));
     args = with_biases_if(self, args);
     bq_status status = bq_op_run(op, &args, self->trial->stream);
-    if (status == BQ_OK)
-        status = fetch(self, &self->y);
-    if (status == BQ_OK)
-        status = fetch(self, &self->intermediates);
+    for (size_t i = 0; status == BQ_OK && i < BQ_COUNT(outputs); i++)
+        status = fetch(self, outputs[i]);
     if (status == BQ_OK)
         return judge(self);
     if (status != BQ_ERR_UNSUPPORTED && status != BQ_ERR_DEVICE)

@@ -102,11 +102,29 @@ static bq_status add_ids(bq_trial *trial)
     return weights ? BQ_OK : bq_no_memory();
 }
 
+static bq_status add_fused(bq_trial *trial)
+{
+    const bq_problem *problem = trial->site.problem;
+    if (problem->residual)
+        BQ_TRY(add_values(trial, offsetof(bq_args, residual), true, problem->n));
+    if (problem->starts_norm)
+        BQ_TRY(add_values(trial, offsetof(bq_args, gain), false, problem->n));
+    if (!problem->finishes_norm)
+        return BQ_OK;
+    float *squares = add_operand(trial, offsetof(bq_args, x_squares), true,
+                                 (size_t)bq_square_count(problem->k) * sizeof *squares);
+    if (!squares)
+        return bq_no_memory();
+    bq_squares_draw(BQ_SAMPLES, problem->k, squares);
+    return BQ_OK;
+}
+
 static bq_status add_operands(bq_trial *trial)
 {
     const bq_problem *problem = trial->site.problem;
     const bq_geometry *sizes = &trial->sizes;
     BQ_TRY(add_x(trial));
+    BQ_TRY(add_fused(trial));
     if (bq_takes(problem, BQ_ARG_SAVED))
         return add_values(trial, offsetof(bq_args, saved), sizes->fixed_rows,
                           sizes->fixed_rows ? problem->k

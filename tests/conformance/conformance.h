@@ -179,7 +179,8 @@ void plan_jobs(void);
 void add_plain_jobs(void), add_layout_jobs(void), add_hook_jobs(void), add_expert_examples(void),
     add_extreme_examples(void), add_quantized_examples(void), add_embedding_examples(void),
     add_integer_examples(void), add_gradient_examples(void), add_master_examples(void),
-    add_random_examples(void), add_tile_examples(void), add_group_examples(void);
+    add_random_examples(void), add_tile_examples(void), add_group_examples(void),
+    add_fusion_examples(void);
 int integer_format_at(int index);
 
 /* worker.c */

@@ -64,9 +64,12 @@ staged *stage_call(const layer *self, const bq_op *op, const bq_args *args, plac
         const operand *is = &present[i];
         bool x = is->member == offsetof(bq_args, x), y = is->member == offsetof(bq_args, y);
         int64_t stride = is->columns, unit = place.rounding ? place.rounding : 1;
-        if ((x || (y && !self->sizes.fixed_rows)) && (place.rounding || place.x_pad || place.y_pad))
+        if (is->stride_member && !(y && self->sizes.fixed_rows) &&
+            (place.rounding || place.x_pad || place.y_pad))
             MEMBER_AT(int64_t, &stage->device, is->stride_member) = stride =
-                (stride + unit - 1) / unit * unit + (x ? place.x_pad : place.y_pad);
+                (stride + unit - 1) / unit * unit + (x   ? place.x_pad
+                                                     : y ? place.y_pad
+                                                         : 2 * place.y_pad);
         int offset = x ? place.x_offset : y ? place.y_offset : place.other_offsets;
         guarded *array = &stage->arrays[i];
         *array = find_room(*is, stride, is->role == WORKSPACE ? 0 : offset,
@@ -144,6 +147,7 @@ void check_guards(const guarded *array)
 
 void take_outputs(const staged *stage, int64_t first_row, float *y)
 {
+    bq_args fetched = stage->host;
     for (const guarded *array = stage->arrays; array < stage->arrays + stage->count; array++) {
         const operand *is = &array->is;
         bool is_y = is->member == offsetof(bq_args, y);
@@ -151,9 +155,16 @@ void take_outputs(const staged *stage, int64_t first_row, float *y)
         for (int64_t row = first_row; is_y && row < is->rows; row++)
             bq_to_floats(stage->layer->sizes.output, rows + row * array->stride,
                          y + row * is->columns, (size_t)is->columns);
-        if (!is_y && is->role == OUTPUT)
-            memcpy(MEMBER_AT(void *, &stage->host, is->member), rows, (size_t)array->stride);
+        size_t row_bytes = (size_t)(is->columns * is->element_bytes);
+        for (int64_t row = 0; !is_y && is->role == OUTPUT && row < is->rows; row++)
+            memcpy(MEMBER_AT(char *, &stage->host, is->member) + row * row_bytes,
+                   rows + row * array->stride, row_bytes);
+        if (is_y)
+            fetched.y = (void *)rows, fetched.y_stride = stage->device.y_stride;
     }
+    int64_t faults = fetched.gained ? bq_norm_faults(&stage->layer->problem, &fetched) : 0;
+    if (faults)
+        give_up("%" PRId64 " values for the next norm do not follow from y", faults);
 }
 
 float *run_call(const layer *self, const bq_op *op, const bq_args *args)

@@ -53,7 +53,8 @@ static bq_problem any_problem(void)
     }
     const bq_field *field;
     for (size_t i = 0; (field = bq_field_at(i)); i++)
-        if (!field->by_runs && field->type != BQ_FIELD_SIZE && random_below(2))
+        if (!field->by_runs && field->type != BQ_FIELD_SIZE &&
+            random_below(field->name ? 2 : 6) == 1)
             bq_field_set(field, &problem, field->name ? random_named(field->name) : 1);
     bool routed = bq_operation_describe(problem.op)->routing;
     bq_problem sizes = { .experts = random_extent(5) };

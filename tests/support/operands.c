@@ -1,4 +1,5 @@
 /* All that tests know of each operation's operands: their sizes, random values and reference. */
+#include "bq_inputs.h"
 #include "layers.h"
 
 #define ARRAY(member) #member, offsetof(bq_args, member)
@@ -40,12 +41,39 @@ size_t list_operands(const layer *self, const bq_args *args, operand present[MOS
         { ARRAY(intermediate_tensor_scale), sizeof(float), 1, 1, 0, INPUT },
         { ARRAY(intermediates), element, picks * problem->intermediate, 1, 0, OUTPUT },
         { ARRAY(saved), element, saved_count(sizes, args->tokens), 1, 0, INPUT },
+        { ARRAY(residual), element, sizes->outputs, args->tokens,
+          offsetof(bq_args, residual_stride), INPUT },
+        { ARRAY(gain), element, sizes->outputs, 1, 0, INPUT },
+        { ARRAY(gained), element, sizes->outputs, args->tokens, offsetof(bq_args, gained_stride),
+          OUTPUT },
+        { ARRAY(y_squares), sizeof(float), args->tokens * bq_square_count(sizes->outputs), 1, 0,
+          OUTPUT },
+        { ARRAY(x_squares), sizeof(float), args->tokens * bq_square_count(sizes->inputs), 1, 0,
+          INPUT },
     };
     size_t count = 0;
     for (size_t i = 0; i < BQ_COUNT(all); i++)
         if (MEMBER_AT(void *, args, all[i].member))
             present[count++] = all[i];
     return count;
+}
+
+static void complete_fusion(const bq_problem *problem, bq_args *args)
+{
+    size_t tokens = (size_t)args->tokens;
+    bq_inputs_add_norm_constants(problem, args);
+    if (problem->residual && !args->residual)
+        args->residual = random_values(problem->activation, args->tokens * problem->n);
+    if (problem->starts_norm) {
+        args->gain = args->gain ? args->gain : random_values(problem->activation, problem->n);
+        args->gained = scratch(tokens * (size_t)problem->n, sizeof(float));
+        args->y_squares = scratch(tokens * (size_t)bq_square_count(problem->n), sizeof(float));
+    }
+    if (problem->finishes_norm && !args->x_squares) {
+        float *squares = scratch(tokens * (size_t)bq_square_count(problem->k), sizeof(float));
+        bq_squares_draw(args->tokens, problem->k, squares);
+        args->x_squares = squares;
+    }
 }
 
 bq_args complete_args(const layer *self, bq_args args)
@@ -76,6 +104,7 @@ bq_args complete_args(const layer *self, bq_args args)
         args.saved = random_values(problem->activation, saved_count(sizes, args.tokens));
     if (bq_has_intermediates(problem) && problem->quantize_activations)
         args.intermediates = scratch((size_t)(picks * problem->intermediate), sizeof(float));
+    complete_fusion(problem, &args);
     return args;
 }
 

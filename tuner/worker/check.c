@@ -53,6 +53,7 @@ static bq_status prepare(bq_harness *harness, const bq_runner *runner, int64_t t
         BQ_TRY(
             fill(harness, guard_at(harness, runner, tokens, i).start, GUARD_BYTE, BQ_GUARD_BYTES));
     BQ_TRY(fill(harness, harness->workspace.start, garbage, runner->workspace_bytes));
+    BQ_TRY(bq_fused_spoil(harness, runner->packing->fixture, tokens));
     return fill(harness, harness->output.start, NAN_BYTE, output_bytes(runner, tokens));
 }
 
@@ -96,11 +97,13 @@ wrong(bq_measurement *failure, const bq_tally *tally, const char *format, ...)
 /* Of y, and of the intermediates where a call is judged in stages. */
 typedef struct tallies {
     bq_tally outputs, intermediates;
+    int64_t norm_faults;
 } tallies;
 
 static bq_status compare(bq_harness *harness, const bq_fixture *fixture, int64_t first,
                          int64_t tokens, tallies *sums)
 {
+    BQ_TRY(bq_fused_compare(harness, fixture, tokens, &sums->norm_faults));
     return fixture->stages ? bq_stages_compare(harness, fixture, first, tokens,
                                                &sums->intermediates, &sums->outputs)
                            : bq_answers_compare(harness, fixture, first, tokens, &sums->outputs);
@@ -122,6 +125,10 @@ static void judge(const tallies *sums, double bound, const char *when, bq_measur
             wrong(failure, tally, "the relative error%s is %.3g, and the bound %.3g",
                   i ? "" : " of the intermediates", bq_tally_error(tally), bound);
     }
+    if (sums->norm_faults && failure->outcome == BQ_OUTCOME_OK)
+        wrong(failure, &sums->outputs,
+              "%s%" PRId64 " values for the next norm do not follow from y", when,
+              sums->norm_faults);
 }
 
 /* Runs the call on the rows of x from `first` on. They are moved, to keep their alignment. */
@@ -132,6 +139,7 @@ static bq_status repeat_call(bq_harness *harness, bq_runner *runner, int64_t fir
     bq_args args = bq_runner_args(harness, runner);
     bq_set_input(fixture, fixture->window, &args);
     BQ_TRY(bq_quantized_move_window(harness, fixture, first, &args));
+    bq_fused_add_operands(fixture, first, &args);
     BQ_TRY(bq_stages_watch(harness, fixture, &args));
     bq_runner_announce(harness, runner, 1);
     BQ_TRY(harness->driver->copy(harness->device, fixture->window,

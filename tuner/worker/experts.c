@@ -98,6 +98,7 @@ static bq_status answer_all(bq_harness *harness, bq_fixture *fixture, const void
     if (!work.answers)
         return bq_out_of_memory();
     work.problem = bq_quantized_on_host(&fixture->problem, &work.calls[0]);
+    bq_fused_on_host(fixture, &work.calls[0]);
     if (fixture->stages)
         work.problem = bq_problem_first_stage(&work.problem);
     work.calls[1] = work.calls[0];

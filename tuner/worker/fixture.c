@@ -143,6 +143,7 @@ static bq_status fill_fixture(bq_harness *harness, bq_fixture *fixture)
     fixture->period = period_of(harness, problem);
     BQ_TRY(bq_inputs_draw(problem, &fixture->inputs));
     BQ_TRY(bq_quantized_make(harness, fixture));
+    BQ_TRY(bq_fused_make(harness, fixture));
     if (plain || embedding)
         BQ_TRY(lay_weights(harness, fixture));
     if (plain)
@@ -186,6 +187,7 @@ static void free_fixture(bq_harness *harness, bq_fixture *fixture)
     bq_draws_free(harness, fixture->draws);
     bq_gradients_free(harness, fixture->gradients);
     bq_quantized_free(harness, &fixture->quantized);
+    bq_fused_free(harness, &fixture->fused);
     bq_stages_free(harness, fixture->stages);
     bq_inputs_free(&fixture->inputs);
     free(fixture);
@@ -364,6 +366,7 @@ bq_status bq_packing_get(bq_harness *harness, const bq_problem *form, bq_packing
     BQ_TRY(check_fits(harness));
     BQ_TRY(find_fixture(harness, form));
     BQ_TRY(reserve_x(harness, harness->fixtures, request->tokens));
+    BQ_TRY(bq_fused_reserve(harness, harness->fixtures));
     BQ_TRY(bq_quantized_lay_scales(harness, harness->fixtures));
     if (request->problem.experts)
         BQ_TRY(bq_draws_get(harness, harness->fixtures));

@@ -68,6 +68,13 @@ typedef struct bq_quantized {
     double error;          /* that quantizing makes in a sample of the answers */
 } bq_quantized;
 
+/* And for the residual and the norms. The patterns are one period, or the one row of gains. */
+typedef struct bq_fused {
+    bq_pattern residuals, squares, gains;
+    void *residual, *x_squares, *gain, *gained, *y_squares; /* on the device */
+    int64_t rows;                                           /* that those have */
+} bq_fused;
+
 typedef struct bq_stages bq_stages;
 typedef struct bq_experts bq_experts;
 typedef struct bq_draws bq_draws;
@@ -82,6 +89,7 @@ typedef struct bq_fixture {
     bq_experts *experts; /* in place of `weights`, unless it is plain or an embedding */
     bq_draws *draws;     /* for each token count, the request's first; NULL with no experts */
     bq_quantized quantized;
+    bq_fused fused;
     bq_stages *stages;       /* for quantized moe, whose `answers` are the first stage's */
     bq_gradients *gradients; /* in place of `weights` too, if it is a gradient */
     bq_tensor weights;
@@ -188,6 +196,18 @@ bq_problem bq_quantized_on_host(const bq_problem *problem, bq_args *args);
 /* Sets the fixture's error from one expert's parts, on the host. */
 bq_status bq_quantized_find_error(bq_fixture *fixture, bq_problem problem,
                                   const bq_tensor *const *parts, size_t count);
+
+/* fusion.c. Where the problem has no residual or norm, these do nothing. */
+bq_status bq_fused_make(bq_harness *harness, bq_fixture *fixture);
+void bq_fused_free(bq_harness *harness, bq_fused *fused);
+bq_status bq_fused_reserve(bq_harness *harness, bq_fixture *fixture); /* as many rows as x has */
+/* For a call of the rows from `first` on, and for the reference. */
+void bq_fused_add_operands(const bq_fixture *fixture, int64_t first, bq_args *args);
+void bq_fused_on_host(const bq_fixture *fixture, bq_args *args);
+/* Around a call. Counts the values for the next norm that are wrong. */
+bq_status bq_fused_spoil(bq_harness *harness, const bq_fixture *fixture, int64_t tokens);
+bq_status bq_fused_compare(bq_harness *harness, const bq_fixture *fixture, int64_t tokens,
+                           int64_t *faults);
 
 /* stages.c. Gives a call a place for its intermediates, and then judges its two stages. */
 bq_status bq_stages_make(bq_fixture *fixture);

@@ -177,6 +177,7 @@ bq_status bq_quantized_find_error(bq_fixture *fixture, bq_problem problem,
 {
     if (!problem.quantize_activations)
         return BQ_OK;
+    problem = bq_problem_unfused(&problem);
     size_t outputs = (size_t)(ERROR_ROWS * bq_problem_geometry(&problem).outputs);
     void *x = first_rows(fixture, ERROR_ROWS);
     bq_answer *with = calloc(2 * outputs, sizeof *with);

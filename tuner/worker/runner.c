@@ -43,6 +43,7 @@ bq_args bq_runner_args(const bq_harness *harness, bq_runner *runner)
                            .workspace_bytes = runner->workspace_bytes, .weight = weight);
     bq_set_input(packing->fixture, packing->fixture->x, &args);
     bq_quantized_add_scales(packing->fixture, problem_of(runner), &args);
+    bq_fused_add_operands(packing->fixture, 0, &args);
     if (packing->fixture->gradients)
         bq_gradients_add_operands(packing->fixture, packing->turn, &args);
     if (packing->fixture->draws)

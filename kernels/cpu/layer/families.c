@@ -72,7 +72,7 @@ const bq_family *bq_cpu_layer_derive(const bq_family *dense, bq_cpu_layer *layer
         .declines = dense->strategy == BQ_STRATEGY_RESIDENT ? bq_cpu_declines_narrow : NULL,
         .runs = RUNS | (dense->runs & BQ_RUNS_AFFINE_ONLY),
         .formats = dense->formats,
-        .fields = bq_any_activation_format,
+        .fields = bq_any_activation_format_or_fusion,
     };
     return &layer->family;
 }

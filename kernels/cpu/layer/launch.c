@@ -4,7 +4,7 @@
  * the threads do. An expert with no rows is never read.
  */
 #include "cpu/layer/layer.h"
-#include "ops/epilogue.h"
+#include "ops/ops.h"
 
 enum { BATCH_ROWS = 2048, FLOATS_PER_TASK = 1 << 14 };
 
@@ -86,11 +86,15 @@ static void load(const batch *work, const void *from, int64_t first, int64_t cou
                  (size_t)count);
 }
 
+static void *y_row(const batch *work, int64_t row)
+{
+    return (char *)work->call->y +
+           (size_t)(row * work->call->y_stride) * bq_dtype_bytes(work->sizes.output);
+}
+
 static void store(const batch *work, const float *from, int64_t row)
 {
-    size_t offset = (size_t)(row * work->call->y_stride) * bq_dtype_bytes(work->sizes.output);
-    bq_from_floats(work->sizes.output, from, (char *)work->call->y + offset,
-                   (size_t)work->sizes.outputs);
+    bq_from_floats(work->sizes.output, from, y_row(work, row), (size_t)work->sizes.outputs);
 }
 
 static void gather_row(const batch *work, int64_t row)
@@ -122,6 +126,31 @@ static void quantize_row(const batch *work, int64_t row)
     (void)bq_quantize_intermediates(problem, work->call, rounded, 1, activated);
 }
 
+/* The bias comes after the norm's factor, so the matmul has not added it. */
+static void normalize_row(const batch *work, int64_t row)
+{
+    float *sums = row_of(work, SUMS, row, work->sizes.width);
+    const float *bias = work->call->bias ? array(work, BIAS) : NULL;
+    double factor = bq_norm_factor(work->call->fusion, work->picks[row], work->sizes.inputs);
+    for (int64_t i = 0; i < work->sizes.width; i++)
+        sums[i] = (float)(sums[i] * factor + (bias ? bias[i] : 0));
+}
+
+static void add_residual(const batch *work, int64_t row)
+{
+    enum { RUN = 256 };
+    const bq_fused_args *fusion = work->call->fusion;
+    int64_t n = work->sizes.outputs;
+    float *sums = row_of(work, SUMS, row, n), run[RUN];
+    for (int64_t first = 0; first < n; first += RUN) {
+        int64_t count = bq_min(RUN, n - first);
+        load(work, fusion->residual, work->picks[row] * fusion->residual_stride + first, count,
+             run);
+        for (int64_t i = 0; i < count; i++)
+            sums[first + i] += run[i];
+    }
+}
+
 static void activate_row(const batch *work, int64_t row)
 {
     const bq_epilogue *epilogue = &work->epilogue;
@@ -134,8 +163,14 @@ static void activate_row(const batch *work, int64_t row)
 
 static void scatter_row(const batch *work, int64_t row)
 {
+    const bq_problem *problem = work->instance->site.problem;
+    int64_t token = work->picks[row];
+    if (problem->residual)
+        add_residual(work, row);
     store(work, row_of(work, work->epilogue.function ? ACTIVATED : SUMS, row, work->sizes.outputs),
-          work->picks[row]);
+          token);
+    if (problem->starts_norm)
+        bq_norm_start(problem, work->call->fusion, token, y_row(work, token));
 }
 
 static void add_row(const batch *work, int64_t row)
@@ -204,17 +239,23 @@ static bq_status run_batch(const batch *work)
     const bq_geometry *sizes = &work->sizes;
     bool moe = work->instance->site.problem->op == BQ_OP_MOE;
     int64_t first_parts = sizes->parts - moe;
+    bool normalizes = work->instance->site.problem->finishes_norm;
+    const void *bias = work->call->bias;
     each_row(work, work->threads, gather_row);
     for (int64_t part = 0; part < first_parts; part++) {
         int64_t column = part * sizes->width / first_parts;
         bq_call product = { .x = array(work, X),
                             .y = (float *)array(work, SUMS) + column,
                             .y_stride = sizes->width };
-        bq_status status =
-            multiply(work, part, work->call->bias, work->expert * sizes->width + column, product);
+        bq_status status = multiply(work, part, normalizes ? NULL : bias,
+                                    work->expert * sizes->width + column, product);
         if (status != BQ_OK)
             return status;
     }
+    if (normalizes && bias)
+        load(work, bias, 0, sizes->width, array(work, BIAS));
+    if (normalizes)
+        each_row(work, work->threads, normalize_row);
     if (work->epilogue.function)
         each_row(work, work->threads, activate_row);
     if (!moe) {

@@ -61,6 +61,16 @@ DEVICE void store_if(bool wanted, u8 *to, float2 pair)
         "l"(to), "f"(pair.x), "f"(pair.y));
 }
 
+/* From L2, where an earlier kernel left it. It is 0 unless it is wanted. */
+DEVICE u32 load_if(bool wanted, const u8 *from)
+{
+    u32 word = 0;
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p ld.global.cg.u32 %0, [%2]; }"
+                 : "+r"(word)
+                 : "r"(+wanted), "l"(from));
+    return word;
+}
+
 DEVICE void store_release_if(bool wanted, u8 *to, u64 value)
 {
     asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p st.release.gpu.global.u64 [%0], %1; }"

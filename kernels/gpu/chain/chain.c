@@ -90,6 +90,17 @@ static bq_x_form x_form(const bq_chain *chain, bool passed)
     return takes & 1U << BQ_X_FLOATS ? BQ_X_FLOATS : BQ_X_SCALED;
 }
 
+/* Whether the engine itself can do all that follows the first matmul's sums. */
+static bool has_epilogue(const bq_engine *engine, const bq_matmul *matmul)
+{
+    bool ends = matmul->residual || matmul->starts_norm;
+    if ((ends && (!engine->ends_blocks || matmul->x == BQ_X_SCALED)) ||
+        (matmul->finishes_norm && !engine->finishes_norms))
+        return false;
+    return engine->epilogues ? matmul->rows == BQ_ROWS_DENSE || bq_matmul_can_fuse(matmul)
+                             : !matmul->function && !matmul->f32_output;
+}
+
 static void describe_matmuls(const bq_site *site, bq_chain *chain)
 {
     const bq_recipe *recipe = (const bq_recipe *)site->family;
@@ -120,11 +131,15 @@ static void describe_matmuls(const bq_site *site, bq_chain *chain)
     chain->first.gating = problem->gating;
     chain->first.f32_output = two ? widens : problem->f32_output;
     chain->first.rounds_floats = two && widens && problem->quantize_activations;
-    chain->finishes = chain->engine->epilogues
-                          ? first->rows != BQ_ROWS_DENSE && !bq_matmul_can_fuse(&chain->first)
-                          : problem->function || problem->f32_output;
+    chain->first.residual = problem->residual;
+    chain->first.starts_norm = problem->starts_norm;
+    chain->first.finishes_norm = problem->finishes_norm;
+    chain->finishes = !has_epilogue(chain->engine, &chain->first);
     if (!chain->finishes) {
         *first = chain->first;
+        first->sums_squares =
+            first->finishes_norm && chain->engine->sums_squares &&
+            chain->engine->sums_squares(first, &chain->stages[BQ_FIRST].plan.params);
     } else {
         first->f32_output = first->aligned_y = true;
         first->rows = first->rows == BQ_ROWS_SCATTERED ? BQ_ROWS_LISTED : first->rows;
@@ -205,6 +220,8 @@ static void list_steps(bq_chain *chain, int32_t runs)
         add(chain, &bq_align_step, BQ_FIRST);
     if (bq_matmul_is_listed(&chain->first))
         add(chain, &bq_route_step, BQ_FIRST);
+    if (problem->finishes_norm && !first->plan.matmul.sums_squares)
+        add(chain, &bq_factors_step, BQ_FIRST);
     add_stage(chain, BQ_FIRST, runs,
               chain->finishes ? buffer_of(BQ_SLOT_SUMS, chain->sizes.width, BQ_DTYPE_F32)
                               : chain->activated);

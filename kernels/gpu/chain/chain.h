@@ -4,12 +4,14 @@
  *
  *     align       copies an x that the engine cannot read where it lies
  *     route       lists the token tiles, and for unsorted ids copies x into expert order
+ *     factors     finds each token's factor for a norm; some engines do that themselves
  *     quantize    writes the codes of x or, to emulate, the values that they stand for; some
  *                 engines do that themselves
  *     narrow      scales rows of floats into F16; `redo` later mends what that cost
  *     decode      decodes the active experts, for dequant
  *     multiply    the engine, with the bias and the epilogue
- *     finish      the epilogue, for a library or for a stacked gate that ends inside a record
+ *     finish      the epilogue, where the engine lacks some of it, or a stacked gate ends inside a
+ *                 record
  *     combine     each token's weighted sum; `reveal` fills bq_args.intermediates
  *
  * moe has the steps from quantize to multiply twice, as two stages. Within a call, kernels overlap
@@ -64,6 +66,7 @@ typedef enum bq_slot {
     BQ_SLOT_X_SCALES,
     BQ_SLOT_MIDDLE_SCALES,
     BQ_SLOT_QUANTIZED_MIDDLE,
+    BQ_SLOT_FACTORS,
     BQ_SLOTS,
 } bq_slot;
 
@@ -126,6 +129,7 @@ typedef struct bq_flow {
     unsigned char *slots[BQ_SLOTS + 1]; /* the last is the end, where `align` copies to */
     bq_gpu_rows x;                      /* what the latest step left for the next */
     bq_gpu_floats floats;               /* from narrow to redo */
+    float *factors;                     /* once they are found */
     bool dependent, early;              /* for the next kernel, as in bq_matmul_call */
 } bq_flow;
 
@@ -139,8 +143,9 @@ typedef struct bq_step_kind {
     bq_status (*launch)(bq_flow *flow, const bq_stage *stage, void *const *kernels);
 } bq_step_kind;
 
-extern const bq_step_kind bq_align_step, bq_route_step, bq_quantize_step, bq_narrow_step,
-    bq_decode_step, bq_multiply_step, bq_redo_step, bq_finish_step, bq_combine_step, bq_reveal_step;
+extern const bq_step_kind bq_align_step, bq_route_step, bq_factors_step, bq_quantize_step,
+    bq_narrow_step, bq_decode_step, bq_multiply_step, bq_redo_step, bq_finish_step, bq_combine_step,
+    bq_reveal_step;
 
 /* chain.c. The site's family is a recipe. */
 const bq_engine *bq_chain_engine(const bq_site *site);
@@ -150,9 +155,10 @@ int32_t *bq_engine_value(const bq_engine *engine, bq_params *params, const char 
 int32_t *bq_recipe_value(const bq_recipe *recipe, size_t axis, const bq_engine *engine,
                          bq_params *params); /* the same for an axis of the family */
 
-static inline bool bq_finish_adds_bias(const bq_chain *chain) /* libraries add none to floats */
+/* Libraries add none to floats, and it comes after a norm's factor. */
+static inline bool bq_finish_adds_bias(const bq_chain *chain)
 {
-    return chain->finishes && !chain->engine->epilogues;
+    return chain->finishes && (!chain->engine->epilogues || chain->first.finishes_norm);
 }
 
 /* steps.c: the hooks of every derived family, but for `propose`. */
@@ -167,6 +173,9 @@ double bq_copy_us(const bq_chain *chain, double bytes);
 
 /* align.c: bq_family.staging_bytes. */
 size_t bq_align_bytes(const bq_instance *instance, const bq_call *call);
+
+/* factors.c */
+bq_gpu_fusion bq_flow_fusion(const bq_flow *flow);
 
 /* route.c */
 bq_gpu_slots bq_flow_slots(const bq_flow *flow);

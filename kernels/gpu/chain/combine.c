@@ -13,6 +13,10 @@ static size_t finish_sources(const bq_chain *chain, const bq_stage *stage,
 {
     (void)stage;
     bq_matmul epilogue = { .activation = chain->first.activation,
+                           .k = chain->first.k,
+                           .residual = chain->first.residual,
+                           .starts_norm = chain->first.starts_norm,
+                           .finishes_norm = chain->first.finishes_norm,
                            .function = chain->first.function,
                            .gating = chain->first.gating,
                            .f32_output = chain->first.f32_output,
@@ -51,6 +55,7 @@ static bq_status finish(bq_flow *flow, const bq_stage *stage, void *const *kerne
         .outputs = stage->plan.matmul.n / (flow->chain->first.gating ? 2 : 1),
         .alpha = flow->call->swiglu_alpha,
         .limit = flow->call->swiglu_limit,
+        .fusion = bq_flow_fusion(flow),
     };
     bq_launch request = {
         .blocks = { dense ? bq_ceil_div(flow->extent.rows, BQ_GPU_FINISHED_ROWS)

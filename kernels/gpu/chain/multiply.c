@@ -25,6 +25,7 @@ bq_matmul_call bq_stage_call(const bq_flow *flow, const bq_stage *stage)
         .x_tensor_scale = down ? given->intermediate_tensor_scale : given->x_tensor_scale,
         .alpha = given->swiglu_alpha,
         .limit = given->swiglu_limit,
+        .fusion = bq_flow_fusion(flow),
         .tokens = covered_tokens(flow->chain, &flow->extent),
         .workspace = flow->slots[BQ_SLOT_ENGINE],
         .dependent = flow->dependent,

@@ -65,6 +65,7 @@ typedef struct bq_gpu_finishing {
     long long sums_pitch, y_pitch;
     unsigned rows, outputs;
     float alpha, limit;
+    bq_gpu_fusion fusion;
 } bq_gpu_finishing;
 
 /* An expert has `parts` runs of records, part_pitch bytes apart. They are decoded end to end. */

@@ -40,6 +40,8 @@ typedef struct bq_matmul {
     bq_gating gating;
     bool f32_output;
     bool rounds_floats; /* its float results are rounded to the activation type, where they fit */
+    bool residual, starts_norm, finishes_norm;
+    bool sums_squares; /* for the norm that it finishes; otherwise it is given the factors */
     bool aligned_y;
     bool dependent_launch; /* from the call before */
 } bq_matmul;
@@ -70,6 +72,7 @@ typedef struct bq_matmul_call {
     bool too_narrow, too_narrow_across; /* as in bq_call, like the next */
     uint64_t unfoldable;
     float alpha, limit;
+    bq_gpu_fusion fusion;
     const bq_gpu_tile_list *list;
     const int *y_rows;
     bq_gpu_slots slots;
@@ -105,10 +108,12 @@ typedef struct bq_engine {
     bq_strategy strategy;
     int arch; /* the first of the only generation that it runs on, or 0 */
     uint64_t formats;
-    const char *const *fields;
+    bool widens; /* it takes any activation_format, as every engine that takes values does */
     const bq_layout *layout; /* NULL for the back end's records */
     unsigned takes;          /* a bit for each bq_x_form */
     bool epilogues, reads_decoded;
+    bool ends_blocks;       /* it adds a residual, and starts a norm. Otherwise `finish` does */
+    bool finishes_norms;    /* the same */
     bool reads_row_records; /* besides its own layout */
     bool needs_aligned_x;   /* in rows of whole 16-byte cells */
     bool needs_table;
@@ -137,6 +142,8 @@ typedef struct bq_engine {
     int (*width_step)(int tokens); /* in place of bq_gpu_width_step */
     /* Whether it can quantize the values of x as it loads them, in place of a kernel before it. */
     bool (*quantizes)(const bq_matmul *matmul, const bq_params *params);
+    /* Whether it finds the factors of a norm from x's squares, in place of a kernel before it. */
+    bool (*sums_squares)(const bq_matmul *matmul, const bq_params *params);
     /* Whether it can quantize its own results, as the next matmul's x. */
     bool (*requantizes)(const bq_matmul *matmul, const bq_params *params);
     const char *(*library)(void);
@@ -191,7 +198,7 @@ int64_t bq_matmul_padded_rows(const bq_matmul *matmul);
 double bq_matmul_weight_bytes(const bq_matmul *matmul);
 int bq_matmul_record_bytes(const bq_matmul *matmul);
 
-/* bq_gpu_source, with the constants of form.cuh and epilogue.cuh too. */
+/* bq_gpu_source, with the constants of form.cuh, epilogue.cuh and fusion.cuh too. */
 char *bq_matmul_source(const bq_matmul *matmul, const char *file, const char *definitions);
 /* For weights in records. */
 bq_gpu_product bq_matmul_product(const bq_matmul *matmul, const bq_matmul_call *call);

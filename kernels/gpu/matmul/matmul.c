@@ -4,6 +4,8 @@
 
 #include "gpu/matmul/engine.h"
 
+_Static_assert(BQ_GPU_SQUARED_COLUMNS == BQ_SQUARED_COLUMNS, "the device's, and the caller's");
+
 enum { DECODED_RECORD_BYTES = 8192 }; /* as in weights.cuh */
 
 static enum bq_gpu_gate gate_of(const bq_matmul *matmul)
@@ -53,13 +55,19 @@ double bq_matmul_weight_bytes(const bq_matmul *matmul)
 
 char *bq_matmul_source(const bq_matmul *matmul, const char *file, const char *definitions)
 {
-    char *all;
+    char *all, fusion[128] = "";
+    if (matmul->residual || matmul->starts_norm || matmul->finishes_norm)
+        snprintf(fusion, sizeof fusion,
+                 "#define RESIDUAL %d\n#define STARTS_NORM %d\n#define NORMED_COLUMNS %d\n"
+                 "#define SUMS_SQUARES %d\n",
+                 matmul->residual, matmul->starts_norm, matmul->finishes_norm ? (int)matmul->k : 0,
+                 matmul->sums_squares);
     if (asprintf(&all,
-                 "%s%s#define INPUT %s\n"
+                 "%s%s%s#define INPUT %s\n"
                  "[[maybe_unused]] constexpr int FUNCTION = %d, GATE = %d, F32_OUTPUT = %d,\n"
                  "ROUNDS_FLOATS = %d, ODD_N = %d, ALIGNED_Y = %d, SCALED_X = %d,\n"
                  "LISTED = %d, SCATTERED = %d, DIRECT = %d, DECODED = %d;\n%s",
-                 bq_gpu_records_definition(matmul->row_records),
+                 fusion, bq_gpu_records_definition(matmul->row_records),
                  bq_matmul_widens(matmul) ? "#define WIDENS 1\n" : "",
                  matmul->x == BQ_X_FLOATS ? "F32" : "Activation", matmul->function, gate_of(matmul),
                  matmul->f32_output, matmul->rounds_floats,
@@ -90,6 +98,7 @@ static void find_parts(const bq_matmul *matmul, bq_gpu_product *product)
 bq_gpu_product bq_matmul_product(const bq_matmul *matmul, const bq_matmul_call *call)
 {
     bq_gpu_product product = {
+        .fusion = call->fusion,
         .list = call->list,
         .y_rows = call->y_rows,
         .alpha = call->alpha,

@@ -68,6 +68,7 @@ const bq_engine bq_plain_engine = {
     .formats = BQ_RECORD_FORMATS,
     .takes = 1U << BQ_X_VALUES | 1U << BQ_X_FLOATS,
     .epilogues = true,
+    .finishes_norms = true,
     .reads_row_records = true,
     .axes = BQ_AXES(TOKENS_AXIS, GROUPS_AXIS),
     .experts = { .shared = BQ_AXES(TOKENS_AXIS, GROUPS_AXIS) },

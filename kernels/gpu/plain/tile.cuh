@@ -63,12 +63,16 @@ DEVICE void add_lanes(const float (&sums)[TOKENS][2], float *totals)
     }
 }
 
-DEVICE float total(const bq_gpu_product &product, int token, int place, int row_in_bias)
+/* `factor` is that of the token's norm. */
+DEVICE float total(const bq_gpu_product &product, float factor, int token, int place,
+                   int row_in_bias)
 {
-    float sum = product.bias ? Activation::decode(((const Element *)product.bias)[row_in_bias]) : 0;
+    float bias =
+        product.bias ? Activation::decode(((const Element *)product.bias)[row_in_bias]) : 0;
+    float sum = FINISHES_NORM ? 0 : bias;
     for (int group = 0; group < K_GROUPS; group++)
         sum += ((const float *)shared)[(group * TOKENS + token) * 64 + place];
-    return sum;
+    return FINISHES_NORM ? fmaf(sum, factor, bias) : sum;
 }
 
 DEVICE void store(const bq_gpu_product &product, int first_token)
@@ -81,10 +85,12 @@ DEVICE void store(const bq_gpu_product &product, int first_token)
             continue;
         int place = PAIRED ? own / 8 * 16 + own % 8 : own << INTERLEAVED;
         int row = output << INTERLEAVED;
-        float gate = total(product, token, place, row);
-        float value = PAIRED ? function.of(gate, total(product, token, place + 8, row + product.n))
-                      : INTERLEAVED ? function.of(gate, total(product, token, place + 1, row + 1))
-                                    : function.of(gate);
+        float factor = FINISHES_NORM ? product.fusion.x_squares[first_token + token] : 1;
+        float gate = total(product, factor, token, place, row);
+        float value =
+            PAIRED ? function.of(gate, total(product, factor, token, place + 8, row + product.n))
+            : INTERLEAVED ? function.of(gate, total(product, factor, token, place + 1, row + 1))
+                          : function.of(gate);
         token = SCATTERED ? product.y_rows[first_token + token] : first_token + token;
         ((Output::Bits *)(product.y + token * product.y_pitch))[output] = Output::encode(value);
     }

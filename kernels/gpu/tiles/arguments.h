@@ -27,7 +27,22 @@ typedef struct bq_gpu_slots {
 
 enum bq_gpu_gate { BQ_GPU_GATE_NONE, BQ_GPU_GATE_PAIRED, BQ_GPU_GATE_INTERLEAVED };
 
+#define BQ_GPU_SQUARED_COLUMNS 16
+
+/* bq_fused_args, with pitches in bytes: one line of constant cache. */
+typedef struct bq_gpu_fusion {
+    const unsigned char *residual;
+    const void *gain;
+    unsigned char *gained;
+    float *y_squares;
+    const float *x_squares; /* or each token's factor, once a kernel has found those */
+    long long residual_pitch, gained_pitch;
+    float gain_offset, epsilon;
+} bq_gpu_fusion;
+
 typedef struct bq_gpu_product {
+    bq_gpu_fusion fusion;
+
     /* What form.cuh adds to the plain product: two lines of constant cache. Pitches are in bytes.
      */
     const bq_gpu_tile_list *list;
@@ -62,6 +77,7 @@ typedef struct bq_gpu_exchange {
 } bq_gpu_exchange;
 
 #define BQ_GPU_ALIGNING_THREADS 128
+#define BQ_GPU_FACTORING_THREADS 128
 #define BQ_GPU_SLOT_HEAD_BYTES 128 /* before each warp's sums */
 
 #endif

@@ -14,6 +14,7 @@
  */
 #pragma once
 #include "target/sync.cuh"
+#include "tiles/fusion.cuh"
 #include "tiles/slots.cuh"
 
 constexpr bool ROUTED = LISTED || DIRECT;

@@ -43,6 +43,7 @@ typedef Four<float> float4;
 #define fmaf __builtin_fmaf
 #define fmaxf __builtin_fmaxf
 #define fminf __builtin_fminf
+#define rsqrtf(value) (1 / __builtin_sqrtf(value))
 #define sqrt __builtin_sqrt
 #define __uint_as_float(bits) __builtin_bit_cast(float, (unsigned)(bits))
 #define __float_as_uint(value) __builtin_bit_cast(unsigned, (float)(value))

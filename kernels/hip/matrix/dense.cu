@@ -91,6 +91,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) WAVES_A_SIMD(2)
         return;
     if (SCALED_X)
         product.x_scales += first_token;
+    if (FINISHES_NORM)
+        product.x_scales = product.fusion.x_squares + first_token;
     if (DIVISIBLE && split > 1)
         store_part(product, tile, parts + ((u64)part * product.m + first_token) * product.n,
                    tokens);

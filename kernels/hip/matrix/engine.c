@@ -66,6 +66,7 @@ const bq_engine bq_matrix_engine = {
     .formats = BQ_RECORD_FORMATS,
     .takes = 1U << BQ_X_VALUES | 1U << BQ_X_SCALED,
     .epilogues = true,
+    .finishes_norms = true,
     .reads_decoded = true,
     .axes = BQ_AXES(BQ_AXIS("tokens", 16, 32, 64, 128), BQ_AXIS("strips", 1, 2),
                     BQ_AXIS("row_waves", 1, 2, 4, 8), BQ_AXIS("k_groups", 1, 2, 4, 8),

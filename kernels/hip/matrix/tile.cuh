@@ -235,7 +235,7 @@ struct Tile {
             if (token >= tokens)
                 continue;
 #pragma unroll
-            for (int strip = 0; SCALED_X && strip < STRIPS; strip++)
+            for (int strip = 0; (SCALED_X || FINISHES_NORM) && strip < STRIPS; strip++)
                 values[strip].x *= x_scales[token], values[strip].y *= x_scales[token];
             use(token, values);
         }

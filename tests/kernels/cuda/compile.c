@@ -256,6 +256,33 @@ static void add_lookups_and_affine(bq_context *context, size_t target)
     add_job(caps, source[0]);
 }
 
+/* The residual and the norms: held and rolling, with factors of either source, and in `finish`. */
+static void add_fusions(bq_context *context)
+{
+    static const struct {
+        int arch;
+        const char *family;
+        int64_t tokens;
+        enum { WHOLE, GATED, QUANTIZED } kind;
+    } rows[] = {
+        { 80, "cuda_mma", 512, WHOLE },     { 90, "cuda_wgmma", 1, WHOLE },
+        { 90, "cuda_wgmma", 4096, WHOLE },  { 90, "cuda_wgmma", 32, GATED },
+        { 90, "cuda_fp8", 512, QUANTIZED }, { 100, "cuda_tcgen05", 512, WHOLE },
+    };
+    for (size_t i = 0; i < BQ_COUNT(rows); i++) {
+        bq_problem problem = rows[i].kind == GATED ? layers[BQ_COUNT(layers) - 1].problem
+                                                   : (bq_problem){ .format = BQ_FORMAT_FP8_BLOCK,
+                                                                   .n = 4096,
+                                                                   .k = 4096,
+                                                                   .residual = true,
+                                                                   .starts_norm = true };
+        problem.finishes_norm = true;
+        problem.quantize_activations = rows[i].kind == QUANTIZED;
+        if (bq_context_device(context)->caps.arch == rows[i].arch)
+            failures += !add_plan(context, bq_family_find(rows[i].family), problem, rows[i].tokens);
+    }
+}
+
 /* One engine of each generation on integers, and their packing. */
 static void add_integers(bq_context *context)
 {
@@ -339,6 +366,7 @@ int main(int count, char **arguments)
         add_helpers(&caps, target);
         add_lookups_and_affine(context, target);
         add_integers(context);
+        add_fusions(context);
         bq_context_destroy(context);
     }
     if (oldest && strstr(bq_cuda_toolchain(), "NVRTC 12.8"))

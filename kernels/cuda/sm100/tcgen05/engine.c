@@ -62,7 +62,7 @@ static int width_step(int tokens)
 
 #define BOTH_ENGINES                                                                               \
     .code = BQ_CODE, .arch = 100, .epilogues = true, .needs_table = true,                          \
-    .reads_row_records = true,                                                                     \
+    .reads_row_records = true, .ends_blocks = true, .finishes_norms = true,                        \
     .axes = BQ_AXES(BQ_AXIS("tokens", 16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208,   \
                             224, 240, 256),                                                        \
                     BQ_AXIS("depth", 64, 128, 256), BQ_AXIS("teams", 1, 2),                        \
@@ -92,7 +92,7 @@ const bq_engine bq_scaled_engine = {
     .name = "scaled",
     BOTH_ENGINES,
     .formats = BQ_BLOCK_FORMATS,
-    .fields = bq_any_activation_format,
+    .widens = true,
     .takes = 1U << BQ_X_CODES,
     .codes_by_steps = true,
 };

@@ -48,6 +48,8 @@ struct Finisher {
         Writer writer(call.product, target, terms, token_scales);
         writer.scale = output_scale(work.product, once(terms.reference));
         writer.settle(); /* or each token's place is kept from one row group to the next */
+        Ending<SHARE> ending(call.product, writer, seat, work.token);
+        ending.ask_from(rank() % SPLIT * SHARE);
         target.by_alignment([&](auto whole) {
 #pragma unroll
             for (int first = 0; first < TOKENS; first += BATCH) {
@@ -57,7 +59,7 @@ struct Finisher {
                 load(first, sums);
                 for_own_chunks(row_group, min(BATCH, TOKENS - first) / 8, sums,
                                [&](int, int chunk) {
-                                   writer.store(whole, first / 8 + chunk, sums + 4 * chunk);
+                                   writer.store(whole, first / 8 + chunk, sums + 4 * chunk, ending);
                                });
             }
         });

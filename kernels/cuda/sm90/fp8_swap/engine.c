@@ -82,6 +82,8 @@ const bq_engine bq_fp8_swap_engine = {
     .layout = &bq_cuda_rows,
     .takes = 1U << BQ_X_CODES,
     .epilogues = true,
+    .ends_blocks = true,
+    .finishes_norms = true,
     .axes = BQ_AXES(
         BQ_AXIS("rows", 64, 128, 192, 256), BQ_AXIS("tokens", 8, 16, 24, 32, 40, 48, 56, 64),
         BQ_AXIS("depth", 128, 256, 512), BQ_AXIS("k_groups", 1, 2), BQ_AXIS("split", 1, 2, 3, 4, 8),
@@ -94,5 +96,6 @@ const bq_engine bq_fp8_swap_engine = {
     .sources = sources,
     .propose = propose,
     .load = load,
+    .sums_squares = bq_wgmma_sums_squares,
     .declines = bq_gpu_tiles_decline,
 };

@@ -22,6 +22,9 @@
 /* No registers are left to hold the bias during the main loop. */
 constexpr bool CROWDED = LIFTS && CONSUMER_REGISTERS > 0 && CONSUMER_REGISTERS - TOKENS / 2 < 56;
 
+/* A few are held too, so that a call of few tokens does not end in a wait for them. */
+constexpr bool EARLY_RESIDUALS = SHARE <= 2;
+
 template <class Store> DEVICE void for_fitted_chunks(int tokens, Store store)
 {
 #pragma unroll
@@ -30,6 +33,31 @@ template <class Store> DEVICE void for_fitted_chunks(int tokens, Store store)
             break;
         store(0, chunk);
     }
+}
+
+/*
+ * The factors of the tokens that this block will store. Its warps share them out while they would
+ * otherwise wait for x, which comes from L2 as the squares do, and is asked for no sooner. Loads
+ * return in order, so none that may miss L2 must come before these.
+ */
+DEVICE void share_factors(const Work &work)
+{
+    constexpr int WARPS = 4 * GROUPS, OWNED = SPLIT > 1 ? 8 * SHARE * K_GROUPS : TOKENS;
+    constexpr int EACH = (OWNED + WARPS - 1) / WARPS, MOST = NORMED_COLUMNS > 4096 ? 2 : 4;
+    constexpr int AT_ONCE = EACH < MOST ? EACH : MOST; /* whose 32 loads fit the registers */
+    int first = rank() % SPLIT * OWNED;
+    int end = min(min(first + OWNED, TOKENS), work.product.m - work.token);
+#pragma unroll 1
+    for (int token = first + __shfl_sync(~0u, threadIdx.x / 32, 0); token < end;
+         token += AT_ONCE * WARPS) {
+        float factors[AT_ONCE];
+        find_factors(work.product.fusion, work.token + token, WARPS, work.token + end, factors);
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++)
+            if (token + i * WARPS < end && threadIdx.x % 32 == 0)
+                shared_factors()[token + i * WARPS] = factors[i];
+    }
+    sync_threads(128 * GROUPS);
 }
 
 DEVICE void consume(const Call &call, int group)
@@ -44,6 +72,7 @@ DEVICE void consume(const Call &call, int group)
     Schedule schedule(call, LISTED ? __shfl_sync(~0u, count_token_tiles(call.product), 0) : 0);
     if (LISTED && !schedule.more())
         return;
+    int factored = -1; /* the first token of those that have their factors */
     do {
         Work work = schedule.next(call);
 #if X_RUNS
@@ -51,15 +80,26 @@ DEVICE void consume(const Call &call, int group)
 #endif
         if (is_skipped(work))
             return;
+        if (SUMS_SQUARES && factored != work.token) {
+            if (factored >= 0)
+                sync_threads(128 * GROUPS);
+            share_factors(work);
+            factored = work.token;
+        }
         Seat seat = Seat::of(work.row_group + group / K_GROUPS);
         RowTerms terms = RowTerms::load(work.product, seat);
         Target target(work.product, seat, work.token, work.skip);
         if (PARTS > 1)
             target.settle();
+        Ending<SHARE> ending(work.product, target, seat, work.token);
+        if (EARLY_RESIDUALS)
+            ending.ask_from(part * SHARE);
         float sums[TOKENS / 2];
         multiply(call, work, group, terms.reference, at, sums);
         if (CROWDED)
             terms = RowTerms::load(work.product, seat);
+        if (!EARLY_RESIDUALS)
+            ending.ask_from(PARTS > 1 ? part * SHARE : 0);
         TokenScales token_scales(work.product, work.token);
         if (PARTS > 1)
             reduce(group, part, lane, sums);
@@ -67,7 +107,9 @@ DEVICE void consume(const Call &call, int group)
             continue;
         Writer writer(call.product, target, terms, token_scales);
         target.by_alignment([&](auto whole) {
-            auto store = [&](int, int chunk) { writer.store(whole, chunk, sums + 4 * chunk); };
+            auto store = [&](int, int chunk) {
+                writer.store(whole, chunk, sums + 4 * chunk, ending);
+            };
             if (LISTED)
                 for_fitted_chunks(work.product.m - work.token, store);
             else

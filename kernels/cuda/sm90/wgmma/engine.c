@@ -82,6 +82,8 @@ const bq_engine bq_wgmma_engine = {
     .formats = BQ_RECORD_FORMATS,
     .takes = 1U << BQ_X_VALUES | 1U << BQ_X_SCALED,
     .epilogues = true,
+    .ends_blocks = true,
+    .finishes_norms = true,
     .reads_row_records = true,
     .reads_decoded = true,
     .needs_aligned_x = true,
@@ -111,6 +113,7 @@ const bq_engine bq_wgmma_engine = {
     .settle = settle,
     .load = load,
     .workspace_bytes = bq_tma_workspace_bytes,
+    .sums_squares = bq_wgmma_sums_squares,
     .declines = bq_gpu_tiles_decline,
     .quantizes = quantizes,
 };

@@ -68,6 +68,13 @@ static bool fits_registers(const bq_tma_plan *plan, const bq_matmul *matmul)
            plan->tokens / 2 + FIRST_SUM + 14 + held <= limit;
 }
 
+/* As many as shared_factors() has room for. */
+bool bq_wgmma_sums_squares(const bq_matmul *matmul, const bq_params *params)
+{
+    (void)matmul;
+    return (bq_tma_plan){ *params }.tokens <= 64;
+}
+
 const char *bq_wgmma_why_not_dealt(const bq_tma_plan *plan, const bq_matmul *matmul)
 {
     if (plan->multicast > 1 && bq_tma_parts(plan) > 1)

@@ -25,6 +25,7 @@ bool bq_wgmma_halves_a_pair(const bq_tma_plan *plan, const bq_matmul *matmul);
 int bq_wgmma_shared_bytes(const bq_tma_plan *plan, const bq_matmul *matmul);
 /* The part of why_not that every kernel on block.cuh shares. */
 const char *bq_wgmma_why_not_dealt(const bq_tma_plan *plan, const bq_matmul *matmul);
+bool bq_wgmma_sums_squares(const bq_matmul *matmul, const bq_params *params);
 const char *bq_wgmma_why_not(const bq_matmul *matmul, const bq_params *params);
 
 /* cost.c */

@@ -21,6 +21,7 @@
 #define __expf __builtin_expf
 #define __fdividef(dividend, divisor) ((dividend) / (divisor))
 #define erfcf __builtin_erfcf
+#define rsqrtf(value) (1 / __builtin_sqrtf(value))
 #define fabs __builtin_fabs
 #define fabsf __builtin_fabsf
 #define fmaf __builtin_fmaf

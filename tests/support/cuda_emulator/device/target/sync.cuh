@@ -35,6 +35,12 @@ template <class Word> DEVICE void store_if(bool wanted, u8 *to, Word value)
         *(Word *)to = value;
 }
 
+DEVICE u32 load_if(bool wanted, const u8 *from)
+{
+    emulator_require(!wanted || (u64)from % sizeof(u32) == 0, "a load is aligned");
+    return wanted ? *(const u32 *)from : 0;
+}
+
 DEVICE void store_release_if(bool wanted, u8 *to, u64 value)
 {
     store_if(wanted, to, value);
