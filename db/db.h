@@ -175,6 +175,27 @@ typedef void bq_db_winner_visitor(void *user, const bq_db_winner *winner);
 bq_db_status bq_db_winners_read(const bq_db_run *run, int64_t problem_id,
                                 bq_db_winner_visitor *visit, void *user);
 
+/* ---- Picks: the `sequences` view ---- */
+
+/* The plan that a problem got in a sequence of calls, at one token count. */
+typedef struct bq_db_pick {
+    int64_t tokens;
+    bq_db_plan plan;
+    const char *sequence;
+    int64_t position; /* of the problem's first call, from 1 */
+    double sequence_us,
+        alone_us; /* of all the calls: with their picks, and with plans tuned alone */
+    int64_t trials;
+    int64_t finished_work; /* as in bq_db_progress */
+} bq_db_pick;
+
+/* Takes the place of any earlier pick for that problem and token count. */
+bq_db_status bq_db_pick_store(const bq_db_run *run, int64_t problem_id, const bq_db_pick *pick);
+/* A problem's picks that hold in the run's environment, oldest first. */
+typedef void bq_db_pick_visitor(void *user, const bq_db_pick *pick);
+bq_db_status bq_db_picks_read(const bq_db_run *run, int64_t problem_id, bq_db_pick_visitor *visit,
+                              void *user);
+
 /* ---- Tables: the `thresholds` view ---- */
 
 typedef struct bq_db_range {
@@ -239,6 +260,7 @@ typedef struct bq_db_record {
     bool outdone;
     bool searched; /* the problem's search came to its end, and timed something there */
     bool decided;  /* some count there has a winner */
+    bool picked;   /* a sequence was raced there, and gave the problem its plan */
 } bq_db_record;
 
 bq_db_status bq_db_record_read(bq_db *db, const bq_db_incumbent *incumbent, bq_db_record *record);

@@ -90,6 +90,14 @@ static const table tables[] = {
       "CREATE INDEX in_stage_by_run ON in_stage (source, run)",
       NULL },
 
+    /* A sequence's picks were confirmed together. They share these keys, so they stay together. */
+    { "pick", { "run", "environment", "problem", "candidate" },
+      "INSERT INTO pick SELECT " BQ_SQL_PICK_COLUMNS " FROM (SELECT *, "
+      BQ_SQL_FIRST_OF("problem_id, tokens, environment_id",
+                      "trials DESC, run_id DESC, sequence_us, " BQ_SQL_PICK_COLUMNS)
+      " FROM in_pick) WHERE place = 1",
+      NULL },
+
     /* standing.c fills these three, once it can see them all. */
     { "decision", { "run", "environment", "problem", "candidate" }, "", NULL },
     { "entry", { "run", "environment", "problem" },

@@ -98,6 +98,15 @@ static const char version_2[] =
     "  visits INTEGER NOT NULL, finished_work INTEGER NOT NULL,\n"
     "  PRIMARY KEY (problem_id, environment_id)) WITHOUT ROWID;\n"
 
+    "CREATE TABLE pick (\n"
+    "  run_id INTEGER NOT NULL REFERENCES run,\n"
+    "  environment_id INTEGER NOT NULL REFERENCES environment,\n"
+    "  problem_id INTEGER NOT NULL REFERENCES problem, tokens INTEGER NOT NULL,\n"
+    "  candidate_id INTEGER NOT NULL REFERENCES candidate,\n"
+    "  sequence TEXT NOT NULL, position INTEGER NOT NULL, sequence_us REAL, alone_us REAL,\n"
+    "  trials INTEGER NOT NULL, finished_work INTEGER NOT NULL,\n"
+    "  PRIMARY KEY (problem_id, tokens, environment_id)) WITHOUT ROWID;\n"
+
     "ALTER TABLE build ADD COLUMN quantizes INTEGER NOT NULL DEFAULT 0;\n";
 
 /* Reading never migrates, so every version must still answer what readers ask. */
@@ -212,6 +221,16 @@ static const struct {
       "  x.stale, x.min_tuned, x.max_tuned, x.run_id, b.device_id\n"
       "FROM private_current_entries x CROSS JOIN span s ON s.entry_id = x.id\n" PLAN_JOINS("s")
       "ORDER BY b.device_id, b.timing, p.id, s.max_tokens" },
+
+    { "sequences",
+      "SELECT x.sequence, x.tokens, x.position, x.sequence_us, x.alone_us,\n"
+      "  x.alone_us / x.sequence_us AS speedup, x.trials, " PROBLEM_COLUMNS ", " PLAN_COLUMNS ",\n"
+      "  b.stale, x.run_id, b.device_id\n"
+      "FROM (SELECT pick.*, " BQ_SQL_FIRST_OF("problem_id, tokens, device_id, timing",
+                                              "stale, run_id DESC") "\n"
+      "  FROM pick JOIN candidate ON candidate.id = candidate_id\n"
+      "    JOIN build ON build.id = build_id) x\n" PLAN_JOINS("x")
+      "WHERE x.place = 1 ORDER BY b.device_id, b.timing, x.sequence, x.tokens, x.position" },
 
     { "layers",
       "SELECT model, module, tensor_parallel, count, problem_id, variant, rows_per_token\n"

@@ -108,6 +108,10 @@ void bq_sql_release_file(bq_db *db);
     "  params, quantized, status, median_us, spread, rel_error, stale, default_us, speedup,\n"     \
     "  tflops, gbps, roofline, confirmed, run_id, device_id"
 
+#define BQ_SQL_PICK_COLUMNS                                                                        \
+    "run_id, environment_id, problem_id, tokens, candidate_id, sequence, position, sequence_us,"   \
+    " alone_us, trials, finished_work"
+
 extern const bq_sql_format bq_results_format;
 
 /* ---- runs.c ---- */

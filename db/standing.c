@@ -4,7 +4,8 @@
  *
  * The files are ranked for each problem: those that proved any plan first, then by their trials,
  * and only then the later. At each token count, the best file that proved its plan there stands, or
- * else the best that tuned it. So a brief run only fills in what a longer one left open.
+ * else the best that tuned it. So a brief run only fills in what a longer one left open. A range
+ * whose plan gained in a sequence stands before all of those.
  *
  * Of several environments that are all fresh, the views take the highest id. Ids therefore rise
  * with a file's rank, and keep their order within a file.
@@ -79,6 +80,9 @@ static const char choose_spans[] =
     "  SELECT " KEY ", max_tuned FROM offer UNION"
     "  SELECT " KEY ", tokens FROM offer CROSS JOIN in_verdict USING (source, " KEY ")),"
     " bid AS (SELECT x.*, s.candidate_id, o.rank, " HAS_FAILED("s.candidate_id") " AS failed,"
+    "  EXISTS (SELECT 1 FROM pick k WHERE (k.problem_id, k.environment_id, k.candidate_id) ="
+    "   (o.problem_id, o.environment_id, s.candidate_id) AND k.sequence_us < k.alone_us"
+    "   AND k.tokens BETWEEN s.min_tokens AND s.max_tokens) AND high <= o.max_tuned AS picked,"
     "  max(o.min_tuned - high, high - o.max_tuned, 0) AS distance, ("
     "   SELECT proven FROM in_verdict v WHERE (v.source, v.problem_id, v.environment_id) ="
     "    (o.source, o.problem_id, o.environment_id) AND v.tokens >= min(high, o.max_tuned)"
@@ -87,7 +91,8 @@ static const char choose_spans[] =
     "  ON s.entry_id = o.merged AND high BETWEEN s.min_tokens AND s.max_tokens WHERE o.fits),"
     " piece AS (SELECT *, lead(candidate_id) OVER (PARTITION BY " KEY " ORDER BY high) AS next"
     "  FROM (SELECT *, "
-    BQ_SQL_FIRST_OF(KEY ", high", "failed, distance, proven DESC, rank DESC, candidate_id")
+    BQ_SQL_FIRST_OF(KEY ", high",
+                    "failed, picked DESC, distance, proven DESC, rank DESC, candidate_id")
     "  FROM bid) WHERE place = 1)"
     " INSERT INTO span SELECT id, lag(high, 1, 0) OVER (PARTITION BY id ORDER BY high) + 1, high,"
     " candidate_id FROM piece CROSS JOIN entry USING (" KEY ") WHERE next IS NOT candidate_id";

@@ -193,6 +193,8 @@ static const char was_searched[] =
     "SELECT 1 FROM private_current_entries JOIN progress USING (problem_id, environment_id)"
     " WHERE finished_work AND " OURS
     " AND EXISTS (SELECT 1 FROM " MEASURED " AND tokens BETWEEN ?4 AND ?5)";
+static const char was_picked[] =
+    "SELECT 1 FROM sequences WHERE NOT stale AND " OURS " AND tokens BETWEEN ?4 AND ?5";
 /* clang-format on */
 
 bq_db_status bq_db_record_read(bq_db *db, const bq_db_incumbent *incumbent, bq_db_record *record)
@@ -219,7 +221,9 @@ bq_db_status bq_db_record_read(bq_db *db, const bq_db_incumbent *incumbent, bq_d
     if (bq_sql_row(db, row))
         *record = (bq_db_record){ sqlite3_column_int(row, 0), sqlite3_column_int(row, 1),
                                   .decided = sqlite3_column_int(row, 2) };
-    if (bq_sql_run(db, "SELECT 1 FROM sqlite_master WHERE name = 'progress'", NULL, 0))
+    if (bq_sql_run(db, "SELECT 1 FROM sqlite_master WHERE name = 'progress'", NULL, 0)) {
         record->searched = bq_sql_run(db, was_searched, values, SCOPE_VALUES);
+        record->picked = bq_sql_run(db, was_picked, values, SCOPE_VALUES);
+    }
     return bq_sql_end(db);
 }

@@ -201,7 +201,7 @@ bq_status bq_parts_draw(const bq_problem *problem, const bq_inputs *inputs, bq_d
     return BQ_OK;
 }
 
-void bq_parts_free(bq_drawn_parts *parts)
+void bq_drawn_parts_free(bq_drawn_parts *parts)
 {
     free(parts->codes);
     free(parts->scales);

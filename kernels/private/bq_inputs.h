@@ -43,6 +43,6 @@ typedef struct bq_drawn_parts {
 /* Free them even after a failure. */
 BQ_API bq_status bq_parts_draw(const bq_problem *problem, const bq_inputs *inputs,
                                bq_drawn_parts *parts);
-BQ_API void bq_parts_free(bq_drawn_parts *parts);
+BQ_API void bq_drawn_parts_free(bq_drawn_parts *parts);
 
 #endif

@@ -27,7 +27,8 @@ static inline bool bq_plan_equal(const bq_plan *a, const bq_plan *b)
     return a->family == b->family && memcmp(&a->params, &b->params, sizeof a->params) == 0;
 }
 
-/* A plan's JSON, which in a table also says whether its calls start by dependent launch. */
+/* A plan's JSON with one more key, 0 or 1, as a table has it for a plan picked in a sequence. */
+#define BQ_DEPENDENT_KEY "dependent_launch"
 BQ_API bq_status bq_launch_to_json(const bq_plan *plan, bool dependent, char params[BQ_JSON_BYTES]);
 BQ_API bq_status bq_launch_from_json(const char *family, const char *params, bq_plan *plan,
                                      bool *dependent);

@@ -115,26 +115,24 @@ bq_status bq_plan_to_json(const bq_plan *plan, char params[BQ_JSON_BYTES])
     return BQ_OK;
 }
 
-#define DEPENDENT_KEY "dependent_launch"
-
 bq_status bq_launch_to_json(const bq_plan *plan, bool dependent, char params[BQ_JSON_BYTES])
 {
     BQ_TRY(bq_plan_to_json(plan, params));
     size_t brace = strlen(params) - 1, room = BQ_JSON_BYTES - brace;
-    if (dependent && (size_t)snprintf(params + brace, room, "%s\"" DEPENDENT_KEY "\":1}",
-                                      plan->family->axis_count ? "," : "") >= room)
+    if ((size_t)snprintf(params + brace, room, "%s\"" BQ_DEPENDENT_KEY "\":%d}",
+                         plan->family->axis_count ? "," : "", dependent) >= room)
         return bq_fail(BQ_ERR_INPUT, "the axis names of %s are too long", plan->family->name);
     return BQ_OK;
 }
 
 static bq_status take_dependent(json_t *object, bool *dependent)
 {
-    const json_t *value = json_object_get(object, DEPENDENT_KEY);
+    const json_t *value = json_object_get(object, BQ_DEPENDENT_KEY);
     json_int_t number = json_is_integer(value) ? json_integer_value(value) : -1;
     if (value && !json_is_boolean(value) && number != 0 && number != 1)
-        return bq_fail(BQ_ERR_INPUT, DEPENDENT_KEY " must be 0 or 1");
+        return bq_fail(BQ_ERR_INPUT, BQ_DEPENDENT_KEY " must be 0 or 1");
     *dependent = number == 1 || json_is_true(value);
-    json_object_del(object, DEPENDENT_KEY);
+    json_object_del(object, BQ_DEPENDENT_KEY);
     return BQ_OK;
 }
 

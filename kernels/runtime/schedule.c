@@ -13,6 +13,9 @@
 /* Where nothing was measured, the model's plan must look this much faster than the table's. */
 static const double MODEL_ADVANTAGE = 1.25;
 
+/* Up to here, calls are short enough for dependent launch to matter. */
+enum { MOST_DEPENDENT_TOKENS = 128 };
+
 typedef struct scheduler {
     const bq_site *site;
     const bq_op_options *options;
@@ -60,6 +63,17 @@ static const char *why_unusable(const scheduler *state, const bq_plan *plan)
     return reason || bq_family_has_library(plan->family) ? reason : "its library is missing";
 }
 
+/*
+ * With nothing measured, dependent launch is kept for calls that must follow one of libbq's, since
+ * after another kernel it loses. Where plans need a check, that is only of their usual launch.
+ */
+static bool follows_ours(const scheduler *state, const bq_span *span)
+{
+    const bq_site *site = state->site;
+    return site->problem->finishes_norm && span->max_tokens <= MOST_DEPENDENT_TOKENS &&
+           !bq_check_is_due(site->device, state->bars, &span->plan, false);
+}
+
 /* The model's plan from `first` tokens on. The span is cut where that plan's cell ends. */
 static bq_status ask_model(scheduler *state, int64_t first, bq_span *span)
 {
@@ -70,7 +84,7 @@ static bq_status ask_model(scheduler *state, int64_t first, bq_span *span)
     span->max_tokens = bq_min(span->max_tokens, bq_cell_end(cell));
     span->plan = state->model.plans[cell];
     span->source = BQ_SOURCE_MODEL;
-    span->dependent = false;
+    span->dependent = follows_ours(state, span);
     return BQ_OK;
 }
 

@@ -171,7 +171,7 @@ void bq_trial_destroy(bq_trial *trial)
     for (size_t i = 0; i < trial->operand_count; i++)
         free(trial->operands[i].values);
     bq_inputs_free(&trial->inputs);
-    bq_parts_free(&trial->parts);
+    bq_drawn_parts_free(&trial->parts);
     free(trial->answers[0]);
     free(trial->answers[1]);
     free(trial);

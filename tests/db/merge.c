@@ -4,6 +4,11 @@
 
 #include "tests/support/records.h"
 
+static void add_pick(const bq_db_run *run, int64_t id, int tile)
+{
+    DB_OK(bq_db_pick_store(run, id, &(bq_db_pick){ 1, plan_of("fused", tile), "s", 1, 9, 9, .trials = tile }));
+}
+
 static void record(const char *path, setting given, int64_t n, int tile, double median_us)
 {
     bq_db *db = database(path);
@@ -14,6 +19,7 @@ static void record(const char *path, setting given, int64_t n, int tile, double 
     add_winner(&run, id, plan_of("fused", tile), median_us);
     DB_OK(bq_db_layer_store(db,
                             &(bq_db_layer){ "model", "up", 1, 2, problem_with_n(db, n), "v", 1 }));
+    add_pick(&run, id, tile);
     DB_OK(bq_db_progress_store(&run, id, &(bq_db_progress){ .visits = tile }));
     DB_OK(bq_db_run_end(&run, "done", NULL));
     bq_db_close(db);
@@ -103,6 +109,7 @@ static void test_copy_of_a_live_run(void **state)
     int64_t id = problem_with_n(db, 10);
     add_winner(&run, id, plan_of("fused", 1), 9);
     DB_OK(bq_db_layer_store(db, &(bq_db_layer){ "model", "up", 1, 2, id, "v", 1 }));
+    add_pick(&run, id, 1);
     DB_OK(bq_db_progress_store(&run, id, &(bq_db_progress){ .visits = 1 }));
     expect_exit(BQTUNE("merge", "-o", "early.db", "live.db"), 0);
     add_winner(&run, id, plan_of("fused", 2), 8);

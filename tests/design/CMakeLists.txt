@@ -1,6 +1,8 @@
 add_test(NAME design_imports COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/planted.sh)
 add_test(NAME design_code_hashes
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/code_hashes.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
+add_test(NAME design_symbols COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/symbols.sh $<TARGET_FILE:bqtune>
+    $<TARGET_FILE:bq> $<TARGET_FILE:bq_checkpoint>)
 
 # These copies of libbq's files, each with a row more, take the place of the static library's.
 function(bq_copy_edited file edit)

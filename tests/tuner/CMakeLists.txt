@@ -28,7 +28,7 @@ foreach(subject shapes published)
         LIBRARIES bq_test_models PkgConfig::JANSSON)
 endforeach()
 
-bq_add_tests(run command complaints faults kills shards study experts embedding gradients forms unproven
+bq_add_tests(run command complaints faults kills shards study experts embedding gradients forms unproven sequences
     LIBRARIES bq_test_run bq_test_models)
 if(BQ_HAVE_CUDA)
     bq_add_tests(run quality LIBRARIES bq_test_run mirror)

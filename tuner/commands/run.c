@@ -137,7 +137,7 @@ static bq_status tune_into(bq_session *session, const request *asked, const char
     BQ_TRY(bq_session_open_database(session, database, mode));
     (void)fprintf(stderr, "Tuning %zu problem%s on %s.\n", session->task_count,
                   bq_plural(session->task_count), session->caps.name);
-    bq_schedule_run(session);
+    bq_tune(session);
     return conclude(session, asked, database, folder);
 }
 

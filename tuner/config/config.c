@@ -260,6 +260,7 @@ bq_status bq_config_read(const bq_config_source *source, bq_config **config)
                            : bq_fail(reader.status, "reading %s: %s", path, reader.message);
     }
     bq_finish_workloads(reader.config);
+    bq_add_model_sequences(reader.config);
     *config = reader.config;
     return BQ_OK;
 }
@@ -277,6 +278,9 @@ void bq_config_free(bq_config *config)
     for (size_t i = 0; i < config->routing_count; i++)
         free(config->routings[i]);
     free(config->routings);
+    for (size_t i = 0; i < config->sequence_count; i++)
+        free(config->sequences[i].name);
+    free(config->sequences);
     bq_config_models_free(config);
     bq_filters_free(config->filters);
     free(config->workloads);

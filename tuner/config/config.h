@@ -54,6 +54,18 @@ const char *bq_config_model_format(const bq_config_model *model, const char *mix
 
 #define BQ_USUAL_MAX_PLANS 16
 
+typedef struct bq_config_call {
+    bq_problem problem; /* a dense one */
+    bool after_other;   /* another library's kernel runs just before it */
+} bq_config_call;
+
+/* Calls that follow one another, over and over: those that a workload lists, or a model's layer. */
+typedef struct bq_config_sequence {
+    char *name;
+    bq_config_call calls[BQ_MAX_CALLS];
+    size_t call_count;
+} bq_config_sequence;
+
 typedef struct bq_config {
     char *path, *text; /* as given; the file's contents in UTF-8 */
     char *name;        /* usable as part of a file name */
@@ -75,6 +87,8 @@ typedef struct bq_config {
     size_t routing_count;
     bq_config_model *models;
     size_t model_count;
+    bq_config_sequence *sequences; /* the listed ones first */
+    size_t sequence_count;
     bq_filter *filters; /* owns those that the workloads point to */
 } bq_config;
 

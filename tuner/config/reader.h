@@ -169,6 +169,10 @@ void bq_config_models_free(bq_config *config);
  * NULL. */
 bq_status bq_config_for_model(const bq_config_source *source, const char *path, char **text);
 
+/* ---- sequences.c ---- */
+
+void bq_add_model_sequences(bq_config *config);
+
 /* ---- workload.c and misses.c ---- */
 
 const char *const *bq_workload_keys(void);

@@ -15,6 +15,7 @@ enum {
     BACKWARD_OVERRIDE,
     ROUTING,
     SHAPES,
+    SEQUENCE,
     TOKENS,
     WEIGHT,
     STRATEGIES,
@@ -40,6 +41,7 @@ static const char *keys[KEY_COUNT + BQ_MOST_FIELDS + 1] = {
     [BACKWARD_OVERRIDE] = "backward_override",
     [ROUTING] = "routing",
     [SHAPES] = "shapes",
+    [SEQUENCE] = "sequence",
     [TOKENS] = "tokens",
     [WEIGHT] = "weight",
     [STRATEGIES] = "strategies",
@@ -178,24 +180,88 @@ static size_t read_shape(bq_reader *reader, bq_node *node, bq_problem *problem)
     return line;
 }
 
+/* `values` are those of the keys from KEY_COUNT on. */
 static void read_fields(bq_reader *reader, bq_node *const *values, bq_problem *problem)
 {
-    problem->function = bq_operation_describe(problem->op)->function;
-    problem->gating = bq_operation_describe(problem->op)->gating;
-    for (size_t i = KEY_COUNT; keys[i]; i++) {
-        const bq_field *field = bq_field_find(keys[i]);
-        if (values[i])
+    for (const char *const *key = keys + KEY_COUNT; *key; key++, values++) {
+        const bq_field *field = bq_field_find(*key);
+        if (*values)
             bq_field_set(field, problem,
-                         field->name
-                             ? bq_read_named(reader, values[i], keys[i], field->name, INT_MAX)
-                             : bq_read_boolean(reader, values[i], keys[i]));
+                         field->name ? bq_read_named(reader, *values, *key, field->name, INT_MAX)
+                                     : bq_read_boolean(reader, *values, *key));
     }
 }
 
-static void add_shapes(bq_reader *reader, bq_node *shapes, bq_workload *mention,
+/* A dense shape, with any fields in which it differs from its workload. */
+static void read_call(bq_reader *reader, bq_node *node, bq_problem *problem)
+{
+    enum { N, K, FIELDS };
+    const char *names[FIELDS + BQ_MOST_FIELDS + 1] = { "n", "k" };
+    memcpy((void *)(names + FIELDS), (const void *)(keys + KEY_COUNT),
+           (BQ_MOST_FIELDS + 1) * sizeof *keys);
+    bq_node *values[BQ_COUNT(names)] = { 0 };
+    if (node->type != YAML_MAPPING_NODE)
+        bq_refuse_value(reader, node, "a call",
+                        "a shape, as {n: 8192, k: 6144}, or `other` for another library's kernel");
+    bq_read_mapping(reader, node,
+                    &(bq_keys){ "a call", names, NULL, keys, "it belongs beside `sequence`" },
+                    values);
+    if (!values[N] || !values[K])
+        bq_refuse(reader, bq_node_line(node), "a call has no %s; expected both n and k",
+                  values[N] ? "k" : "n");
+    problem->n = bq_read_integer(reader, values[N], "n", 1, BQ_MAX_EXTENT);
+    problem->k = bq_read_integer(reader, values[K], "k", 1, BQ_MAX_EXTENT);
+    read_fields(reader, values + FIELDS, problem);
+}
+
+static char *sequence_name(const bq_reader *reader, size_t line, const bq_problem *problem)
+{
+    char *name =
+        bq_text("%s:%zu %s %s", reader->config->name, line, bq_format_name((int)problem->format),
+                bq_dtype_name((int)problem->activation));
+    if (problem->quantize_activations)
+        bq_text_add(&name, " scaling=%s%s", bq_scaling_name((int)problem->scaling),
+                    problem->quantize_auto ? " quantize_activations=auto" : "");
+    return name;
+}
+
+static void add_sequence(bq_reader *reader, bq_node *list, const bq_workload *mention,
+                         const bq_filter *filter)
+{
+    bq_config_sequence sequence = { 0 };
+    size_t line = bq_node_line(list);
+    bool after_other = false;
+    bq_node *item;
+    for (size_t i = 0; (item = bq_read_item(reader, list, "sequence", i)); i++) {
+        if (bq_node_text(item) && strcasecmp(bq_node_text(item), "other") == 0) {
+            after_other = true;
+        } else if (sequence.call_count == BQ_MAX_CALLS) {
+            bq_refuse(reader, bq_node_line(item),
+                      "over the limit of %d calls in a sequence; it repeats, so list one layer",
+                      BQ_MAX_CALLS);
+        } else {
+            bq_workload call = *mention;
+            read_call(reader, item, &call.problem);
+            bq_add_workload(reader, bq_node_line(item), &call, filter);
+            sequence.calls[sequence.call_count++] = (bq_config_call){ call.problem, after_other };
+            after_other = false;
+        }
+    }
+    sequence.calls->after_other |= after_other;
+    if (!sequence.call_count)
+        bq_refuse(reader, line, "the sequence has no call; expected at least one shape");
+    if (!bq_expand(reader, line, sizeof sequence / BQ_BYTES_PER_VALUE))
+        return;
+    sequence.name = sequence_name(reader, line, &mention->problem);
+    BQ_APPEND(reader->config->sequences, reader->config->sequence_count, sequence);
+}
+
+static void add_shapes(bq_reader *reader, bq_node *const *values, bq_workload *mention,
                        const bq_filter *filter)
 {
-    bq_node *shape;
+    if (values[SEQUENCE])
+        add_sequence(reader, values[SEQUENCE], mention, filter);
+    bq_node *shapes = values[SHAPES], *shape;
     for (size_t i = 0; (shape = bq_read_item(reader, shapes, "shapes", i)); i++) {
         size_t line = read_shape(reader, shape, &mention->problem);
         bq_add_workload(reader, line, mention, filter);
@@ -210,12 +276,12 @@ static void add_combinations(bq_reader *reader, bq_node *const *values, bq_workl
     for (size_t i = 0; (format = bq_read_item(reader, values[FORMAT], "format", i)); i++) {
         problem->format = bq_read_format(reader, format);
         if (!values[ACTIVATION])
-            add_shapes(reader, values[SHAPES], mention, filter);
+            add_shapes(reader, values, mention, filter);
         for (size_t j = 0; (dtype = bq_read_item(reader, values[ACTIVATION], "activation", j));
              j++) {
             problem->activation =
                 bq_read_named(reader, dtype, "activation", bq_dtype_name, INT_MAX);
-            add_shapes(reader, values[SHAPES], mention, filter);
+            add_shapes(reader, values, mention, filter);
         }
     }
 }
@@ -259,9 +325,12 @@ static unsigned read_forms(bq_reader *reader, bq_node *const *values)
 
 static void check_keys(bq_reader *reader, bq_node *node, bq_node *const *values)
 {
-    if (values[MODEL] && values[SHAPES])
-        bq_refuse(reader, bq_node_line(values[MODEL]),
-                  "a workload has both model and shapes; expected one of them");
+    static const int rivals[][2] = { { MODEL, SHAPES }, { MODEL, SEQUENCE }, { SEQUENCE, SHAPES } };
+    for (size_t i = 0; i < BQ_COUNT(rivals); i++)
+        if (values[rivals[i][0]] && values[rivals[i][1]])
+            bq_refuse(reader, bq_node_line(values[rivals[i][0]]),
+                      "a workload has both %s and %s; expected one of them", keys[rivals[i][0]],
+                      keys[rivals[i][1]]);
     for (size_t i = 0; values[MODEL] && keys[i]; i++) {
         bool epilogue = i == index_of("function") || i == index_of("gating");
         if (values[i] && (i == BACKWARD_OVERRIDE || (i >= KEY_COUNT && !epilogue)))
@@ -273,7 +342,7 @@ static void check_keys(bq_reader *reader, bq_node *node, bq_node *const *values)
         if (values[key])
             bq_refuse(reader, bq_node_line(values[key]), "%s is for a workload with a model",
                       keys[key]);
-    if (!values[FORMAT] || !values[SHAPES])
+    if (!values[FORMAT] || !(values[SHAPES] || values[SEQUENCE]))
         bq_refuse(reader, bq_node_line(node),
                   "a workload has no %s; expected format and shapes, or a model",
                   values[FORMAT] ? "shapes" : "format");
@@ -289,7 +358,13 @@ void bq_read_workload(bq_reader *reader, bq_node *node)
     bq_workload mention = { .problem = BQ_INIT(bq_problem, .activation = BQ_DTYPE_BF16) };
     mention.problem.op = bq_read_named(reader, values[OP], "op", bq_operation_name, INT_MAX);
     check_keys(reader, node, values);
-    read_fields(reader, values, &mention.problem);
+    mention.problem.function = bq_operation_describe(mention.problem.op)->function;
+    mention.problem.gating = bq_operation_describe(mention.problem.op)->gating;
+    read_fields(reader, values + KEY_COUNT, &mention.problem);
+    if (values[SEQUENCE] && (mention.problem.op != BQ_OP_DENSE || values[BACKWARD_OVERRIDE]))
+        bq_refuse(
+            reader, bq_node_line(values[SEQUENCE]),
+            "a sequence is of dense forward calls; expected `other` in place of any other kernel");
     mention.asked_for = !values[MODEL];
     mention.routing = bq_read_routing(reader, values[ROUTING]);
     if (mention.routing && !bq_operation_describe(mention.problem.op)->routing && !values[MODEL])

@@ -128,6 +128,12 @@ static bq_status look_up(const joining *join, const char *problem, bq_db_plan pl
         BQ_TRY(bq_plan_to_json(&known, params));
     const bq_db_incumbent incumbent = { &kind, table->timing, problem, plan, params, from, to };
     BQ_TRY(bq_from_db(bq_db_record_read(join->db, &incumbent, record)));
+    /* A plan with this key won in a sequence, which no timing alone can refute. */
+    if (strstr(plan.params, "\"" BQ_DEPENDENT_KEY "\"")) {
+        record->outdone &= !record->works;
+        record->searched = false;
+    }
+    record->outdone |= record->picked;
     record->searched |= status != BQ_OK && bq_family_find(plan.family);
     return BQ_OK;
 }

@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tuner/run/descent.h"
+
 static const struct {
     const char *lead, *others;
 } phases[] = {
@@ -171,13 +173,32 @@ static void replay_trial(void *user, const bq_db_trial *trial)
         result->samples_us[i] = trial->samples_us[i];
 }
 
+static void replay_pick(void *user, const bq_db_pick *stored)
+{
+    bq_study *study = user;
+    size_t point = bq_study_point_from(study, stored->tokens);
+    bq_plan plan;
+    bool dependent = false;
+    if (point < study->point_count && study->points[point].tokens == stored->tokens &&
+        strcmp(stored->plan.layout, study->site.layout->name) == 0 &&
+        bq_launch_from_json(stored->plan.family, stored->plan.params, &plan, &dependent) == BQ_OK)
+        study->points[point].pick = (bq_pick){ { bq_study_candidate(study, &plan),
+                                                 dependent && !study->site.dependent_launch },
+                                               stored->sequence_us,
+                                               stored->alone_us,
+                                               stored->trials,
+                                               stored->finished_work };
+}
+
 bool bq_record_replay(bq_thread *thread, bq_study *study)
 {
     replay *state = BQ_NEW(replay, 1);
     state->study = study;
     const bq_db_run *run = enter(thread);
-    bool read =
-        leave(thread, bq_from_db(bq_db_trials_read(run, study->problem_id, replay_trial, state)));
+    bq_db_status status = bq_db_trials_read(run, study->problem_id, replay_trial, state);
+    if (status == BQ_DB_OK)
+        status = bq_db_picks_read(run, study->problem_id, replay_pick, study);
+    bool read = leave(thread, bq_from_db(status));
     finish_experiment(state);
     free(state);
     thread->session->resumed_trials += study->timing_count;
@@ -207,7 +228,7 @@ static bq_status store_decisions(const bq_db_run *run, const bq_task *task)
 
 static bq_status store_table(const bq_db_run *run, const bq_study *study)
 {
-    const bq_ranges *table = &study->table;
+    const bq_ranges picked = bq_table_with_picks(study), *table = &picked;
     bq_db_range *ranges = BQ_NEW(bq_db_range, table->count);
     char *texts = bq_zeroed(table->count, BQ_JSON_BYTES);
     bq_status status = BQ_OK;
@@ -216,7 +237,7 @@ static bq_status store_table(const bq_db_run *run, const bq_study *study)
         int64_t end =
             i + 1 < table->count ? study->points[table->items[i].last].tokens : BQ_ANY_TOKENS;
         ranges[i] = (bq_db_range){ end, plan->family->name, texts + i * BQ_JSON_BYTES };
-        status = bq_plan_to_json(plan, texts + i * BQ_JSON_BYTES);
+        status = bq_range_to_json(study, &table->items[i], texts + i * BQ_JSON_BYTES);
     }
     bq_db_entry entry = { .layout = study->site.layout->name,
                           .min_tuned = study->points[table->items[0].first].tokens,
@@ -225,6 +246,7 @@ static bq_status store_table(const bq_db_run *run, const bq_study *study)
                           .range_count = table->count };
     if (status == BQ_OK)
         status = bq_from_db(bq_db_entry_store(run, study->problem_id, &entry));
+    free(picked.items);
     free(texts);
     free(ranges);
     return status;
@@ -245,6 +267,37 @@ bool bq_record_task(bq_thread *thread, bq_task *task)
     status = store_decisions(run, task);
     if (status == BQ_OK)
         status = store_table(run, task->chosen);
+    return leave(thread, bq_end_batch(run->db, status));
+}
+
+static bq_status store_pick(const bq_db_run *run, const bq_descent *descent, const bq_seat *seat)
+{
+    const bq_pick *pick = &seat->study->points[seat->point].pick;
+    const bq_plan *plan = &pick->way.candidate->plan;
+    char params[BQ_JSON_BYTES];
+    BQ_TRY(
+        bq_launch_to_json(plan, pick->way.dependent || seat->study->site.dependent_launch, params));
+    const bq_db_pick stored = { descent->tokens,
+                                { plan->family->name, seat->study->site.layout->name, params },
+                                descent->sequence->name,
+                                (int64_t)seat->position + 1,
+                                pick->sequence_us,
+                                pick->alone_us,
+                                pick->trials,
+                                pick->finished_work };
+    BQ_TRY(bq_from_db(bq_db_pick_store(run, seat->study->problem_id, &stored)));
+    return store_table(run, seat->study);
+}
+
+bool bq_record_picks(bq_thread *thread, const bq_descent *descent)
+{
+    const bq_db_run *run = enter(thread);
+    bq_status status = bq_from_db(bq_db_batch_begin(run->db));
+    if (status != BQ_OK)
+        return leave(thread, status);
+    for (size_t i = 0; i < descent->seat_count && status == BQ_OK; i++)
+        if (descent->seats[i].own)
+            status = store_pick(run, descent, &descent->seats[i]);
     return leave(thread, bq_end_batch(run->db, status));
 }
 

@@ -16,6 +16,10 @@ bool bq_record_replay(bq_thread *thread, bq_study *study);
 /* Stores the task's chosen table and the winners of its listed counts, or withdraws its table. */
 bool bq_record_task(bq_thread *thread, bq_task *task);
 
+/* Stores a descent's picks, with the tables that they change. */
+struct bq_descent;
+bool bq_record_picks(bq_thread *thread, const struct bq_descent *descent);
+
 /* Counts a visit to the thread's task, for the runs to come. */
 bool bq_record_visit(bq_thread *thread, bool finished);
 

@@ -14,6 +14,11 @@ void bq_session_close(bq_session *session);
 
 /* schedule.c. Tunes the tasks on all the devices, showing progress, until nothing is left. */
 void bq_schedule_run(bq_session *session);
+/* sequences.c. That schedule, with time kept for racing the finalists in the order of their calls.
+ */
+void bq_tune(bq_session *session);
+/* Prints what each sequence gained, and returns whether all are finished. */
+bool bq_print_sequences(const bq_session *session);
 /* summary.c. Prints what won, where it switches, what it gained, and where the time went. */
 void bq_print_summary(const bq_session *session);
 

@@ -25,6 +25,7 @@ typedef enum bq_account {
     BQ_SPENT_RACING,
     BQ_SPENT_THRESHOLDS,
     BQ_SPENT_FULL_TIMINGS,
+    BQ_SPENT_SEQUENCES,
     BQ_SPENT_DATABASE,
     BQ_ACCOUNTS,
 } bq_account;

@@ -61,6 +61,24 @@ typedef struct bq_hint {
     double distance; /* of the problem and device where it won; the plan has no family if unset */
 } bq_hint;
 
+/* A plan, and whether its calls start by dependent launch. */
+typedef struct bq_way {
+    bq_run_candidate *candidate;
+    bool dependent;
+} bq_way;
+
+static inline bool bq_same_way(bq_way a, bq_way b)
+{
+    return a.candidate == b.candidate && a.dependent == b.dependent;
+}
+
+/* What a race in a sequence decided, as in bq_db_pick. It has no candidate if there was none. */
+typedef struct bq_pick {
+    bq_way way;
+    double sequence_us, alone_us;
+    int64_t trials, finished_work;
+} bq_pick;
+
 /* A token count. It stands for those down to the point before it. */
 typedef struct bq_point {
     int64_t tokens;
@@ -81,12 +99,14 @@ typedef struct bq_point {
     double offset;               /* log time_us less the calibrated prediction */
     bq_run_candidate *incumbent; /* the earlier table's plan, at a listed count; or NULL */
     bq_hint hints[BQ_HINTS_PER_POINT];
+    bq_pick pick;
 } bq_point;
 
 /* Points `first` to `last`, inclusive, go to one plan. */
 typedef struct bq_range {
     bq_run_candidate *candidate;
     size_t first, last;
+    bool picked, dependent; /* in a sequence: see picks.h */
 } bq_range;
 
 typedef struct bq_ranges {

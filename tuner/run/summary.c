@@ -1,9 +1,11 @@
 /* What a run prints at its end. */
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "tuner/base/text.h"
 #include "tuner/problem/label.h"
+#include "tuner/run/picks.h"
 #include "tuner/run/ranges.h"
 #include "tuner/run/refinements.h"
 #include "tuner/run/run.h"
@@ -46,20 +48,19 @@ static void print_gain(const bq_task *task)
         printf("the default fails its check, and is replaced\n");
 }
 
-static void print_switches(const bq_study *study, size_t first, size_t last)
+static void print_switches(const bq_study *study, const bq_ranges *table, size_t first, size_t last)
 {
     int column = 0;
     for (size_t i = first; i < last; i++) {
         if (column == 0 || column > LINE_COLUMNS)
             column = printf("%s%26s%s", column ? "\n" : "", "", column ? "" : "switching after");
-        column += printf(" %lld%s", (long long)study->points[study->table.items[i].last].tokens,
+        column += printf(" %lld%s", (long long)study->points[table->items[i].last].tokens,
                          i + 1 < last ? "" : "\n");
     }
 }
 
-static void print_ranges(const bq_study *study)
+static void print_ranges(const bq_study *study, const bq_ranges *table)
 {
-    const bq_ranges *table = &study->table;
     int64_t from = 1;
     for (size_t first = 0, last = 0; first < table->count; first = ++last) {
         const bq_plan *plan = &table->items[first].candidate->plan;
@@ -75,11 +76,11 @@ static void print_ranges(const bq_study *study)
         else
             (void)snprintf(span, sizeof span, "%lld to %lld", (long long)from, (long long)to);
         char params[BQ_JSON_BYTES];
-        if (last > first || bq_plan_to_json(plan, params) != BQ_OK)
+        if (last > first || bq_range_to_json(study, &table->items[first], params) != BQ_OK)
             (void)snprintf(params, sizeof params, "in %zu ranges", last - first + 1);
         printf("  %-14s %-8s %s %s\n", span, bq_strategy_name((int)plan->family->strategy),
                plan->family->name, params);
-        print_switches(study, first, last);
+        print_switches(study, table, first, last);
         from = to + 1;
     }
 }
@@ -105,7 +106,7 @@ static void print_forms(const bq_study *study)
     printf("\n");
 }
 
-static void print_checks(const bq_study *study)
+static void print_checks(const bq_study *study, const bq_ranges *table)
 {
     size_t count = 0;
     double sum = 0;
@@ -117,9 +118,9 @@ static void print_checks(const bq_study *study)
         sum += bq_check_regret(study, i);
         worst = fmax(worst, bq_check_regret(study, i));
     }
-    size_t kernels = bq_ranges_kernels(&study->table);
-    printf("  %zu range%s, %zu kernel%s", study->table.count, bq_plural(study->table.count),
-           kernels, bq_plural(kernels));
+    size_t kernels = bq_ranges_kernels(table);
+    printf("  %zu range%s, %zu kernel%s", table->count, bq_plural(table->count), kernels,
+           bq_plural(kernels));
     if (count)
         printf("; checks at %zu untuned count%s found %.1f%% to gain on average, %.1f%% at most",
                count, bq_plural(count), 100 * sum / (double)count, 100 * worst);
@@ -150,6 +151,7 @@ static void print_spending(const bq_session *session)
         [BQ_SPENT_RACING] = "racing",
         [BQ_SPENT_THRESHOLDS] = "thresholds",
         [BQ_SPENT_FULL_TIMINGS] = "full timings",
+        [BQ_SPENT_SEQUENCES] = "sequences",
         [BQ_SPENT_DATABASE] = "database",
     };
     double spent_s[BQ_ACCOUNTS] = { 0 };
@@ -164,7 +166,8 @@ static void print_spending(const bq_session *session)
         restarts += bq_worker_starts(thread->worker) - 1;
     }
     for (int account = 0; account < BQ_ACCOUNTS; account++)
-        printf("%s%s %.1fs", account ? ", " : "Time: ", names[account], spent_s[account]);
+        if (account != BQ_SPENT_SEQUENCES || spent_s[account] > 0)
+            printf("%s%s %.1fs", account ? ", " : "Time: ", names[account], spent_s[account]);
     bq_compilers_counts kernels = bq_compilers_wait(session->pool, 0, 0);
     if (kernels.ready)
         printf("; %zu kernel%s compiled in %.0fs, %d at a time", kernels.ready,
@@ -189,12 +192,15 @@ void bq_print_summary(const bq_session *session)
         printf("%s%s%s: ", bq_problem_label(&task->workload->problem, label), routing ? ", " : "",
                routing ? routing->name : "");
         print_gain(task);
-        print_ranges(task->chosen);
+        bq_ranges table = bq_table_with_picks(task->chosen);
+        print_ranges(task->chosen, &table);
         print_forms(task->chosen);
-        print_checks(task->chosen);
+        print_checks(task->chosen, &table);
+        free(table.items);
         printf("\n");
     }
     bq_print_model_times(session);
+    finished &= bq_print_sequences(session);
     char elapsed[BQ_DURATION_BYTES];
     printf("Tuned %zu of %zu problem%s on ", tuned, session->task_count,
            bq_plural(session->task_count));

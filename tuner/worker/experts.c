@@ -152,7 +152,7 @@ void bq_experts_free(bq_harness *harness, bq_experts *experts)
         return;
     bq_memory_free(harness->context, experts->device_codes);
     bq_memory_free(harness->context, experts->device_scales);
-    bq_parts_free(&experts->parts);
+    bq_drawn_parts_free(&experts->parts);
     free(experts);
 }
 

@@ -17,6 +17,8 @@
  *     capped=1 others=N what the vitals say of the power cap and of other processes
  *     shared=PATH       another process uses the device for as long as this file exists
  *     untried=1         the device is untried, so that fake_inline needs a table
+ *     neighbours=1      dependent launch is worth what fake_neighbour_us says, and not 1 us
+ *     clash=N           fake_inline with this split faults if it starts early after a call
  *     tie=1             every plan takes the same time
  *     faults=A,B        makes the families fake_A and fake_B legal; faults.h lists the names
  *     native=F          makes fake_native legal, estimated at F times its time, and fake_emulated
@@ -46,6 +48,16 @@ static inline double fake_inline_us(int tile, int split, int stages, int64_t tok
     int64_t steps = (tokens + tile - 1) / tile;
     return (4 + (double)steps * (1 + tile / 16.0)) * (split == 2 ? 1 : 1.05 + 0.05 * split) *
            (stages == 3 ? 1 : 1.08);
+}
+
+/*
+ * What dependent launch adds to a call of fake_inline. It loses, unless the kernel before is
+ * fake_inline's with 2 stages, which leave it room; and then it gains most with a split of 4.
+ * `stages_before` is 0 for any other kernel.
+ */
+static inline double fake_neighbour_us(int stages_before, int split)
+{
+    return stages_before == 0 ? 1 : stages_before > 2 ? 0.5 : split == 4 ? -4 : -2;
 }
 
 /* fake_dequant: algorithm 0 to 2, of which 1 is best. It overtakes fake_inline past 512 tokens. */
@@ -83,5 +95,6 @@ static inline double fake_native_us(int stages, int64_t tokens)
 /* A faulty family would beat all of these, but its estimate keeps it from being the default. */
 #define FAKE_FAULTY_US 2.0
 #define FAKE_TIE_US 10.0
+#define FAKE_OTHER_US 2.0 /* of a kernel that is no family's */
 
 #endif

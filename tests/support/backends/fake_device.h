@@ -7,6 +7,7 @@
 extern bq_driver fake_driver;
 
 enum { FAKE_TEXT_BYTES = 512 };
+enum { FAKE_TILE, FAKE_SPLIT, FAKE_STAGES }; /* fake_inline's axes */
 
 /* A setting from BQ_FAKE, or `otherwise`. */
 const char *fake_text(const char *key, const char *otherwise, char text[FAKE_TEXT_BYTES]);

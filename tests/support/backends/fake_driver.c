@@ -11,6 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "tests/support/backends/fake.h"
 #include "tests/support/backends/fake_device.h"
 #include "tests/support/backends/faults.h"
 
@@ -20,6 +21,7 @@ typedef struct work {
     bq_problem problem;
     bq_call call;
     double time_us; /* of a whole graph */
+    bool clashes;
 } work;
 
 typedef struct state {
@@ -32,6 +34,7 @@ typedef struct state {
     char lost_path[FAKE_TEXT_BYTES];
     bool capturing, poisoned;
     const void *last_weights;
+    int last_stages; /* as for fake_neighbour_us */
     work queued, captured;
 } state;
 
@@ -119,6 +122,7 @@ static bq_status enqueue(const bq_device *device, const work *next, double time_
         self->queued.run != next->run)
         drain(device);
     self->queued = *next;
+    self->poisoned |= next->clashes;
     double cold = self->ramp_us > 0 ? fmax(0, 1 - self->clock_us / self->ramp_us) : 0;
     self->clock_us += time_us * (1 + self->drift * self->clock_us / 1e6) * (1 + cold);
     return BQ_OK;
@@ -129,10 +133,22 @@ bq_status fake_launch(const bq_instance *instance, const bq_call *call, fake_ker
 {
     const bq_site *site = &instance->site;
     state *self = site->device->state;
-    time_us =
-        (call->weights == self->last_weights ? time_us / 2 : time_us) - site->dependent_launch;
+    bool is_inline = strcmp(site->family->name, "fake_inline") == 0;
+    int split = is_inline ? instance->params.values[FAKE_SPLIT] : 0;
+    int stages_before = self->capturing ? self->last_stages : 0;
+    self->last_stages = is_inline ? instance->params.values[FAKE_STAGES] : 0;
+    time_us = call->weights == self->last_weights ? time_us / 2 : time_us;
+    if (site->dependent_launch)
+        time_us +=
+            fake_number("neighbours", 0) ? fake_neighbour_us(is_inline * stages_before, split) : -1;
+    bool clashes = site->dependent_launch && stages_before && split == fake_number("clash", -1);
     self->last_weights = call->weights;
-    work next = { run, *instance, *site->problem, *call, self->captured.time_us + time_us };
+    work next = { run,
+                  *instance,
+                  *site->problem,
+                  *call,
+                  self->captured.time_us + time_us,
+                  self->capturing && (clashes || self->captured.clashes) };
     if (!self->capturing)
         return enqueue(site->device, &next, time_us + 3);
     self->captured = next;
@@ -260,6 +276,7 @@ static bq_status capture_begin(const bq_device *device, bq_stream stream)
     state *self = device->state;
     self->capturing = true;
     self->last_weights = NULL;
+    self->last_stages = 0;
     self->captured = (work){ 0 };
     return BQ_OK;
 }
@@ -301,10 +318,14 @@ static bq_status kernel_load(const bq_device *device, const bq_binary *binary, c
     return make_handle(device, kernel);
 }
 
+/* Families launch through fake_launch, so this is another library's kernel, in a graph. */
 static bq_status kernel_launch(const bq_device *device, void *kernel, const bq_launch *launch,
                                bq_stream stream)
 {
-    return bq_fail(BQ_ERR_UNSUPPORTED, "the fake device's families launch through fake_launch");
+    state *self = device->state;
+    self->last_stages = 0;
+    self->captured.time_us += FAKE_OTHER_US;
+    return BQ_OK;
 }
 
 static bq_status reference(const bq_device *device, const bq_operands *operands, bq_answer *answers,

@@ -9,7 +9,6 @@
 #include "tests/support/backends/fake_device.h"
 #include "tests/support/backends/faults.h"
 
-enum { TILE, SPLIT, STAGES };
 enum {
     INLINE,
     DEQUANT,
@@ -167,8 +166,8 @@ static double estimate_emulated(const bq_site *site, const bq_params *params, in
 static double estimate_inline(const bq_site *site, const bq_params *params, int64_t tokens)
 {
     const int32_t *values = params->values;
-    return fake_inline_us(values[TILE], 2, 3, tokens) *
-           (1 + 1e-3 * (values[SPLIT] + values[STAGES]));
+    return fake_inline_us(values[FAKE_TILE], 2, 3, tokens) *
+           (1 + 1e-3 * (values[FAKE_SPLIT] + values[FAKE_STAGES]));
 }
 
 static double estimate_dequant(const bq_site *site, const bq_params *params, int64_t tokens)
@@ -191,7 +190,7 @@ static double time_us(const bq_instance *instance, int64_t tokens)
     const int32_t *values = instance->params.values;
     switch (instance->site.family - families) {
     case INLINE:
-        return fake_inline_us(values[TILE], values[SPLIT], values[STAGES], tokens);
+        return fake_inline_us(values[FAKE_TILE], values[FAKE_SPLIT], values[FAKE_STAGES], tokens);
     case DEQUANT:
         return fake_dequant_us(values[0], tokens);
     case PLAIN:
@@ -239,7 +238,8 @@ static size_t inline_sources(const bq_site *site, const bq_params *params,
                              bq_source_text sources[BQ_MAX_KERNELS])
 {
     char text[64];
-    snprintf(text, sizeof text, "tile=%d stages=%d", params->values[TILE], params->values[STAGES]);
+    snprintf(text, sizeof text, "tile=%d stages=%d", params->values[FAKE_TILE],
+             params->values[FAKE_STAGES]);
     sources[0] = (bq_source_text){ "matmul", strdup(text) };
     return 1;
 }

@@ -10,6 +10,7 @@
 #define WORKLOAD(line) TOP("    " line)
 #define FORMAT(value) "name: a\nworkloads:\n  - shapes: {n: 8, k: 32}\n    format: " value "\n"
 #define SHAPES(value) "name: a\nworkloads:\n  - format: nvfp4\n    shapes: " value "\n"
+#define SEQUENCE(value) "name: a\nworkloads:\n  - format: nvfp4\n    sequence: " value "\n"
 #define MISS(line) "{\"format\":\"nvfp4\",\"k\":32,\"n\":8}\n\n\n" line
 
 typedef struct mistake {
@@ -42,6 +43,15 @@ static void test_values(void **state)
         { TOP("max_plans: 0"), "\"0\"", "from 1" },
         { TOP("timing: cold"), "\"cold\"", "launch, cache or dependent_launch" },
         { TOP("timing: {dependent_launch: maybe}"), "\"maybe\"", "false or true" },
+        { SEQUENCE("[attention, {n: 8, k: 32}]"), "\"attention\"", "or `other`" },
+        { SEQUENCE("[other]"), "no call", "at least one shape" },
+        { SEQUENCE("[{n: 8}]"), "no k", "both n and k" },
+        { SEQUENCE("[{n: 8, k: 32, tokens: 1}]"), "tokens", "beside `sequence`" },
+        { SEQUENCE("[{n: 8, k: 32}]\n    op: moe"), "dense", "`other` in place" },
+        { SEQUENCE(
+              "[&a {n: 8, k: 32}, *a, *a, *a, *a, *a, *a, *a, *a, *a, *a, *a, *a, *a, *a, *a, *a]"),
+          "16 calls", "one layer" },
+        { WORKLOAD("sequence: [{n: 8, k: 32}]"), "sequence and shapes", "one of them" },
         { TOP("plugins: absent.so"), "\"absent.so\"", "shared library" },
         { TOP("plugins: bad.yaml"), "bad.yaml", "plug-in" },
         { FORMAT("fp8"), "\"fp8\"", "fp8_tensor, fp8_channel, fp8_block, mxfp8, mxfp4" },
