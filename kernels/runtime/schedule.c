@@ -22,6 +22,7 @@ typedef struct scheduler {
     const bq_bars *bars;
     const bq_entry *entry;          /* or NULL */
     char no_entry[BQ_REASON_BYTES]; /* why not */
+    const bq_entry *lender;         /* or NULL: that of the same matmul, with less after it */
     bool has_model, logged;
     bq_defaults model;
     char log_trouble[BQ_REASON_BYTES];
@@ -88,6 +89,45 @@ static bq_status ask_model(scheduler *state, int64_t first, bq_span *span)
     return BQ_OK;
 }
 
+static double estimate_us(const bq_site *site, const bq_plan *plan, int64_t tokens)
+{
+    return bq_plan_estimate_us(site, plan, bq_min(tokens, BQ_MAX_EXTENT));
+}
+
+static const bq_table_range *range_at(const bq_entry *entry, int64_t tokens)
+{
+    const bq_table_range *range = entry->ranges;
+    while (range->max_tokens < tokens)
+        range++;
+    return range;
+}
+
+/* A residual or a norm leaves the main loop as it was, and a gate nearly so. */
+static const bq_entry *find_lender(bq_context *context, const bq_site *site)
+{
+    char why[BQ_REASON_BYTES];
+    bq_problem bare = bq_problem_unfused(site->problem);
+    const bq_entry *entry = bq_entry_find(context, &bare, site->layout, site->dependent_launch, why);
+    bare.function = BQ_FUNCTION_NONE;
+    bare.gating = BQ_GATING_NONE;
+    return entry ? entry : bq_entry_find(context, &bare, site->layout, site->dependent_launch, why);
+}
+
+/* In place of the model's plan. Its kernel was not the one measured, so it counts as the model's. */
+static void borrow(const scheduler *state, int64_t first, bq_span *span)
+{
+    const bq_table_range *range = range_at(state->lender, first);
+    bq_plan plan;
+    span->max_tokens = bq_min(span->max_tokens, range->max_tokens);
+    if (bq_plan_from_json(range->family, range->params, &plan) != BQ_OK || plan.family->library ||
+        why_unusable(state, &plan) || bq_barred(state->bars, &plan, BQ_SOURCE_MODEL) ||
+        estimate_us(state->site, &span->plan, first) * MODEL_ADVANTAGE <
+            estimate_us(state->site, &plan, first))
+        return;
+    span->plan = plan;
+    add_reason(span, "; this is table %s's plan for the matmul alone", state->lender->table_name);
+}
+
 /* The span's reason says what was missing. A log that cannot be written fails no binding. */
 static bq_status miss(scheduler *state, int64_t first, bq_span *span)
 {
@@ -99,12 +139,10 @@ static bq_status miss(scheduler *state, int64_t first, bq_span *span)
     add_reason(span, "%s", state->log_trouble);
     if (options->strict)
         return bq_fail(BQ_ERR_MISS, "binding is strict, and %s", span->reason);
-    return ask_model(state, first, span);
-}
-
-static double estimate_us(const bq_site *site, const bq_plan *plan, int64_t tokens)
-{
-    return bq_plan_estimate_us(site, plan, bq_min(tokens, BQ_MAX_EXTENT));
+    BQ_TRY(ask_model(state, first, span));
+    if (state->lender)
+        borrow(state, first, span);
+    return BQ_OK;
 }
 
 static bq_status second_guess(scheduler *state, int64_t first, bq_span *span)
@@ -131,9 +169,7 @@ static bq_status second_guess(scheduler *state, int64_t first, bq_span *span)
 static bq_status from_table(scheduler *state, int64_t first, bq_span *span)
 {
     const bq_entry *entry = state->entry;
-    const bq_table_range *range = entry->ranges;
-    while (range->max_tokens < first)
-        range++;
+    const bq_table_range *range = range_at(entry, first);
     span->max_tokens = range->max_tokens;
     bq_status parsed =
         bq_launch_from_json(range->family, range->params, &span->plan, &span->dependent);
@@ -165,6 +201,8 @@ bq_status bq_schedule_make(bq_context *context, const bq_site *site, const bq_op
     if (!options->ignore_tables)
         state.entry = bq_entry_find(context, site->problem, site->layout, site->dependent_launch,
                                     state.no_entry);
+    if (!options->ignore_tables && !state.entry && bq_problem_fuses(site->problem))
+        state.lender = find_lender(context, site);
 
     bool one_form = site->problem->quantize_auto &&
                     !bq_layout_serves_both(site->layout, &site->device->caps, site->problem);

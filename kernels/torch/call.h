@@ -19,12 +19,15 @@ typedef enum bq_torch_role {
     BQ_TORCH_IDS,
     BQ_TORCH_ROUTING_WEIGHTS,
     BQ_TORCH_X_SCALES,
+    BQ_TORCH_RESIDUAL,
+    BQ_TORCH_X_SQUARES,
     /* Other tensors: */
     BQ_TORCH_PAYLOAD,
     BQ_TORCH_BIAS,
     BQ_TORCH_DOWN_BIAS,
     BQ_TORCH_INPUT_SCALE,
     BQ_TORCH_INTERMEDIATE_SCALE,
+    BQ_TORCH_GAIN,
     /* Numbers: */
     BQ_TORCH_EXPERTS,
     BQ_TORCH_N,
@@ -34,6 +37,8 @@ typedef enum bq_torch_role {
     BQ_TORCH_SHARD,
     BQ_TORCH_ALPHA,
     BQ_TORCH_LIMIT,
+    BQ_TORCH_EPSILON,
+    BQ_TORCH_GAIN_OFFSET,
     BQ_TORCH_ROLES,
     BQ_TORCH_TENSORS = BQ_TORCH_EXPERTS,
 } bq_torch_role;
@@ -51,6 +56,7 @@ typedef struct bq_invocation {
     bool given[BQ_TORCH_ROLES];
     torch_value values[BQ_TORCH_ROLES];
     bq_view views[BQ_TORCH_TENSORS];
+    bq_view gained, y_squares; /* the further results of a call that is given a gain */
 } bq_invocation;
 
 static inline bool bq_invocation_is_on_cpu(const bq_invocation *call)

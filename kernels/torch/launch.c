@@ -60,18 +60,31 @@ static matrix matrix_of(const bq_view *view)
     return found;
 }
 
-static bq_status take_x(bq_invocation *call, bq_args *args)
+static bq_status take_rows(bq_view *view, const void **start, int64_t *stride)
 {
-    bq_view *x = &call->views[BQ_TORCH_X];
-    if (!x->tensor)
+    if (!view->tensor)
         return BQ_OK;
-    matrix found = matrix_of(x);
-    if (found.is_even && found.column_stride == 1 && found.row_stride >= found.width)
-        args->x_stride = found.row_stride;
-    else
-        BQ_TRY(make_contiguous(x, x->dtype));
-    args->x = x->data;
-    args->x_slots = call->operator_row->op == BQ_OP_GATHER ? found.rows : 0;
+    matrix found = matrix_of(view);
+    bool lies_well = found.is_even && found.column_stride == 1 && found.row_stride >= found.width;
+    if (!lies_well)
+        BQ_TRY(make_contiguous(view, view->dtype));
+    *start = view->data;
+    *stride = lies_well ? found.row_stride : found.width;
+    return BQ_OK;
+}
+
+static bq_status take_fused(bq_invocation *call, bq_args *args)
+{
+    bq_view *views = call->views;
+    BQ_TRY(take_rows(&views[BQ_TORCH_RESIDUAL], &args->residual, &args->residual_stride));
+    BQ_TRY(make_contiguous(&views[BQ_TORCH_X_SQUARES], views[BQ_TORCH_X_SQUARES].dtype));
+    BQ_TRY(make_contiguous(&views[BQ_TORCH_GAIN], views[BQ_TORCH_OUT].dtype));
+    args->x_squares = views[BQ_TORCH_X_SQUARES].data;
+    args->epsilon = args->x_squares ? (float)call->values[BQ_TORCH_EPSILON].real : 0;
+    args->gain = views[BQ_TORCH_GAIN].data;
+    args->gain_offset = (float)call->values[BQ_TORCH_GAIN_OFFSET].real;
+    args->gained = call->gained.data;
+    args->y_squares = call->y_squares.data;
     return BQ_OK;
 }
 
@@ -166,21 +179,23 @@ static bq_status launch_product(bq_invocation *call, const bq_op *op, bq_args *a
     return status;
 }
 
-static bq_status make_y(bq_invocation *call, int32_t dtype, int64_t width)
+static bq_status make_result(bq_invocation *call, int32_t dtype, int64_t width, bq_view *made)
 {
     const int64_t *rows = NULL;
     int64_t rank = bq_invocation_rows(call, &rows), sizes[rank + 1];
     for (int64_t i = 0; i < rank; i++)
         sizes[i] = rows[i];
     sizes[rank] = width;
-    return bq_view_allocate(&call->views[BQ_TORCH_PAYLOAD], dtype, rank + 1, sizes,
-                            &call->views[BQ_TORCH_OUT]);
+    return bq_view_allocate(&call->views[BQ_TORCH_PAYLOAD], dtype, rank + 1, sizes, made);
 }
 
 static bq_status take_operands(bq_invocation *call, const bq_torch_binding *binding, bq_args *args)
 {
     bq_view *views = call->views;
-    BQ_TRY(take_x(call, args));
+    BQ_TRY(take_rows(&views[BQ_TORCH_X], &args->x, &args->x_stride));
+    if (call->operator_row->op == BQ_OP_GATHER)
+        args->x_slots = matrix_of(&views[BQ_TORCH_X]).rows;
+    BQ_TRY(take_fused(call, args));
     BQ_TRY(take_scales(call, binding, args));
     BQ_TRY(narrow(&views[BQ_TORCH_IDS], binding->id_bounds));
     BQ_TRY(make_contiguous(&views[BQ_TORCH_ROUTING_WEIGHTS], torch_dtype_of(BQ_DTYPE_F32)));
@@ -202,7 +217,13 @@ bq_status bq_invocation_launch(bq_invocation *call, const bq_torch_binding *bind
     for (const bq_torch_product *each = products; each < end; each++)
         args.y_stride += each->columns;
     if (!y->tensor)
-        BQ_TRY(make_y(call, torch_dtype_of(binding->dtype), args.y_stride));
+        BQ_TRY(make_result(call, torch_dtype_of(binding->dtype), args.y_stride,
+                           &call->views[BQ_TORCH_OUT]));
+    if (call->given[BQ_TORCH_GAIN]) {
+        BQ_TRY(make_result(call, y->dtype, args.y_stride, &call->gained));
+        BQ_TRY(make_result(call, torch_dtype_of(BQ_DTYPE_F32), bq_square_count(args.y_stride),
+                           &call->y_squares));
+    }
     if (!y->count)
         return BQ_OK;
     args.tokens = y->count / y->sizes[y->rank - 1];
@@ -216,10 +237,12 @@ bq_status bq_invocation_launch(bq_invocation *call, const bq_torch_binding *bind
         if (binding->id_limit)
             BQ_TRY(assert_ids(call, binding->id_limit));
     }
+    const char *residual = args.residual;
     size_t offset = 0;
     for (const bq_torch_product *each = products; each < end; each++) {
         args.y = (char *)y->data + offset;
         args.bias = bias->tensor ? (char *)bias->data + offset : NULL;
+        args.residual = residual ? residual + offset : NULL;
         BQ_TRY(launch_product(call, each->op, &args, stream));
         offset += (size_t)each->columns * bq_dtype_bytes(binding->dtype);
     }

@@ -9,8 +9,8 @@ static _Thread_local bq_status latest_failure;
 
 static bool is_optional(bq_torch_role role)
 {
-    return role == BQ_TORCH_X_SCALES || role == BQ_TORCH_OPTIONAL_DTYPE ||
-           (role > BQ_TORCH_PAYLOAD && role < BQ_TORCH_TENSORS);
+    return role == BQ_TORCH_OPTIONAL_DTYPE ||
+           (role >= BQ_TORCH_X_SCALES && role < BQ_TORCH_GAIN && role != BQ_TORCH_PAYLOAD);
 }
 
 /* Takes over every argument, even after a failure. */
@@ -66,6 +66,12 @@ static void run(const bq_torch_operator *row, torch_value *stack)
     for (int role = BQ_TORCH_OUT + returns_y; role < BQ_TORCH_TENSORS; role++)
         if (call.views[role].tensor)
             bq_torch.aoti_torch_delete_tensor_object(call.views[role].tensor);
+    torch_tensor *further[] = { call.gained.tensor, call.y_squares.tensor };
+    for (size_t i = 0; i < BQ_COUNT(further) && further[i]; i++)
+        if (status == BQ_OK)
+            stack[1 + i].tensor = further[i];
+        else
+            bq_torch.aoti_torch_delete_tensor_object(further[i]);
     if (status == BQ_OK)
         return;
     latest_failure = status;
@@ -81,6 +87,9 @@ int bq_torch_failure(void)
 #define LINEAR                                                                                     \
     BQ_TORCH_X, BQ_TORCH_PAYLOAD, BQ_TORCH_BIAS, BQ_TORCH_N, BQ_TORCH_K, BQ_TORCH_INPUT_SCALE,     \
         SCALING
+#define FUSED                                                                                      \
+    BQ_TORCH_X, BQ_TORCH_PAYLOAD, BQ_TORCH_BIAS, BQ_TORCH_N, BQ_TORCH_K, BQ_TORCH_X_SQUARES,       \
+        BQ_TORCH_EPSILON, BQ_TORCH_RESIDUAL
 #define EMBEDDING BQ_TORCH_IDS, BQ_TORCH_PAYLOAD, BQ_TORCH_K, BQ_TORCH_DTYPE, BQ_TORCH_SHARD
 #define GATHER                                                                                     \
     BQ_TORCH_X, BQ_TORCH_IDS, BQ_TORCH_PAYLOAD, BQ_TORCH_BIAS, BQ_TORCH_EXPERTS, BQ_TORCH_N,       \
@@ -95,6 +104,8 @@ int bq_torch_failure(void)
     X(embedding, BQ_OP_EMBEDDING, EMBEDDING)                                                       \
     X(gather, BQ_OP_GATHER, GATHER)                                                                \
     X(moe, BQ_OP_MOE, MOE)                                                                         \
+    X(fused_linear, BQ_OP_DENSE, FUSED)                                                            \
+    X(fused_linear_norm, BQ_OP_DENSE, FUSED, BQ_TORCH_GAIN, BQ_TORCH_GAIN_OFFSET)                  \
     X(gather_into, BQ_OP_GATHER, BQ_TORCH_OUT, GATHER)                                             \
     X(moe_into, BQ_OP_MOE, BQ_TORCH_OUT, MOE)
 

@@ -11,6 +11,7 @@ from .devices import add_table, set_binding
 from .experts import Experts, Gather
 from .fusing import linear_problems
 from .native import FORMATS, Error
+from .norms import Normed
 from .payload import storage_bytes
 from .weight import why_not
 
@@ -25,6 +26,7 @@ __all__ = [
     "Gather",
     "Linear",
     "Matrix",
+    "Normed",
     "Problem",
     "QuantizedTensor",
     "add_table",

@@ -2,7 +2,9 @@
 
 On a GPU each figure is the median replay of one CUDA graph. The linear layers are timed as a graph
 of their own, head included. Every layer has the same values in its own memory, so no weight is
-cached from the layer before. QKV and gate-up are fused in every format, as servers fuse them.
+cached from the layer before. QKV and gate-up are fused in every format, as servers fuse them. In
+the quantized formats the matmuls also do the gate, the residual and the norms, so that a layer is
+attention and four kernels.
 """
 
 import argparse
@@ -13,13 +15,15 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from functools import partial
+from typing import Any, ClassVar
 
 import torch
 from torch.nn import functional
 
-from . import FORMATS, Error, Linear, add_table, quantize, set_binding
+from . import FORMATS, Error, Linear, Normed, add_table, quantize, set_binding
 
 DTYPE = torch.bfloat16
+EPSILON = 1e-5
 Step = Callable[[], object]
 Result = tuple[str, dict[str, float], torch.Tensor]  # a format, its times and its logits
 _EXIT_STATUSES = {"input": 2, "io": 2, "no_device": 3}
@@ -49,11 +53,13 @@ class Shape:
         }
 
 
-def _random_linears(n: int, k: int, count: int, format: str, device: str) -> list[torch.nn.Module]:
+def _random_linears(
+    n: int, k: int, count: int, format: str, device: str, **epilogue: Any
+) -> list[Any]:
     values = (torch.randn(n, k, device=device) * k**-0.5).to(DTYPE)
     if format != "bf16":
         tensor = quantize(values, format).to(device)
-        return [Linear(tensor, device=device) for _ in range(count)]
+        return [Linear(tensor, device=device, **epilogue) for _ in range(count)]
     linears: list[torch.nn.Module] = []
     for _ in range(count):
         linear = torch.nn.Linear(k, n, bias=False, device="meta")
@@ -65,12 +71,17 @@ def _random_linears(n: int, k: int, count: int, format: str, device: str) -> lis
 class Decoder:
     """Decodes the last position of the context. The same seed gives every format the same model."""
 
+    epilogues: ClassVar[dict[str, dict[str, str]]] = {}  # that the layers are made with
+    fields: ClassVar[dict[str, dict[str, bool]]] = {}  # and that their calls add
+
     def __init__(self, shape: Shape, format: str, head_format: str, device: str) -> None:
         torch.manual_seed(0)
         random = partial(torch.randn, dtype=DTYPE, device=device)
         self.shape = shape
         self.linears = {
-            name: _random_linears(n, k, shape.layers, format, device)
+            name: _random_linears(
+                n, k, shape.layers, format, device, **self.epilogues.get(name, {})
+            )
             for name, (n, k) in shape.matrices().items()
         }
         (self.head,) = _random_linears(shape.vocabulary, shape.hidden, 1, head_format, device)
@@ -87,7 +98,7 @@ class Decoder:
         self.sines = torch.cat([-angles.sin(), angles.sin()]).to(DTYPE)
 
     def _norm(self, x: torch.Tensor) -> torch.Tensor:
-        return functional.rms_norm(x, self.gain.shape, self.gain, 1e-5)
+        return functional.rms_norm(x, self.gain.shape, self.gain, EPSILON)
 
     def _attend(self, qkv: torch.Tensor, cache: torch.Tensor) -> torch.Tensor:
         shape = self.shape
@@ -115,7 +126,7 @@ class Decoder:
     def plans(self) -> Iterator[str]:
         for name, (first, *_) in self.linears.items():
             if isinstance(first, Linear):
-                choice = first.explain(self.shape.batch)
+                choice = first.explain(self.shape.batch, **self.fields.get(name, {}))
                 yield f"{name}: {choice.family} {choice.params}, from the {choice.source}"
 
     def run_layer_linears(self) -> None:
@@ -126,6 +137,42 @@ class Decoder:
     def run_linears(self) -> None:
         self.run_layer_linears()
         self.head(self.inputs[self.shape.hidden])
+
+
+class FusedDecoder(Decoder):
+    """Only the first norm, which no matmul precedes, and the last, before the head, stand alone."""
+
+    epilogues: ClassVar = {"gate_up": {"function": "silu", "gating": "stacked"}}
+    fields: ClassVar = {
+        "qkv": {"finishes_norm": True},
+        "output": {"residual": True, "starts_norm": True},
+        "gate_up": {"finishes_norm": True},
+        "down": {"residual": True, "starts_norm": True},
+    }
+
+    def __init__(self, shape: Shape, format: str, head_format: str, device: str) -> None:
+        super().__init__(shape, format, head_format, device)
+        x = self.inputs[shape.hidden]
+        self.state = self.linears["output"][0].add_norm(x, x, self.gain, EPSILON)
+
+    def _run_layers(
+        self, x: torch.Tensor, normed: Normed, attend: Callable[..., torch.Tensor]
+    ) -> torch.Tensor:
+        for cache, qkv, output, gate_up, down in zip(
+            self.cache, *self.linears.values(), strict=True
+        ):
+            x, normed = output.add_norm(attend(qkv(normed), cache), x, self.gain, EPSILON)
+            x, normed = down.add_norm(gate_up(normed), x, self.gain, EPSILON)
+        return x
+
+    def step(self) -> torch.Tensor:
+        x = functional.embedding(self.tokens, self.embeddings)
+        x = self._run_layers(x, Normed(self._norm(x)), self._attend)
+        logits: torch.Tensor = self.head(self._norm(x))
+        return logits
+
+    def run_layer_linears(self) -> None:
+        self._run_layers(*self.state, lambda *_: self.inputs[self.shape.hidden])
 
 
 def _graph_ms(step: Step, repeats: int) -> list[float]:
@@ -177,6 +224,7 @@ def _parse(arguments: list[str] | None) -> tuple[argparse.Namespace, Shape]:
     parser.add_argument("--table", help="a JSON table; without one, the cost model picks plans")
     parser.add_argument("--quantize-head", action="store_true", help="it is otherwise BF16")
     parser.add_argument("--dependent-launch", action="store_true")
+    parser.add_argument("--unfused", action="store_true", help="PyTorch does all but the matmuls")
     parser.add_argument("--repeats", type=_positive, default=100)
     for field in fields(Shape):
         parser.add_argument(
@@ -198,7 +246,8 @@ def _run(options: argparse.Namespace, shape: Shape) -> Iterator[Result]:
         add_table(options.table, device)
     for format in "bf16", *options.formats:
         head_format = format if options.quantize_head else "bf16"
-        decoder = Decoder(shape, format, head_format, device)
+        kind = Decoder if format == "bf16" or options.unfused else FusedDecoder
+        decoder = kind(shape, format, head_format, device)
         print(f"timing {format}", *decoder.plans(), sep="\n  ", file=sys.stderr)
         yield format, *_measure(decoder, device, options.repeats)
         del decoder

@@ -55,6 +55,9 @@ class Problem:
     backward_override: str = "quantized"
     scaling: str = "dynamic"
     activation_format: str = "weights"
+    residual: bool = False
+    starts_norm: bool = False
+    finishes_norm: bool = False
 
     @property
     def part_count(self) -> int:

@@ -1,12 +1,14 @@
 """Linear layers and embeddings. They are for inference, and have no gradient."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
 from .canonical import Device, Form, QuantizedTensor
 from .module import MatrixModule, Scale
-from .operators import call, embedding, linear
+from .norms import Normed, whole_norm
+from .operators import call, embedding, fused_linear, fused_linear_norm, linear, results_of
 
 
 class Linear(MatrixModule):
@@ -43,10 +45,58 @@ class Linear(MatrixModule):
         self.out_features, self.in_features = self.problem.outputs, self.matrix.k
         self._add_bias("bias", bias, self.matrix.n)
 
-    def forward(self, x: torch.Tensor, x_scales: torch.Tensor | None = None) -> torch.Tensor:
+    def forward(
+        self, x: torch.Tensor | Normed, x_scales: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        if isinstance(x, Normed):
+            if x.squares is not None and self._fuses(x.values):
+                return call(fused_linear, *self._fused_arguments(x, None))
+            x = x.tensor()
         dtype = None if x_scales is None else self.weight.dtype
         payload, n, k = self._buffers["payload"], self.out_features, self.in_features
         return call(linear, x, payload, self.bias, n, k, self.input_scale, x_scales, dtype)
+
+    def add(self, x: torch.Tensor | Normed, residual: torch.Tensor) -> torch.Tensor:
+        """residual + self(x), in one kernel where it can be."""
+        x = x if isinstance(x, Normed) else Normed(x)
+        if self._ends_block(x.values, residual):
+            return call(fused_linear, *self._fused_arguments(x, residual))
+        y: torch.Tensor = self(x.tensor())
+        return residual + y
+
+    def add_norm(
+        self,
+        x: torch.Tensor | Normed,
+        residual: torch.Tensor,
+        gain: torch.Tensor,
+        epsilon: float,
+        gain_offset: float = 0.0,
+    ) -> tuple[torch.Tensor, Normed]:
+        """h = residual + self(x), and its RMSNorm with the weight gain + gain_offset."""
+        if not epsilon > 0:
+            raise ValueError(f"epsilon is {epsilon}; expected a number above 0")
+        x = x if isinstance(x, Normed) else Normed(x)
+        has_range, is_whole = residual.dtype != torch.float16, len(self.matrices) == 1
+        if not (has_range and is_whole and self._ends_block(x.values, residual)):
+            h = self.add(x, residual)
+            return h, whole_norm(h, gain, epsilon, gain_offset)
+        arguments = *self._fused_arguments(x, residual), gain, gain_offset
+        h, gained, squares = results_of(fused_linear_norm, *arguments)
+        return h, Normed(gained, squares, epsilon)
+
+    def _fuses(self, x: torch.Tensor) -> bool:
+        """Activations are quantized only after a whole norm. Affine kernels may lack epilogues."""
+        problem = self.problem
+        is_usual = not (self.is_part or self.is_reordered or problem.format.startswith("affine"))
+        is_cast = torch.is_autocast_enabled(x.device.type)
+        return is_usual and not problem.quantize_activations and not is_cast
+
+    def _ends_block(self, x: torch.Tensor, residual: torch.Tensor) -> bool:
+        return self.problem.function == "none" and residual.dtype == x.dtype and self._fuses(x)
+
+    def _fused_arguments(self, x: Normed, residual: torch.Tensor | None) -> tuple[Any, ...]:
+        payload, n, k = self._buffers["payload"], self.out_features, self.in_features
+        return x.values, payload, self.bias, n, k, x.squares, x.epsilon, residual
 
 
 class Embedding(MatrixModule):

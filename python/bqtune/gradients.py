@@ -43,7 +43,7 @@ class _NoGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
-        never = _no_gradient(*gradients)
+        never = _no_gradient(gradients[0])
         inputs = zip(ctx.shapes, ctx.needs_input_grad, strict=True)
         return tuple(never.expand(shape) if needed else None for shape, needed in inputs)
 

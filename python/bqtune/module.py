@@ -110,10 +110,14 @@ class QuantizedModule(torch.nn.Module):
         """One for each product. Only a Linear of several parts can have more than one."""
         return [each.as_op(self.problem.op) for each in payload.problems_of(self.payload)]
 
-    def explain(self, tokens: int, product: int = 0) -> Choice:
-        """The plan for a call with this many tokens, in the module's activation type."""
+    def explain(self, tokens: int, product: int = 0, **fields: Any) -> Choice:
+        """The plan for a call with this many tokens, in the module's activation type.
+
+        `fields` are those that the call adds to the problem, such as `residual=True`.
+        """
         weight = payload.weights_of(self.payload)[product]
-        return weight.explain(weight.problem.as_op(self.problem.op), tokens, self.weight.dtype)
+        problem = replace(weight.problem.as_op(self.problem.op), **fields)
+        return weight.explain(problem, tokens, self.weight.dtype)
 
     def read_parts(self) -> list[QuantizedTensor]:
         """The canonical weights, expert by expert, on the CPU."""

@@ -13,6 +13,7 @@ from typing import Any
 from bqtune_native import LIBRARY_DIR
 
 ALIGNMENT = 256  # of a workspace
+SQUARED_COLUMNS = 16  # in each of a norm's sums of squares
 STORAGE_ALIGNMENT = {"cpu": 64, "cuda": 256}
 
 # Enumerations, in the order of their values.
@@ -109,6 +110,15 @@ class bq_args(Sized):
         ("intermediate_tensor_scale", c_void_p),
         ("intermediates", c_void_p),
         ("saved", c_void_p),
+        ("residual", c_void_p),
+        ("residual_stride", c_int64),
+        ("gain", c_void_p),
+        ("gained", c_void_p),
+        ("gained_stride", c_int64),
+        ("y_squares", c_void_p),
+        ("x_squares", c_void_p),
+        ("gain_offset", c_float),
+        ("epsilon", c_float),
     )
 
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .canonical import Problem, activation_arrays
+from .native import SQUARED_COLUMNS
 
 Tensor = torch.Tensor
 
@@ -107,6 +108,43 @@ def linear_problems(
     _check("the shape of the weight", (sum(each.outputs for each in problems), packed[0].k), (n, k))
     _check_bias("the bias", bias, sum(each.n for each in packed))
     return [_in_form_of(each, x, x_scales) for each in problems]
+
+
+def squares_of(rows: Output) -> Output:
+    *lead, columns = rows.shape
+    return Output((*lead, (columns + SQUARED_COLUMNS - 1) // SQUARED_COLUMNS), torch.float32)
+
+
+def fused_linear_output(
+    x: Tensor, n: int, k: int, x_squares: Tensor | None, residual: Tensor | None, **_: object
+) -> Output:
+    """As linear. With x_squares it finishes the norm of x, and it adds any residual."""
+    y = linear_output(x, n, k, None, None)
+    if x_squares is not None:
+        _check_array("x_squares", x_squares, *squares_of(Output(tuple(x.shape), x.dtype)))
+    if residual is not None:
+        _check_array("the residual", residual, *y)
+    return y
+
+
+def fused_linear_problems(
+    packed: Sequence[Problem], x_squares: Tensor | None, residual: Tensor | None, **named: Any
+) -> list[Problem]:
+    return [
+        replace(each, residual=residual is not None, finishes_norm=x_squares is not None)
+        for each in linear_problems(packed, x_scales=None, **named)
+    ]
+
+
+def fused_linear_norm_output(gain: Tensor, **named: Any) -> Output:
+    """It also starts the norm of y, and so returns y, y times the gain, and sums of y's squares."""
+    _check_bias("the gain", gain, named["n"])
+    return fused_linear_output(**named)
+
+
+def fused_linear_norm_problems(packed: Sequence[Problem], **named: Any) -> list[Problem]:
+    _check("the number of products", len(packed), 1)
+    return [replace(each, starts_norm=True) for each in fused_linear_problems(packed, **named)]
 
 
 def embedding_output(ids: Tensor, k: int, dtype: torch.dtype, **_: object) -> Output:

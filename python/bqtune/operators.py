@@ -20,6 +20,10 @@ from .payload import weights_to_run
 
 _SCALING = "Tensor? x_scales=None, ScalarType? dtype=None"
 _MATRIX = f"SymInt n, SymInt k, Tensor? input_scale=None, {_SCALING}"
+_FUSED = (
+    "Tensor x, Tensor payload, Tensor? bias, SymInt n, SymInt k, Tensor? x_squares, "
+    "float epsilon, Tensor? residual"
+)
 
 # kernels/torch/operators.c has the same order. Saved programs need new ones last, with defaults.
 _PARAMETERS = {
@@ -29,6 +33,8 @@ _PARAMETERS = {
     "moe": "Tensor x, Tensor ids, Tensor routing_weights, Tensor payload, Tensor? bias, "
     "Tensor? down_bias, float alpha, float limit, Tensor? input_scale=None, "
     f"Tensor? intermediate_scale=None, {_SCALING}",
+    "fused_linear": _FUSED,
+    "fused_linear_norm": f"{_FUSED}, Tensor gain, float gain_offset=0.0",
 }
 
 _library = torch.library.Library("bqtune", "DEF")
@@ -56,10 +62,12 @@ class _Operator:
         operands.check_shared(named, y)
         return y
 
-    def trace(self, *arguments: Any) -> Tensor | None:
+    def trace(self, *arguments: Any) -> Any:
         named = self.named(arguments)
         y = self.check(named)
-        return None if "out" in named else named["payload"].new_empty(y.shape, dtype=y.dtype)
+        outputs = (y, y, operands.squares_of(y)) if "gain" in named else (y,)
+        made = tuple(named["payload"].new_empty(each.shape, dtype=each.dtype) for each in outputs)
+        return None if "out" in named else made if made[1:] else made[0]
 
     def _accept(self, named: dict[str, Any]) -> None:
         dtype = self.check(named).dtype
@@ -107,23 +115,24 @@ def _summary(error: BaseException) -> str:
 
 
 def _define(name: str) -> Any:
-    base, _, into = name.partition("_")
+    base, into = name.removesuffix("_into"), name.endswith("_into")
     functions = (getattr(operands, f"{base}_{kind}") for kind in ("output", "problems"))
     operator, parameters = _Operator(name, *functions), _PARAMETERS[base]
-    schema = f"(Tensor(a!) out, {parameters}) -> ()" if into else f"({parameters}) -> Tensor"
+    results = "(Tensor, Tensor, Tensor)" if "Tensor gain" in parameters else "Tensor"
+    schema = f"(Tensor(a!) out, {parameters}) -> ()" if into else f"({parameters}) -> {results}"
     _library.define(name + schema, tags=[torch.Tag.pt2_compliant_tag])
     torch.library.register_fake(f"bqtune::{name}", operator.trace, lib=_library)
     _library.define(f"_bind_{name}({'Tensor out, ' if into else ''}{parameters}) -> ()")
     _library.impl(f"_bind_{name}", operator.bind, "CompositeExplicitAutograd")
     if name != "embedding":
         _library.impl(name, gradients.kernel_of(operator.overload), "Autograd")
-    if not into and name != "embedding":
+    if not into and _SCALING in parameters:
         _library.impl(name, operator.autocast("cpu"), "AutocastCPU")
         _library.impl(name, operator.autocast("cuda"), "AutocastCUDA")
     return operator.overload
 
 
-linear, embedding, gather, moe = map(_define, _PARAMETERS)
+linear, embedding, gather, moe, fused_linear, fused_linear_norm = map(_define, _PARAMETERS)
 gather_into, moe_into = map(_define, ("gather_into", "moe_into"))
 compiled.bq_torch_register(torch.backends.cuda.is_built())
 
@@ -140,8 +149,8 @@ def _cause_of(error: RuntimeError) -> BaseException:
     return torch.OutOfMemoryError(message) if status == "memory" else native.Error(message, status)
 
 
-def call(operator: Any, *arguments: Any) -> Tensor:
-    """For the modules: y or `out`, or a failure of its own type. It spares autograd's kernel."""
+def results_of(operator: Any, *arguments: Any) -> Any:
+    """For the modules: its results, or a failure of its own type. It spares autograd's kernel."""
     try:
         if torch.compiler.is_compiling() or gradients.is_wanted(arguments):
             y = operator(*arguments)
@@ -150,4 +159,7 @@ def call(operator: Any, *arguments: Any) -> Tensor:
                 y = operator(*arguments)
     except RuntimeError as error:
         raise _cause_of(error) from None
-    return arguments[0] if y is None else y  # type: ignore[no-any-return]
+    return arguments[0] if y is None else y
+
+
+call: Callable[..., Tensor] = results_of  # of an operator with one result, or with `out`

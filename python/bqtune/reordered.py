@@ -10,6 +10,7 @@ import torch
 
 from .dense import Linear
 from .experts import Gather
+from .norms import Normed
 
 
 class ReorderedLinear(Linear):
@@ -20,7 +21,10 @@ class ReorderedLinear(Linear):
         super().__init__(*arguments, **options)
         self.register_buffer("order", order.to(self.payload.device))
 
-    def forward(self, x: torch.Tensor, x_scales: torch.Tensor | None = None) -> torch.Tensor:
+    def forward(
+        self, x: torch.Tensor | Normed, x_scales: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        x = x.tensor() if isinstance(x, Normed) else x
         return super().forward(x.index_select(-1, self.order), x_scales)
 
     def update(self, tensor: Any) -> None:

@@ -28,6 +28,7 @@ from .forwards import shared_use
 from .fusing import fuse
 from .module import MatrixModule
 from .operators import call, linear
+from .norms import Normed
 from .projections import Projection
 from .weight import Parts
 
@@ -64,7 +65,10 @@ class Sibling(Projection):
     place: int
     strided: bool  # its parent takes a view of the product
 
-    def forward(self, x: torch.Tensor, x_scales: torch.Tensor | None = None) -> torch.Tensor:
+    def forward(
+        self, x: torch.Tensor | Normed, x_scales: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        x = x.tensor() if isinstance(x, Normed) else x
         hooked = self._forward_hooks or self._forward_pre_hooks or "forward" in self.__dict__
         shares = _call.may_share and not hooked and x_scales is None
         y: Any = None
