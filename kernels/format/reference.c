@@ -12,6 +12,8 @@
 
 enum { TILE_ROWS = 16, TILE_COLUMNS = 256, LANES = 4, STEP = 2 * LANES };
 
+static const double MOST_FOR_A_THREAD = 2e8; /* products; more are shared among the processors */
+
 typedef double lanes __attribute__((vector_size(LANES * sizeof(double))));
 
 /* Zero from the last column up to a multiple of STEP. */
@@ -138,24 +140,42 @@ static bq_status check_operands(const bq_operands *operands, int64_t first_row, 
     return BQ_OK;
 }
 
+typedef struct product {
+    const bq_operands *operands;
+    int64_t first_row, rows;
+    bq_answer *answers;
+} product;
+
+static void answer_tile(void *argument, size_t tile)
+{
+    const product *whole = argument;
+    const bq_operands *operands = whole->operands;
+    int64_t row = (int64_t)tile * TILE_ROWS, count = bq_min(TILE_ROWS, whole->rows - row);
+    double bias[TILE_ROWS] = { 0 };
+    if (operands->bias)
+        load_doubles(operands->activation,
+                     element_at(operands->activation, operands->bias, whole->first_row + row),
+                     count, bias);
+    for (int64_t token = 0; token < operands->tokens; token++)
+        for (int64_t i = 0; i < count; i++)
+            whole->answers[token * whole->rows + row + i] =
+                (bq_answer){ bias[i], bias[i] * bias[i] };
+    add_rows_here(operands, whole->first_row + row, count, whole->answers + row, whole->rows);
+}
+
 bq_status bq_reference_matmul(const bq_operands *operands, int64_t first_row, int64_t rows,
                               bq_answer *answers)
 {
     bq_status status = check_operands(operands, first_row, rows, answers);
     if (status != BQ_OK || operands->tokens == 0)
         return status;
-    for (int64_t row = 0; row < rows; row += TILE_ROWS) {
-        int64_t count = bq_min(TILE_ROWS, rows - row);
-        double bias[TILE_ROWS] = { 0 };
-        if (operands->bias)
-            load_doubles(operands->activation,
-                         element_at(operands->activation, operands->bias, first_row + row), count,
-                         bias);
-        for (int64_t token = 0; token < operands->tokens; token++)
-            for (int64_t i = 0; i < count; i++)
-                answers[token * rows + row + i] = (bq_answer){ bias[i], bias[i] * bias[i] };
-        add_rows_here(operands, first_row + row, count, answers + row, rows);
-    }
+    product whole = { operands, first_row, rows, answers };
+    size_t tiles = (size_t)bq_ceil_div(rows, TILE_ROWS);
+    if ((double)rows * (double)operands->weights->k * (double)operands->tokens > MOST_FOR_A_THREAD)
+        bq_fan_out(tiles, answer_tile, &whole);
+    else
+        for (size_t tile = 0; tile < tiles; tile++)
+            answer_tile(&whole, tile);
     for (int64_t i = 0; i < operands->tokens * rows; i++)
         answers[i].terms = sqrt(answers[i].terms);
     return BQ_OK;

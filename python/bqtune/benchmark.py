@@ -172,7 +172,8 @@ class FusedDecoder(Decoder):
         return logits
 
     def run_layer_linears(self) -> None:
-        self._run_layers(*self.state, lambda *_: self.inputs[self.shape.hidden])
+        x, normed = self.state
+        self._run_layers(x, normed, lambda *_: self.inputs[self.shape.hidden])
 
 
 def _graph_ms(step: Step, repeats: int) -> list[float]:

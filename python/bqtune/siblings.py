@@ -27,8 +27,8 @@ from .dense import Linear
 from .forwards import shared_use
 from .fusing import fuse
 from .module import MatrixModule
-from .operators import call, linear
 from .norms import Normed
+from .operators import call, linear
 from .projections import Projection
 from .weight import Parts
 

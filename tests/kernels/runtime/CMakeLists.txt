@@ -3,7 +3,7 @@ target_link_libraries(runtime_fixture PUBLIC runtime_mock bq_test_support Thread
 
 bq_add_tests(. problems plugins weights calls tables misses model kernels cpu
     LIBRARIES runtime_fixture runtime_mock bq)
-bq_add_tests(. refusals LIBRARIES bq_test_layers bq_test_plugins)
+bq_add_tests(. refusals fusion LIBRARIES bq_test_layers bq_test_plugins)
 bq_add_test(runtime_checks SOURCES checks.c LIBRARIES bq_test_layers bq_test_support ARGUMENTS cpu)
 bq_add_run(runtime_checks_gpu test_runtime_checks cuda:0 LABELS gpu)
 bq_add_emulated_test(runtime_checks_sm80 sm_80 runtime_checks --small cuda:0)
