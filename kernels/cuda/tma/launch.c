@@ -105,7 +105,7 @@ bq_launch bq_tma_prepare(const bq_matmul_plan *loaded, const bq_tma_plan *plan,
         .product = bq_matmul_product(matmul, call),
         .tiling = grid.tiling,
         .deal = grid.deal,
-        .box_tokens = (int)bq_min(plan->tokens, bq_round_up(call->x.count, 8)),
+        .box_tokens = bq_tma_box_tokens(plan->tokens, call),
         .stages = plan->stages,
         .early_stages = call->early ? plan->stages : 0,
         .prefetch_bytes = plan->prefetch_kb * 512 / plan->rows * 128,
@@ -162,13 +162,13 @@ static bq_status map_x(const bq_matmul_plan *loaded, const bq_tma_call *call, in
 }
 
 bq_status bq_tma_launch_records(const bq_matmul_plan *loaded, const bq_tma_plan *plan,
-                                int held_tokens, const bq_matmul_call *call, bq_stream stream)
+                                int box_tokens, const bq_matmul_call *call, bq_stream stream)
 {
     const bq_matmul *matmul = &loaded->matmul;
     bq_tma_call arguments;
     CUtensorMap map = { 0 };
     bq_launch request = bq_tma_prepare(loaded, plan, call, &arguments);
-    arguments.box_tokens = (int)bq_min(arguments.box_tokens, held_tokens);
+    arguments.box_tokens = box_tokens;
     request.arguments = (void *[]){ &arguments, &map };
     bool entered = bq_cuda_enter(matmul->device);
     bq_status status = matmul->quantizes         ? BQ_OK
@@ -190,5 +190,7 @@ size_t bq_tma_workspace_bytes(const bq_matmul_plan *loaded, int64_t tokens)
 bq_status bq_tma_launch(const bq_matmul_plan *loaded, const bq_matmul_call *call, bq_stream stream)
 {
     bq_tma_plan plan = { loaded->params };
-    return bq_tma_launch_records(loaded, &plan, plan.tokens, call, stream);
+    /* wgmma/narrow.cuh takes its boxes for whole. */
+    int box_tokens = plan.tokens <= 16 ? plan.tokens : bq_tma_box_tokens(plan.tokens, call);
+    return bq_tma_launch_records(loaded, &plan, box_tokens, call, stream);
 }

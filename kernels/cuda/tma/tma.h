@@ -45,6 +45,12 @@ static inline bool bq_tma_is_persistent(const bq_tma_plan *plan, const bq_matmul
     return bq_tma_parts(plan) == 1 && matmul->rows != BQ_ROWS_DIRECT;
 }
 
+/* Rows of x in one copy, for a block that has room for `held`. TMA is slow past the end of x. */
+static inline int bq_tma_box_tokens(int held, const bq_matmul_call *call)
+{
+    return (int)bq_min(held, bq_round_up(call->x.count, 8));
+}
+
 int bq_tma_inbox_bytes(const bq_tma_plan *plan);
 int bq_tma_usable_units(const bq_caps *caps, const bq_tma_plan *plan);
 
@@ -69,9 +75,9 @@ size_t bq_tma_exchange_bytes(const bq_matmul_plan *loaded, const bq_tma_plan *pl
 bq_launch bq_tma_prepare(const bq_matmul_plan *loaded, const bq_tma_plan *plan,
                          const bq_matmul_call *call, bq_tma_call *arguments);
 
-/* The whole launch of a kernel on records.cuh, whose blocks hold `held_tokens` of a tile. */
+/* The whole launch of a kernel on records.cuh. */
 bq_status bq_tma_launch_records(const bq_matmul_plan *loaded, const bq_tma_plan *plan,
-                                int held_tokens, const bq_matmul_call *call, bq_stream stream);
+                                int box_tokens, const bq_matmul_call *call, bq_stream stream);
 
 /* An engine's hooks, where its plans are a bq_tma_plan with a warpgroup for each 64 rows. */
 size_t bq_tma_workspace_bytes(const bq_matmul_plan *loaded, int64_t tokens);

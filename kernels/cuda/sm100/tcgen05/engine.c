@@ -50,7 +50,8 @@ static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call
 {
     bq_tcgen05_plan plan = { loaded->params };
     bq_tma_plan dealing = bq_tcgen05_dealing(&plan);
-    return bq_tma_launch_records(loaded, &dealing, plan.tokens / plan.blocks, call, stream);
+    int box_tokens = bq_tma_box_tokens(plan.tokens / plan.blocks, call);
+    return bq_tma_launch_records(loaded, &dealing, box_tokens, call, stream);
 }
 
 static int width_step(int tokens)

@@ -1,5 +1,9 @@
 /* y = x W^T + bias on Hopper, for any token count, in any form of tiles/form.cuh. */
+#if NARROW
+#include "wgmma/narrow.cuh"
+#else
 #include "wgmma/ring.cuh"
+#endif
 
 #include "wgmma/block.cuh"
 

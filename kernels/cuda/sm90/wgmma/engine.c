@@ -50,6 +50,8 @@ static void define(FILE *text, const bq_matmul *matmul, const bq_params *params)
     for (int width = step; width <= plan.tokens; width += step)
         write_instruction(text, width, bq_dtype_name(matmul->activation));
     fprintf(text, "\n#define X_RUNS %d\n", matmul->quantizes ? (int)x_runs(matmul, &plan) : 0);
+    fprintf(text, "#define NARROW %d\n#define PTX_TYPE \"%s\"\n", bq_wgmma_is_narrow(&plan, matmul),
+            bq_dtype_name(matmul->activation));
     if (matmul->quantizes)
         fprintf(text, "#define Decoded Activation\nconstexpr int SCALING = %d;\n", matmul->scaling);
 }

@@ -5,6 +5,15 @@ enum {
     FIRST_SUM = 24,         /* the register at which ptxas starts the sums */
 };
 
+/* That loop has no path for far scales, and no row of x that it quantized itself. */
+bool bq_wgmma_is_narrow(const bq_tma_plan *plan, const bq_matmul *matmul)
+{
+    const bq_format_info *format = bq_format_describe(matmul->format);
+    bool lifts = matmul->activation == BQ_DTYPE_F16 && format->scale_type == BQ_SCALE_E8M0;
+    return plan->tokens <= 16 && format->code_bits == 4 && !lifts && !matmul->decoded &&
+           !matmul->quantizes;
+}
+
 /* The cap at entry, when the producer is a whole warpgroup. */
 static int even_registers(const bq_tma_plan *plan)
 {

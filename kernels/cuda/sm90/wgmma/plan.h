@@ -15,6 +15,8 @@ static inline bool bq_wgmma_shares_tiles(const bq_tma_plan *plan, const bq_matmu
 }
 
 /* plan.c */
+/* Whether the main loop is narrow.cuh's. */
+bool bq_wgmma_is_narrow(const bq_tma_plan *plan, const bq_matmul *matmul);
 int bq_wgmma_threads(const bq_tma_plan *plan);
 /* Registers a thread after setmaxnreg, or 0 where the kernel does without. */
 int bq_wgmma_consumer_registers(const bq_tma_plan *plan);

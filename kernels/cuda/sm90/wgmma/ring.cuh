@@ -11,24 +11,12 @@
  * turn: make an operand after the wait that frees it, by a volatile instruction or a load.
  */
 #pragma once
-#include "fragments/output.cuh"
 #include "tiles/lifts.cuh"
-#include "tma/records.cuh"
 #include "wgmma/ptx.cuh"
+#include "wgmma/shares.cuh"
 #if X_RUNS
 #include "wgmma/quantize_x.cuh"
 #endif
-
-constexpr int GROUPS = ROW_GROUPS * K_GROUPS;
-constexpr int RECORDS = SLABS / K_GROUPS; /* and how many of them one warpgroup takes */
-constexpr int FILLERS = 1;                /* threads that arrive when a stage is asked for */
-
-/* Blocks that share their activations take turns. */
-DEVICE void load_x(const Call &call, const Inputs &inputs, const Work &work, int piece, int slot)
-{
-    if (!X_RUNS && (MULTICAST == 1 || piece % 2 == rank()))
-        load_tokens<(MULTICAST > 1)>(call, inputs, DIRECT ? work.x_token : work.token, piece, slot);
-}
 
 /* Steps that are issued together, so that they share the branches of fitting_wgmma. */
 constexpr int STEPS = TOKENS > WIDTH_STEP ? 2 : 1;
@@ -63,18 +51,6 @@ DEVICE void drain(float (&sums)[TOKENS / 2])
     pin_all(sums);
 }
 
-/* Where a thread's share of its first record in a stage lies, were that the first along K. */
-struct Share {
-    u32 codes, scales, first_slab;
-
-    template <class Held> DEVICE Held load(int record) const
-    {
-        u32 offset = record * STORED_BYTES, slab = first_slab + record;
-        return Held::load(pointer(codes + offset + codes_start(slab)),
-                          pointer(scales + offset + scales_offset(0, slab) - scales_offset(0)));
-    }
-};
-
 /* One stage. No wgmma may be running. */
 DEVICE void multiply_far(Reference reference, Share share, u32 x, u32 slab, int tokens,
                          float (&sums)[TOKENS / 2])
@@ -108,16 +84,13 @@ DEVICE void multiply(const Call &call, const Work &work, int group, Reference re
 {
     int team = first_group(work) + group / K_GROUPS;
     Seat seat = Seat::of(team);
-    auto records_of = [&](Seat some) {
-        int run = PAIRED ? some.row_group * K_GROUPS + group % K_GROUPS : group;
-        return w_stage(call, 0) + run * RECORDS * STORED_BYTES;
-    };
-    u32 records = records_of(seat);
+    u32 records = records_of(call, group, seat);
     u32 codes = once(records + codes_offset(seat.thread)),
         scales = once(records + scales_offset(seat.thread));
     /* The four warps must take one path, so each looks at the scales of all. */
     Seat watched = Seat::of(team, threadIdx.x % 32 * 4);
-    u32 all_scales = LIFTS && IS_MX ? once(records_of(watched) + scales_offset(watched.thread)) : 0;
+    u32 all_scales =
+        LIFTS && IS_MX ? once(records_of(call, group, watched) + scales_offset(watched.thread)) : 0;
     u32 slab = X_RUNS      ? 8
                : SLABS > 1 ? once(call.box_tokens * 8)
                            : 0; /* descriptors count in 16 bytes */
