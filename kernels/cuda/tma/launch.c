@@ -84,11 +84,13 @@ size_t bq_tma_exchange_bytes(const bq_matmul_plan *loaded, const bq_tma_plan *pl
  * Blocks that start early go wherever there is room, and would pile up on the first multiprocessors
  * to have some. So they ask for as much shared memory as keeps each to its share of them.
  */
-static int64_t spread_bytes(const bq_matmul *matmul, const bq_tma_plan *plan, int64_t blocks)
+static int64_t spread_bytes(const bq_matmul *matmul, const bq_tma_plan *plan,
+                            const bq_matmul_call *call, int64_t blocks)
 {
     const bq_caps *caps = &matmul->device->caps;
     int64_t share = bq_ceil_div(blocks, bq_tma_usable_units(caps, plan));
-    return matmul->dependent_launch ? (caps->shared_bytes + RESERVED_BYTES) / (share + 1) : 0;
+    bool early = call->dependent && matmul->rows == BQ_ROWS_DENSE; /* as after a quantizer */
+    return early ? (caps->shared_bytes + RESERVED_BYTES) / (share + 1) : 0;
 }
 
 bq_launch bq_tma_prepare(const bq_matmul_plan *loaded, const bq_tma_plan *plan,
@@ -119,7 +121,7 @@ bq_launch bq_tma_prepare(const bq_matmul_plan *loaded, const bq_tma_plan *plan,
         .blocks = { blocks / height, height },
         .threads = state->threads,
         .cluster = plan->split * plan->multicast,
-        .shared_bytes = bq_max(state->shared_bytes, spread_bytes(matmul, plan, blocks)),
+        .shared_bytes = bq_max(state->shared_bytes, spread_bytes(matmul, plan, call, blocks)),
         .dependent = call->dependent,
     };
 }
