@@ -196,6 +196,27 @@ typedef void bq_db_pick_visitor(void *user, const bq_db_pick *pick);
 bq_db_status bq_db_picks_read(const bq_db_run *run, int64_t problem_id, bq_db_pick_visitor *visit,
                               void *user);
 
+/* ---- Fits of the cost models ---- */
+
+typedef struct bq_db_timing {
+    int64_t id, run_id, problem_id;
+    const char *problem; /* canonical JSON */
+    int64_t tokens;
+    bq_db_plan plan;
+    const char *phase;
+    double median_us;
+    int sample_count;
+} bq_db_timing;
+
+/* The `most` latest that are "ok", have larger ids and hold in the run's environment; oldest first.
+ */
+typedef void bq_db_timing_visitor(void *user, const bq_db_timing *timing);
+bq_db_status bq_db_timings_read(const bq_db_run *run, int64_t after_id, int64_t most,
+                                bq_db_timing_visitor *visit, void *user);
+
+/* Replaces the environment's fit, which is NULL if so many timings gave none. */
+bq_db_status bq_db_fit_store(const bq_db_run *run, const char *fit, int64_t timings);
+
 /* ---- Tables: the `thresholds` view ---- */
 
 typedef struct bq_db_range {
@@ -223,6 +244,11 @@ typedef struct bq_db_selection {
     const char *environment;  /* as in the `runs` view: what held there, though stale now */
 } bq_db_selection;
 
+/* The latest run of a selection, to read with; and its device and timing method. */
+typedef void bq_db_setting_visitor(void *user, const bq_db_device *device, const char *timing);
+bq_db_status bq_db_latest_run(bq_db *db, const bq_db_selection *selection, bq_db_run *run,
+                              bq_db_setting_visitor *visit, void *user);
+
 /* A plan that failed for a problem on the device, under any timing method. */
 typedef struct bq_db_failure {
     const char *problem; /* canonical JSON */
@@ -238,7 +264,9 @@ typedef struct bq_db_table {
     size_t entry_count;
     bq_db_failure *failures;
     size_t failure_count;
-    size_t stale_count; /* problems left out, since all their ranges are stale */
+    char *fit;           /* or NULL */
+    int64_t fit_timings; /* that were fitted, whether or not that gave one */
+    size_t stale_count;  /* problems left out, since all their ranges are stale */
 } bq_db_table;
 
 bq_db_status bq_db_table_read(bq_db *db, const bq_db_selection *selection, bq_db_table *table);

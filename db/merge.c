@@ -105,6 +105,12 @@ static const table tables[] = {
       NULL },
     { "span", { "entry", "candidate" }, "", NULL },
 
+    { "fit", { "environment" },
+      "INSERT INTO fit SELECT environment_id, timings, json FROM (SELECT *, "
+      BQ_SQL_FIRST_OF("environment_id", "json ISNULL, timings DESC, json") " FROM in_fit)"
+      " WHERE place = 1",
+      NULL },
+
     { "progress", { "problem", "environment" },
       "INSERT INTO progress SELECT problem_id, environment_id, max(visits), max(finished_work)"
       " FROM in_progress GROUP BY 1, 2",

@@ -107,6 +107,10 @@ static const char version_2[] =
     "  trials INTEGER NOT NULL, finished_work INTEGER NOT NULL,\n"
     "  PRIMARY KEY (problem_id, tokens, environment_id)) WITHOUT ROWID;\n"
 
+    "CREATE TABLE fit (\n"
+    "  environment_id INTEGER PRIMARY KEY REFERENCES environment,\n"
+    "  timings INTEGER NOT NULL, json TEXT);\n"
+
     "ALTER TABLE build ADD COLUMN quantizes INTEGER NOT NULL DEFAULT 0;\n";
 
 /* Reading never migrates, so every version must still answer what readers ask. */

@@ -141,4 +141,8 @@ typedef struct bq_sql_scope {
 
 void bq_sql_select(bq_db *db, const bq_db_selection *selection, bq_sql_scope *scope);
 
+/* ---- fits.c ---- */
+
+void bq_sql_read_fit(bq_db *db, const bq_sql_scope *scope, bq_db_table *table);
+
 #endif

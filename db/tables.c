@@ -165,6 +165,7 @@ bq_db_status bq_db_table_read(bq_db *db, const bq_db_selection *selection, bq_db
     read_heading(db, &scope, table);
     read_entries(db, &scope, table);
     read_failures(db, &scope, table);
+    bq_sql_read_fit(db, &scope, table);
     bq_db_status status = bq_sql_end(db);
     if (status != BQ_DB_OK)
         bq_db_table_free(table);
@@ -190,6 +191,7 @@ void bq_db_table_free(bq_db_table *table)
         free((void *)failure->plan.layout);
         free((void *)failure->plan.params);
     }
+    free(table->fit);
     free(table->failures);
     free(table->entries);
     free(table->timing);

@@ -30,6 +30,14 @@ add_custom_command(OUTPUT code_hashes.h
     DEPENDS ${hashed} ${PROJECT_SOURCE_DIR}/cmake/code_hashes.cmake VERBATIM)
 target_sources(bq_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/code_hashes.h)
 
+# The cost models' constants for each target, as `bqtune fit` writes them.
+file(GLOB constants CONFIGURE_DEPENDS runtime/constants/*.json)
+add_custom_command(OUTPUT constants_files.h
+    COMMAND ${CMAKE_COMMAND} "-DFILES=${constants}" -DOUTPUT=constants_files.h
+            -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+    DEPENDS ${constants} ${PROJECT_SOURCE_DIR}/cmake/embed.cmake VERBATIM)
+target_sources(bq_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/constants_files.h)
+
 # A GPU's back end is gpu/ and its own folder. It needs nothing of its vendor's to build.
 foreach(backend cuda hip)
     string(TOUPPER ${backend} name)

@@ -25,6 +25,7 @@ static const struct command {
     { "export", bq_command_export, "write a dispatch table or results from a database" },
     { "query", bq_command_query, "read a database" },
     { "merge", bq_command_merge, "join databases" },
+    { "fit", bq_command_fit, "fit the cost models' constants to a database" },
     { "compare", bq_command_compare, "say which problems became faster or slower" },
     { "report", bq_command_report, "write the results as one HTML page" },
     { "bench", bq_command_bench, "verify and time the dispatched calls" },

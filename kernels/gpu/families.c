@@ -36,6 +36,7 @@ typedef struct entry {
     char name[NAME_BYTES], code[64], down_names[BQ_MAX_AXES][NAME_BYTES];
     const char *layouts[4];
     bq_axis axes[BQ_MAX_AXES];
+    const bq_cost_model *costs[4];
 } entry;
 
 typedef struct roster {
@@ -114,6 +115,10 @@ static entry *derive(roster *all, const bq_engine *const *engines, bq_derivation
         add_layout(made, all->backend->row_records);
     if (engine->formats & BQ_AFFINE_4_8_FORMATS && !engine->layout)
         add_layout(made, all->backend->affine_records);
+    made->costs[0] = &bq_step_costs;
+    made->costs[1] = &bq_quantizer_costs;
+    made->costs[2] = engine->costs;
+    made->recipe.family.costs = made->costs;
     made->recipe.family.axes = made->axes;
     add_axes(made, axes.shared, false);
     if (codes || derivation == BQ_DERIVE_EMULATED)

@@ -36,14 +36,31 @@ typedef struct bq_params {
 typedef struct bq_layout bq_layout;
 typedef struct bq_family bq_family;
 
+/*
+ * The constants that some estimates share, which `bqtune run` fits to a device. Each is positive,
+ * and an estimate should be a smooth function of it. The values are for targets with no fit.
+ */
+typedef struct bq_cost_model {
+    const char *name; /* with a dot and a constant's name, it names that constant in files */
+    const char *const *names;
+    const double *values;
+    size_t count;
+} bq_cost_model;
+
+/* Values for every cost model's constants. NULL stands for their own. */
+typedef struct bq_constants bq_constants;
+
+/* A model's `count` doubles, in its order. */
+BQ_API const void *bq_constants_of(const bq_constants *constants, const bq_cost_model *model);
+
 /* A problem on a device, with its weights in some layout. */
 typedef struct bq_site {
     const bq_device *device;
     const bq_problem *problem;
     const bq_layout *layout;
     bool dependent_launch;
-    const bq_family *family; /* in a family's hooks, that family: libbq sets it */
-    uint64_t reserved[1];
+    const bq_family *family;       /* in a family's hooks, that family: libbq sets it */
+    const bq_constants *constants; /* for estimate_us and propose: libbq sets it */
 } bq_site;
 
 /*
@@ -231,7 +248,9 @@ struct bq_family {
      * that holds on every device.
      */
     bool needs_table;
-    uint64_t reserved[2];
+    /* Optional. Those whose constants its estimates read; ends with NULL. */
+    const bq_cost_model *const *costs;
+    uint64_t reserved[1];
 };
 
 /*

@@ -9,9 +9,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define BQ_TABLE_VERSION 2 /* the latest; a table needs it only if it lists failures */
+#define BQ_TABLE_VERSION 2 /* the latest; a table needs it only for failures or a fit */
 #define BQ_ANY_TOKENS INT64_MAX
 #define BQ_FAILED (-1)
+#define BQ_FITTED (-2)
 
 /* Runs from one past the previous range's end, or from 1. The last ends at BQ_ANY_TOKENS. */
 typedef struct bq_table_range {
@@ -25,7 +26,10 @@ typedef struct bq_table_range {
  * strict, the cost model replaces the table's plan where it expects to be a quarter faster.
  *
  * An entry whose min_tuned and max_tuned are BQ_FAILED is a failure: its one range names a plan
- * that was wrong, crashed, hung or did not compile for that problem. Failures come last.
+ * that was wrong, crashed, hung or did not compile for that problem. Failures follow the rest.
+ *
+ * The last entry may have BQ_FITTED there, and is then the fit of the cost models to the device. It
+ * has the problem "{}", no layout, and a range for each family, whose `params` are its fit.
  */
 typedef struct bq_table_entry {
     const char *problem; /* canonical JSON */

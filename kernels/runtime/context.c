@@ -158,7 +158,9 @@ bq_status bq_context_create(const char *device, bq_context **context)
     *context = NULL;
     BQ_REQUIRE(device);
     BQ_TRY(open_any(device, context));
-    bq_status status = bq_add_starting_tables(*context);
+    bq_status status = bq_load_constants(*context);
+    if (status == BQ_OK)
+        status = bq_add_starting_tables(*context);
     if (status != BQ_OK) {
         bq_context_destroy(*context);
         *context = NULL;
@@ -210,7 +212,12 @@ bq_status bq_context_create_offline(const bq_caps *caps, bq_context **context)
         return bq_no_memory();
     (*context)->device.offline = true;
     (*context)->device.caps = ours;
-    return BQ_OK;
+    bq_status status = bq_load_constants(*context);
+    if (status != BQ_OK) {
+        bq_context_destroy(*context);
+        *context = NULL;
+    }
+    return status;
 }
 
 const bq_device *bq_context_device(const bq_context *context)

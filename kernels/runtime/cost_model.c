@@ -6,6 +6,9 @@
  * cell's winner would cost a second of compiling per cell, for differences finer than an estimate
  * can see. So a kernel has a price, and a few are bought: those with the least regret and price in
  * all. Each cell then takes the best plan that launches any of them, which costs nothing more.
+ *
+ * That is done with the shipped constants. A table's fit then chooses again, but only among the
+ * families that it measured, and only in the cells where it measured the first choice's family.
  */
 #include <math.h>
 #include <stdlib.h>
@@ -75,11 +78,14 @@ typedef struct shortlist {
     bq_candidate best[KEPT_PER_SIFTING];
     size_t count;
     const bq_bars *bars;
+    double caution; /* of the family being sifted */
 } shortlist;
 
-static void keep(bq_sieve *sieve, const bq_candidate *candidate)
+static void keep(bq_sieve *sieve, const bq_candidate *proposed)
 {
     shortlist *list = sieve->taker;
+    const bq_candidate *candidate =
+        &(bq_candidate){ proposed->plan, proposed->estimate_us * list->caution };
     size_t place = 0;
     for (; place < list->count && list->best[place].estimate_us <= candidate->estimate_us; place++)
         if (list->best[place].estimate_us == candidate->estimate_us)
@@ -123,14 +129,27 @@ static void list_families(const bq_site *site, const roster *excluded, bool last
     }
 }
 
-static shortlist sift_families(const bq_site *site, const bq_bars *bars, const roster *families,
-                               int64_t tokens)
+/* What a family's estimates are multiplied by. Infinite where the fit says nothing of it. */
+static double caution(const bq_cost_fit *fit, const bq_family *family, int64_t tokens)
+{
+    for (size_t i = 0; fit && i < fit->count; i++) {
+        const bq_family_fit *each = &fit->families[i];
+        if (each->family == family && tokens >= each->min_tokens && tokens <= each->max_tokens)
+            return 1 + each->doubt;
+    }
+    return fit ? INFINITY : 1;
+}
+
+static shortlist sift_families(const bq_site *site, const bq_bars *bars, const bq_cost_fit *fit,
+                               const roster *families, int64_t tokens)
 {
     shortlist list = { .bars = bars };
     bq_sieve sieve = { { tokens, INFINITY, NULL }, site, NULL, keep, &list };
     for (size_t i = 0; i < families->count; i++) {
         sieve.family = families->families[i];
-        bq_sieve_run(&sieve);
+        list.caution = caution(fit, sieve.family, tokens);
+        if (isfinite(list.caution))
+            bq_sieve_run(&sieve);
     }
     return list;
 }
@@ -139,7 +158,7 @@ bool bq_last_resort(const bq_site *site, const bq_bars *bars, bq_plan *plan)
 {
     roster families;
     list_families(site, NULL, true, &families);
-    shortlist list = sift_families(site, bars, &families, LAST_RESORT_TOKENS);
+    shortlist list = sift_families(site, bars, NULL, &families, LAST_RESORT_TOKENS);
     *plan = list.best[0].plan;
     return list.count > 0;
 }
@@ -163,6 +182,7 @@ typedef struct pool {
     kernel kernels[SIFTINGS * KEPT_PER_SIFTING];
     size_t count, kernel_count;
     double weights[CELLS];
+    const bq_cost_fit *fit; /* or NULL */
 } pool;
 
 static bq_status admit(const bq_site *site, const bq_plan *plan, size_t sifting, pool *all)
@@ -193,7 +213,7 @@ static bq_status fill_pool(const bq_site *site, const bq_bars *bars, const roste
     roster families;
     list_families(site, excluded, false, &families);
     for (size_t sifting = 0; sifting < SIFTINGS; sifting++) {
-        shortlist list = sift_families(site, bars, &families, siftings[sifting]);
+        shortlist list = sift_families(site, bars, all->fit, &families, siftings[sifting]);
         for (size_t i = 0; i < list.count; i++)
             BQ_TRY(admit(site, &list.best[i].plan, sifting, all));
     }
@@ -213,7 +233,8 @@ static void score_cell(const bq_site *site, pool *all, size_t cell)
     double best_us = INFINITY;
     for (contender *each = all->contenders; each < all->contenders + all->count; each++) {
         const bq_family *family = each->plan.family;
-        double time_us = bq_plan_estimate_us(site, &each->plan, tokens);
+        double time_us =
+            bq_plan_estimate_us(site, &each->plan, tokens) * caution(all->fit, family, tokens);
         if (family->library && !each->shortlisted[sifting])
             time_us *= 1 + VENDOR_DOUBT;
         each->regret[cell] = isnan(time_us) ? INFINITY : fmax(time_us, 1e-9);
@@ -224,7 +245,6 @@ static void score_cell(const bq_site *site, pool *all, size_t cell)
         each->regret[cell] = fmin(each->regret[cell] / best_us - 1, HOPELESS);
         each->kernel->regret[cell] = fmin(each->kernel->regret[cell], each->regret[cell]);
     }
-    all->weights[cell] = cell_weight(cell);
 }
 
 /* The kernel that saves the most regret beyond those bought. NULL if none is worth its price. */
@@ -279,7 +299,9 @@ static void pick_plans(const pool *all, bq_defaults *model)
                 best = each;
         if (cell == 0 || current->regret[cell] > best->regret[cell] + NEGLIGIBLE)
             current = best;
-        model->plans[cell] = current->plan;
+        model->fitted[cell] &= current->regret[cell] < HOPELESS;
+        if (!all->fit || model->fitted[cell])
+            model->plans[cell] = current->plan;
     }
 }
 
@@ -295,11 +317,39 @@ static bq_status choose(const bq_site *site, const bq_bars *bars, const roster *
         return bq_fail(BQ_ERR_UNSUPPORTED, "no family runs %s weights with %s activations on %s",
                        bq_format_name((int)site->problem->format),
                        bq_dtype_name((int)site->problem->activation), site->device->caps.name);
-    for (size_t cell = 0; cell < CELLS; cell++)
+    for (size_t cell = 0; cell < CELLS; cell++) {
         score_cell(site, all, cell);
+        all->weights[cell] = !all->fit || model->fitted[cell] ? cell_weight(cell) : 0;
+    }
     buy_kernels(all);
     pick_plans(all, model);
     return BQ_OK;
+}
+
+static bq_status choose_with(const bq_site *site, const bq_bars *bars, const roster *excluded,
+                             const bq_cost_fit *fit, bq_defaults *model)
+{
+    bq_site own = *site;
+    own.constants = fit ? &fit->constants : bq_site_constants(site);
+    pool *all = calloc(1, sizeof *all);
+    if (!all)
+        return bq_no_memory();
+    all->fit = fit;
+    bq_status status = choose(&own, bars, excluded, all, model);
+    free(all);
+    return status;
+}
+
+static bq_status choose_twice(const bq_site *site, const bq_bars *bars, const roster *excluded,
+                              const bq_cost_fit *fit, bq_defaults *model)
+{
+    BQ_TRY(choose_with(site, bars, excluded, NULL, model));
+    bool covered = false;
+    for (size_t cell = 0; fit && cell < CELLS; cell++) {
+        model->fitted[cell] = isfinite(caution(fit, model->plans[cell].family, cell_tokens(cell)));
+        covered |= model->fitted[cell];
+    }
+    return covered ? choose_with(site, bars, excluded, fit, model) : BQ_OK;
 }
 
 /* Families are only ever added, and only ever excluded, so two counts tell when a model is old. */
@@ -310,6 +360,7 @@ typedef struct bq_cached_defaults {
     bool dependent_launch;
     size_t family_count, excluded_count;
     uint64_t bars_hash;
+    const bq_cost_fit *fit;
     bq_defaults model;
 } cached_defaults;
 
@@ -320,7 +371,7 @@ static bool recall(bq_context *context, cached_defaults *wanted, roster *exclude
     memcpy(excluded->families, context->excluded, sizeof excluded->families);
     const cached_defaults *known = context->models;
     while (known &&
-           !(known->layout == wanted->layout &&
+           !(known->layout == wanted->layout && known->fit == wanted->fit &&
              known->dependent_launch == wanted->dependent_launch &&
              known->bars_hash == wanted->bars_hash && known->family_count == wanted->family_count &&
              known->excluded_count == wanted->excluded_count &&
@@ -344,20 +395,19 @@ static void remember(bq_context *context, const cached_defaults *made)
     pthread_mutex_unlock(&context->lock);
 }
 
-bq_status bq_defaults_get(const bq_site *site, const bq_bars *bars, bq_defaults *model)
+bq_status bq_defaults_get(const bq_site *site, const bq_bars *bars, const bq_cost_fit *fit,
+                          bq_defaults *model)
 {
     bq_context *context = bq_context_of(site->device);
     cached_defaults wanted = { .problem = *site->problem,
                                .layout = site->layout,
                                .dependent_launch = site->dependent_launch,
                                .family_count = bq_family_count(),
-                               .bars_hash = bars->hash };
+                               .bars_hash = bars->hash,
+                               .fit = fit };
     roster excluded = { .count = 0 };
     if (!context || !recall(context, &wanted, &excluded)) {
-        pool *all = calloc(1, sizeof *all);
-        bq_status status = all ? choose(site, bars, &excluded, all, &wanted.model) : bq_no_memory();
-        free(all);
-        BQ_TRY(status);
+        BQ_TRY(choose_twice(site, bars, &excluded, fit, &wanted.model));
         if (context)
             remember(context, &wanted);
     }
@@ -382,8 +432,9 @@ bq_status bq_plan_default(const bq_site *site, int64_t tokens, bq_plan *plan)
     bq_problem problem;
     BQ_TRY(bq_site_read(site, &ours, &problem));
     BQ_TRY(bq_require_family(ours.device, &problem));
+    ours.constants = NULL;
     bq_defaults model;
-    BQ_TRY(bq_defaults_get(&ours, &(bq_bars){ 0 }, &model));
+    BQ_TRY(bq_defaults_get(&ours, &(bq_bars){ 0 }, NULL, &model));
     *plan = model.plans[bq_cell_of(tokens)];
     return BQ_OK;
 }

@@ -94,6 +94,7 @@ bq_status bq_site_read(const bq_site *theirs, bq_site *site, bq_problem *problem
     }
     *site = *theirs;
     site->problem = problem;
+    site->constants = bq_site_constants(theirs);
     site->dependent_launch = theirs->dependent_launch && theirs->device->caps.dependent_launch;
     return bq_problem_read(theirs->problem, problem);
 }

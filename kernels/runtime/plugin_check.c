@@ -3,6 +3,7 @@
  * headers and device strings, so they are kept to characters that need no quoting.
  */
 #include <jansson.h>
+#include <math.h>
 #include <string.h>
 
 #include "runtime/runtime.h"
@@ -111,6 +112,19 @@ static bq_status check_defaults(const bq_family *family)
     return status;
 }
 
+static bq_status check_costs(const bq_cost_model *model)
+{
+    BQ_TRY(check_name("a cost model's name", model->name, LONGEST_NAME));
+    if (!model->names || !model->values)
+        return bq_fail(BQ_ERR_INPUT, "cost model %s needs names and values", model->name);
+    for (size_t i = 0; i < model->count; i++) {
+        BQ_TRY(check_name("a constant's name", model->names[i], LONGEST_NAME));
+        if (!(model->values[i] > 0) || isinf(model->values[i]))
+            return bq_fail(BQ_ERR_INPUT, "constant %s must be positive", model->names[i]);
+    }
+    return BQ_OK;
+}
+
 static bq_status check_family(const bq_family *family)
 {
     const member required[] = { MEMBER(family, backend), MEMBER(family, code),
@@ -130,6 +144,8 @@ static bq_status check_family(const bq_family *family)
         return bq_fail(BQ_ERR_INPUT, "a last resort cannot have declines");
     for (size_t i = 0; i < family->axis_count; i++)
         BQ_TRY(check_axis(family, i));
+    for (const bq_cost_model *const *model = family->costs; model && *model; model++)
+        BQ_TRY(check_costs(*model));
     return family->defaults ? check_defaults(family) : BQ_OK;
 }
 

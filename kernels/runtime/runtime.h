@@ -9,6 +9,7 @@
 
 #include <pthread.h>
 
+#include "bq_costs.h"
 #include "bq_plans.h"
 #include "ops/ops.h"
 
@@ -33,6 +34,11 @@ bq_status bq_family_defaults(const bq_family *family, struct json_t **defaults);
 bool bq_is_last_resort(const bq_family *family, const bq_problem *problem);
 bool bq_layout_runs(const bq_layout *layout, const bq_problem *problem, bool as_last_resort);
 
+/* constants.c */
+bq_status bq_load_constants(bq_context *context);
+/* The site's own, or else those of its context. */
+const bq_constants *bq_site_constants(const bq_site *site);
+
 /* The site as a family's hooks get it. It points at `form`, which this fills in. */
 static inline bq_site bq_site_for(const bq_site *site, const bq_family *family, bq_problem *form)
 {
@@ -40,6 +46,7 @@ static inline bq_site bq_site_for(const bq_site *site, const bq_family *family, 
     *form = bq_problem_for(site->problem, family);
     own.problem = form;
     own.family = family;
+    own.constants = bq_site_constants(site);
     return own;
 }
 
@@ -111,6 +118,8 @@ const bq_entry *bq_entry_find(bq_context *context, const bq_problem *problem,
                               const bq_layout *layout, bool dependent_launch,
                               char why[BQ_REASON_BYTES]);
 bq_status bq_tables_bar_failures(bq_context *context, const bq_site *site, bq_bars *bars);
+/* The latest table's fit, of those timed that way if any were. NULL if there is none. */
+const bq_cost_fit *bq_tables_fit(bq_context *context, bool dependent_launch);
 void bq_tables_free(bq_context *context);
 
 /* table_sources.c: the table compiled into libbq, then the one that BQ_TABLE names. */
@@ -124,17 +133,21 @@ enum { BQ_CELLS = 132 };
 
 typedef struct bq_defaults {
     bq_plan plans[BQ_CELLS];
+    bool fitted[BQ_CELLS];
 } bq_defaults;
 
 size_t bq_cell_of(int64_t tokens);
 int64_t bq_cell_end(size_t cell); /* BQ_ANY_TOKENS for the last */
-bq_status bq_defaults_get(const bq_site *site, const bq_bars *bars, bq_defaults *model);
+/* `fit` may be NULL. */
+bq_status bq_defaults_get(const bq_site *site, const bq_bars *bars, const bq_cost_fit *fit,
+                          bq_defaults *model);
 bool bq_last_resort(const bq_site *site, const bq_bars *bars, bq_plan *plan);
 void bq_defaults_free(bq_context *context);
 
 /* context.c */
 struct bq_context {
     bq_device device;
+    bq_constants constants; /* that were shipped for its target */
     bq_kernel_store kernels;
     pthread_mutex_t lock;              /* over the members below */
     struct bq_held_table *tables;      /* latest first */

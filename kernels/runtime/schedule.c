@@ -20,6 +20,7 @@ typedef struct scheduler {
     const bq_site *site;
     const bq_op_options *options;
     const bq_bars *bars;
+    const bq_cost_fit *fit;         /* or NULL */
     const bq_entry *entry;          /* or NULL */
     char no_entry[BQ_REASON_BYTES]; /* why not */
     const bq_entry *lender;         /* or NULL: that of the same matmul, with less after it */
@@ -79,7 +80,7 @@ static bool follows_ours(const scheduler *state, const bq_span *span)
 static bq_status ask_model(scheduler *state, int64_t first, bq_span *span)
 {
     if (!state->has_model)
-        BQ_TRY(bq_defaults_get(state->site, state->bars, &state->model));
+        BQ_TRY(bq_defaults_get(state->site, state->bars, state->fit, &state->model));
     state->has_model = true;
     size_t cell = bq_cell_of(first);
     span->max_tokens = bq_min(span->max_tokens, bq_cell_end(cell));
@@ -198,9 +199,11 @@ bq_status bq_schedule_make(bq_context *context, const bq_site *site, const bq_op
                            const bq_bars *bars, bq_schedule *schedule)
 {
     scheduler state = { site, options, bars, .no_entry = "tables are ignored" };
-    if (!options->ignore_tables)
+    if (!options->ignore_tables) {
         state.entry = bq_entry_find(context, site->problem, site->layout, site->dependent_launch,
                                     state.no_entry);
+        state.fit = bq_tables_fit(context, site->dependent_launch);
+    }
     if (!options->ignore_tables && !state.entry && bq_problem_fuses(site->problem))
         state.lender = find_lender(context, site);
 
@@ -214,6 +217,8 @@ bq_status bq_schedule_make(bq_context *context, const bq_site *site, const bq_op
         if (!state.entry)
             add_reason(&span, "%s", state.no_entry);
         BQ_TRY(state.entry ? from_table(&state, first, &span) : miss(&state, first, &span));
+        if (span.source == BQ_SOURCE_MODEL && state.model.fitted[bq_cell_of(first)])
+            add_reason(&span, "; a table fitted the cost model to this device");
         if (span.source == BQ_SOURCE_MODEL && bars->count)
             add_reason(&span, "; it passes over %zu plan%s, first of %s: %s", bars->count,
                        bars->count == 1 ? "" : "s", bars->items->plan.family->name,

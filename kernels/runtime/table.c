@@ -16,6 +16,7 @@ typedef struct bq_held_table {
     char *name;
     char misfit[BQ_REASON_BYTES]; /* empty if it is for this context's device */
     bool dependent_launch;
+    bq_cost_fit *fit; /* or NULL */
     size_t entry_count;
     bq_entry entries[];
 } held_table;
@@ -34,6 +35,7 @@ static void free_table(held_table *table)
 {
     for (size_t i = 0; i < table->entry_count; i++)
         free_entry(&table->entries[i]);
+    free(table->fit);
     free(table->name);
     free(table);
 }
@@ -97,8 +99,17 @@ static bq_status copy_entry(const bq_table_entry *from, held_table *table)
     return copied ? BQ_OK : bq_no_memory();
 }
 
-static bq_status copy_table(const bq_table *from, const bq_caps *caps, held_table *table)
+static bq_status copy_fit(const bq_table_entry *from, const bq_context *context, held_table *table)
 {
+    if (table->fit)
+        return bq_fail(BQ_ERR_INPUT, "it has two fits");
+    table->fit = malloc(sizeof *table->fit);
+    return table->fit ? bq_cost_fit_read(from, &context->constants, table->fit) : bq_no_memory();
+}
+
+static bq_status copy_table(const bq_table *from, const bq_context *context, held_table *table)
+{
+    const bq_caps *caps = &context->device.caps;
     table->name = strdup(from->name);
     if (strcmp(from->backend, caps->backend) != 0 || strcmp(from->device, caps->name) != 0 ||
         from->units != caps->units)
@@ -109,7 +120,9 @@ static bq_status copy_table(const bq_table *from, const bq_caps *caps, held_tabl
     if (!table->name)
         return bq_no_memory();
     for (size_t i = 0; i < from->entry_count; i++)
-        BQ_TRY(bq_wrap(copy_entry(&from->entries[i], table), "entry %zu", i + 1));
+        BQ_TRY(from->entries[i].max_tuned == BQ_FITTED
+                   ? copy_fit(&from->entries[i], context, table)
+                   : bq_wrap(copy_entry(&from->entries[i], table), "entry %zu", i + 1));
     return BQ_OK;
 }
 
@@ -127,7 +140,7 @@ bq_status bq_context_add_table(bq_context *context, const bq_table *table)
     held_table *held = calloc(1, sizeof *held + table->entry_count * sizeof *held->entries);
     if (!held)
         return bq_no_memory();
-    bq_status status = copy_table(table, &context->device.caps, held);
+    bq_status status = copy_table(table, context, held);
     if (status != BQ_OK) {
         free_table(held);
         return bq_wrap(status, "table %s", table->name);
@@ -153,6 +166,19 @@ const char *bq_context_ignored_table(bq_context *context, size_t index)
         if (*each->misfit && index-- == 0)
             return each->misfit;
     return NULL;
+}
+
+const bq_cost_fit *bq_tables_fit(bq_context *context, bool dependent_launch)
+{
+    const bq_cost_fit *latest = NULL;
+    for (const held_table *table = latest_table(context); table; table = table->next) {
+        if (*table->misfit || !table->fit || !table->fit->count)
+            continue;
+        if (table->dependent_launch == dependent_launch)
+            return table->fit;
+        latest = latest ? latest : table->fit;
+    }
+    return latest;
 }
 
 static bool has_layout(const bq_entry *entry, const bq_layout *layout, const bq_caps *caps)

@@ -99,6 +99,24 @@ static bq_status read_entry(const json_t *object, bq_table_entry *entry)
     return BQ_OK;
 }
 
+static bq_status read_fit(json_t *object, bq_table_entry *entry)
+{
+    if (!json_is_object(object))
+        return bq_fail(BQ_ERR_INPUT, "it must be an object");
+    bq_table_range *ranges = calloc(json_object_size(object) + 1, sizeof *ranges);
+    if (!ranges)
+        return bq_no_memory();
+    *entry = (bq_table_entry){ NULL, NULL, BQ_FITTED, BQ_FITTED, 0, ranges };
+    const char *family = NULL;
+    json_t *value = NULL;
+    json_object_foreach(object, family, value)
+    {
+        ranges[entry->range_count].family = family;
+        BQ_TRY(get_object(object, family, &ranges[entry->range_count++].params));
+    }
+    return BQ_OK;
+}
+
 /* The table borrows strings from `root`. Whether or not this fails, free_table frees the rest. */
 static bq_status read_table(const json_t *root, bq_table *table)
 {
@@ -122,7 +140,8 @@ static bq_status read_table(const json_t *root, bq_table *table)
     if (!json_is_array(array) || (failures && !json_is_array(failures)))
         return bq_fail(BQ_ERR_INPUT, "%s must be an array",
                        json_is_array(array) ? "failures" : "entries");
-    size_t count = json_array_size(array) + json_array_size(failures);
+    json_t *fit = json_object_get(root, "fit");
+    size_t count = json_array_size(array) + json_array_size(failures) + (fit != NULL);
     bq_table_entry *next = calloc(count + 1, sizeof *next);
     if (!next)
         return bq_no_memory();
@@ -132,7 +151,7 @@ static bq_status read_table(const json_t *root, bq_table *table)
         BQ_TRY(bq_wrap(read_entry(json_array_get(array, i), next++), "entry %zu", i + 1));
     for (size_t i = 0; i < json_array_size(failures); i++)
         BQ_TRY(bq_wrap(read_failure(json_array_get(failures, i), next++), "failure %zu", i + 1));
-    return BQ_OK;
+    return fit ? bq_wrap(read_fit(fit, next), "fit") : BQ_OK;
 }
 
 static void free_table(const bq_table *table)

@@ -9,7 +9,7 @@ tuner_layers=(
     "commands"                                  # a file for each: its options, and what it prints
     "bench compare convert replay report slurm" # the work behind one command
     "run"                                       # tuning
-    "config worker"                             # what to tune, and the process that times it
+    "config fit worker"                         # what to tune, the cost models' fit, and timing
     "export model"                              # dispatch tables, and a neural network's problems
     "problem store"                             # libbq's problems and the database, for the tuner
     "base"                                      # memory, text, files, processes and options

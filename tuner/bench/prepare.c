@@ -102,7 +102,7 @@ static const bq_table_entry *find_entry(const bq_bench *bench, const bq_table *t
         return NULL;
     for (size_t i = table->entry_count; i-- > 0;) {
         bq_problem problem = { .size = sizeof problem };
-        if (table->entries[i].max_tuned != BQ_FAILED &&
+        if (table->entries[i].max_tuned >= 0 &&
             bq_problem_from_json(table->entries[i].problem, &problem) == BQ_OK &&
             bq_problem_equal(&problem, wanted))
             return &table->entries[i];

@@ -9,6 +9,7 @@ int bq_command_run(int argc, char **argv);
 int bq_command_export(int argc, char **argv);
 int bq_command_query(int argc, char **argv);
 int bq_command_merge(int argc, char **argv);
+int bq_command_fit(int argc, char **argv);
 int bq_command_compare(int argc, char **argv);
 int bq_command_report(int argc, char **argv);
 int bq_command_slurm(int argc, char **argv);

@@ -16,6 +16,7 @@
 #include "tuner/export/export.h"
 #include "tuner/model/arguments.h"
 #include "tuner/problem/label.h"
+#include "tuner/run/learn.h"
 #include "tuner/run/ranges.h"
 #include "tuner/run/run.h"
 
@@ -87,6 +88,7 @@ static bq_status judge(const bq_session *session, bool shard, size_t tuned, size
 static bq_status publish(bq_session *session, const char *database, const char *folder)
 {
     const char *name = session->config->name;
+    BQ_TRY(bq_record_fit(session));
     if (folder)
         BQ_TRY(bq_export_files(&session->run, name, folder));
     bq_print_summary(session);

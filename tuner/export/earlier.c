@@ -98,8 +98,9 @@ static json_t *take_struct(const char **at, const json_t *defined)
 static json_t *from_header(const char *at)
 {
     static const char start[] = "static const";
-    json_t *defined = json_pack("{s:I, s:I}", "BQ_ANY_TOKENS", (json_int_t)BQ_ANY_TOKENS,
-                                "BQ_FAILED", (json_int_t)BQ_FAILED);
+    json_t *defined =
+        json_pack("{s:I, s:I, s:I}", "BQ_FITTED", (json_int_t)BQ_FITTED, "BQ_ANY_TOKENS",
+                  (json_int_t)BQ_ANY_TOKENS, "BQ_FAILED", (json_int_t)BQ_FAILED);
     json_t *table = NULL;
     while (!table && (at = strstr(at, start))) {
         at += strlen(start);
@@ -155,12 +156,27 @@ static void add_entries(json_t *entries, const json_t *array, bool failures)
     }
 }
 
+static void add_fit(json_t *entries, json_t *fit)
+{
+    if (!json_object_size(fit))
+        return;
+    json_t *ranges = json_array();
+    for (void *at = json_object_iter(fit); at; at = json_object_iter_next(fit, at)) {
+        const char *family = json_object_iter_key(at);
+        json_array_append_new(ranges, json_pack("[I, s, o]", (json_int_t)BQ_ANY_TOKENS, family,
+                                                text_of(fit, family, BQ_TABLE_DIGITS)));
+    }
+    json_array_append_new(entries, json_pack("[s, s, i, i, i, o]", "{}", "", BQ_FITTED, BQ_FITTED,
+                                             (int)json_object_size(fit), ranges));
+}
+
 static json_t *from_json(const char *text)
 {
     json_t *root = json_loads(text, JSON_REJECT_DUPLICATES, NULL);
     json_t *entries = json_is_array(json_object_get(root, "entries")) ? json_array() : NULL;
     add_entries(entries, json_object_get(root, "entries"), false);
     add_entries(entries, json_object_get(root, "failures"), true);
+    add_fit(entries, json_object_get(root, "fit"));
     const char *timing = json_string_value(json_object_get(root, "timing")); /* it is optional */
     json_t *table = json_pack("[O, O, O, O, O, s, I, o]", json_object_get(root, "bq_table"),
                               json_object_get(root, "name"), json_object_get(root, "backend"),
@@ -184,14 +200,16 @@ static bool fill_entry(json_t *values, bq_table_entry *entry)
     json_t *given = NULL;
     if (json_unpack(values, "[s, s, I, I, I, o!]", &entry->problem, &entry->layout, &least, &most,
                     &count, &given) != 0 ||
-        (size_t)count != json_array_size(given) || most < least || (least < 0 && most != BQ_FAILED))
+        (size_t)count != json_array_size(given) || most < least ||
+        (least < 0 && most != BQ_FAILED && most != BQ_FITTED))
         return false;
     bq_table_range *ranges = BQ_NEW(bq_table_range, (size_t)count);
     *entry = (bq_table_entry){ entry->problem, entry->layout, least, most, (size_t)count, ranges };
     for (json_int_t i = 0; i < count; i++) {
         if (json_unpack(json_array_get(given, (size_t)i), "[I, s, s!]", &end, &ranges[i].family,
                         &ranges[i].params) != 0 ||
-            end <= (i ? ranges[i - 1].max_tokens : 0) || !is_object(ranges[i].params))
+            end <= (i && most != BQ_FITTED ? ranges[i - 1].max_tokens : 0) ||
+            !is_object(ranges[i].params))
             return false;
         ranges[i].max_tokens = end;
     }

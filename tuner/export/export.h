@@ -29,6 +29,9 @@ bq_status bq_export_to_context(const char *db_path, const char *timing, bq_conte
 bq_status bq_table_write_header(const bq_table *table, FILE *out);
 bq_status bq_table_write_json(const bq_table *table, FILE *out);
 
+/* For json_dumps, so that a fit's constants keep the digits that they were stored with. */
+#define BQ_TABLE_DIGITS JSON_REAL_PRECISION(12)
+
 /* Under `auto`, "quantized" or "weight-only". Otherwise, or if its plug-in is not loaded, NULL. */
 const char *bq_range_form(const bq_table_entry *entry, const bq_table_range *range);
 

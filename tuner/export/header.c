@@ -65,6 +65,8 @@ static void put_entries(FILE *out, const bq_table *table, const char *word)
         put_string(out, ",\n      ", entry->layout);
         if (entry->max_tuned == BQ_FAILED)
             fputs(", BQ_FAILED, BQ_FAILED", out);
+        else if (entry->max_tuned == BQ_FITTED)
+            fputs(", BQ_FITTED, BQ_FITTED", out);
         else
             fprintf(out, ", %" PRId64 ", %" PRId64, entry->min_tuned, entry->max_tuned);
         fprintf(out, ", %zu, bq_ranges_%zu_%s },\n", entry->range_count, i, word);

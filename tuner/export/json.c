@@ -19,7 +19,7 @@ const char *bq_range_form(const bq_table_entry *entry, const bq_table_range *ran
 /* Takes over `object`. With `open`, its closing brace is left off so that members can follow. */
 static bool put_object(FILE *out, const char *before, json_t *object, bool open)
 {
-    char *text = json_dumps(object, JSON_PRESERVE_ORDER);
+    char *text = json_dumps(object, JSON_PRESERVE_ORDER | JSON_ENCODE_ANY | BQ_TABLE_DIGITS);
     json_decref(object);
     if (!text)
         return false;
@@ -67,7 +67,7 @@ static bq_status put_list(FILE *out, const bq_table *table, bool failures)
     fprintf(out, ", \"%s\": [", failures ? "failures" : "entries");
     for (size_t i = 0; i < table->entry_count; i++) {
         const bq_table_entry *entry = &table->entries[i];
-        if ((entry->max_tuned == BQ_FAILED) != failures)
+        if (failures ? entry->max_tuned != BQ_FAILED : entry->max_tuned < 0)
             continue;
         if (!(failures ? put_failure : put_entry)(out, before, entry))
             return bq_fail(BQ_ERR_INPUT, "the entry for %s cannot be written as JSON",
@@ -75,6 +75,17 @@ static bq_status put_list(FILE *out, const bq_table *table, bool failures)
         before = ",\n  ";
     }
     fputs("\n]", out);
+    return BQ_OK;
+}
+
+static bq_status put_fit(FILE *out, const bq_table_entry *entry)
+{
+    fputs(", \"fit\": {", out);
+    for (size_t i = 0; i < entry->range_count; i++)
+        if (!put_object(out, i ? ",\n  " : "\n  ", json_string(entry->ranges[i].family), false) ||
+            !put_object(out, ": ", json_loads(entry->ranges[i].params, 0, NULL), false))
+            return bq_fail(BQ_ERR_INPUT, "the fit cannot be written as JSON");
+    fputs("\n}", out);
     return BQ_OK;
 }
 
@@ -88,6 +99,8 @@ bq_status bq_table_write_json(const bq_table *table, FILE *out)
     BQ_TRY(put_list(out, table, false));
     if (table->version > 1)
         BQ_TRY(put_list(out, table, true));
+    if (table->entries[table->entry_count - 1].max_tuned == BQ_FITTED)
+        BQ_TRY(put_fit(out, &table->entries[table->entry_count - 1]));
     fputs("}\n", out);
     return BQ_OK;
 }

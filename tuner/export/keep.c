@@ -3,6 +3,7 @@
  * one may rest on hours of which the database knows nothing. A table does not say what it rests on,
  * so its plans stay until the database shows that they were tried there and lost. Within the counts
  * that both cover they stay or go together, since a mixture would need the kernels of both.
+ * Its fit stays until the database has fitted as many timings.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -33,6 +34,8 @@ static bool is_same_plan(const bq_table_range *a, const bq_table_range *b)
 /* For free(). Keys sort as a table's entries do. */
 static char *key_of(const bq_table_entry *entry)
 {
+    if (entry->max_tuned == BQ_FITTED)
+        return bq_text("fit");
     if (entry->max_tuned != BQ_FAILED)
         return bq_text("entry %s", entry->problem);
     return bq_text("failure %s %s %s %s", entry->problem, entry->ranges->family, entry->layout,
@@ -76,7 +79,7 @@ static void add(joining *join, const bq_table_entry *entry)
     json_object_set_new_nocheck(join->places, key, json_integer((json_int_t)table->entry_count));
     free(key);
     join->stored->entries[table->entry_count++] = *entry;
-    table->version = entry->max_tuned == BQ_FAILED ? BQ_TABLE_VERSION : table->version;
+    table->version = entry->max_tuned < 0 ? BQ_TABLE_VERSION : table->version;
 }
 
 static bool differs_within(const bq_table_entry *entry, int64_t from, int64_t to,
@@ -267,6 +270,34 @@ static bq_status keep_failure(joining *join, const bq_table_entry *old)
     return BQ_OK;
 }
 
+/* Of the families whose code has not changed since, as far as is known here. */
+static int64_t timings_behind(const bq_table_entry *fit)
+{
+    int64_t timings = 0;
+    for (size_t i = 0; fit && i < fit->range_count; i++) {
+        const bq_family *family = bq_family_find(fit->ranges[i].family);
+        json_t *object = json_loads(fit->ranges[i].params, 0, NULL);
+        const char *code = json_string_value(json_object_get(object, "code"));
+        if (code && (!family || strcmp(family->code, code) == 0))
+            timings += bq_min(bq_max(json_integer_value(json_object_get(object, "timings")), 0),
+                              INT32_MAX);
+        json_decref(object);
+    }
+    return timings;
+}
+
+static void keep_fit(joining *join, const bq_table_entry *old)
+{
+    bq_table_entry *ours = find(join, old);
+    if (timings_behind(old) <= bq_max(timings_behind(ours), join->stored->rows.fit_timings))
+        return;
+    if (ours)
+        *ours = *old;
+    else
+        add(join, old);
+    join->kept++;
+}
+
 bq_status bq_keep_earlier(bq_db *db, const bq_table *earlier, bool strict, bq_stored_table *stored,
                           size_t *kept)
 {
@@ -283,7 +314,11 @@ bq_status bq_keep_earlier(bq_db *db, const bq_table *earlier, bool strict, bq_st
     bq_status status = BQ_OK;
     for (size_t i = 0; i < earlier->entry_count && status == BQ_OK; i++) {
         const bq_table_entry *old = &earlier->entries[i];
-        status = old->max_tuned == BQ_FAILED ? keep_failure(&join, old) : keep_entry(&join, old);
+        if (old->max_tuned == BQ_FITTED)
+            keep_fit(&join, old);
+        else
+            status =
+                old->max_tuned == BQ_FAILED ? keep_failure(&join, old) : keep_entry(&join, old);
     }
     if (join.kept)
         qsort(stored->entries, stored->table.entry_count, sizeof *stored->entries, by_key);

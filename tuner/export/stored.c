@@ -7,11 +7,40 @@
 #include "tuner/base/memory.h"
 #include "tuner/base/text.h"
 
+static bq_status split_fit(bq_stored_table *stored)
+{
+    if (!stored->rows.fit)
+        return BQ_OK;
+    stored->fit = json_loads(stored->rows.fit, 0, NULL);
+    if (!json_is_object(stored->fit))
+        return bq_fail(BQ_ERR_INPUT, "the database's fit of the cost model is damaged; "
+                                     "running its config again makes a new one");
+    for (void *at = json_object_iter(stored->fit); at;
+         at = json_object_iter_next(stored->fit, at)) {
+        char *text = json_dumps(json_object_iter_value(at),
+                                JSON_COMPACT | JSON_ENCODE_ANY | BQ_TABLE_DIGITS);
+        json_object_iter_set_new(stored->fit, at, json_string(bq_obtained(text)));
+        free(text);
+    }
+    return BQ_OK;
+}
+
+static bq_table_entry arrange_fit(json_t *fit, bq_table_range *ranges)
+{
+    bq_table_entry entry = { "{}", "", BQ_FITTED, BQ_FITTED, 0, ranges };
+    for (void *at = json_object_iter(fit); at; at = json_object_iter_next(fit, at))
+        ranges[entry.range_count++] =
+            (bq_table_range){ BQ_ANY_TOKENS, json_object_iter_key(at),
+                              json_string_value(json_object_iter_value(at)) };
+    return entry;
+}
+
 static void arrange(bq_stored_table *stored)
 {
     const bq_db_table *rows = &stored->rows;
-    size_t entry_count = rows->entry_count + rows->failure_count;
-    size_t range_count = rows->failure_count;
+    size_t fitted = json_object_size(stored->fit);
+    size_t entry_count = rows->entry_count + rows->failure_count + (fitted > 0);
+    size_t range_count = rows->failure_count + fitted;
     for (size_t i = 0; i < rows->entry_count; i++)
         range_count += rows->entries[i].range_count;
     stored->entries = BQ_NEW(bq_table_entry, entry_count);
@@ -38,7 +67,9 @@ static void arrange(bq_stored_table *stored)
         };
         *next++ = (bq_table_range){ BQ_ANY_TOKENS, failure->plan.family, failure->plan.params };
     }
-    stored->table = (bq_table){ .version = rows->failure_count ? BQ_TABLE_VERSION : 1,
+    if (fitted)
+        stored->entries[entry_count - 1] = arrange_fit(stored->fit, next);
+    stored->table = (bq_table){ .version = rows->failure_count || fitted ? BQ_TABLE_VERSION : 1,
                                 .name = rows->name,
                                 .backend = rows->backend,
                                 .device = rows->device,
@@ -61,6 +92,7 @@ bq_status bq_stored_table_read(bq_db *db, const bq_db_selection *selection, bq_s
     if (rows->entry_count + rows->failure_count == 0)
         return bq_fail(BQ_ERR_MISS, "the database has no current thresholds for %s (%s)",
                        rows->device, rows->timing);
+    BQ_TRY(split_fit(stored));
     arrange(stored);
     return BQ_OK;
 }
@@ -68,6 +100,7 @@ bq_status bq_stored_table_read(bq_db *db, const bq_db_selection *selection, bq_s
 void bq_stored_table_free(bq_stored_table *stored)
 {
     bq_db_table_free(&stored->rows);
+    json_decref(stored->fit);
     free(stored->entries);
     free(stored->ranges);
     for (size_t i = 0; i < stored->joined_count; i++)

@@ -2,6 +2,8 @@
 #ifndef BQ_TUNER_EXPORT_STORED_H
 #define BQ_TUNER_EXPORT_STORED_H
 
+#include <jansson.h>
+
 #include "tuner/export/export.h"
 
 typedef struct bq_stored_table {
@@ -11,6 +13,7 @@ typedef struct bq_stored_table {
     bq_table_range *ranges;
     bq_table_range **joined; /* further ranges, made with an earlier table's */
     size_t joined_count;
+    json_t *fit; /* each family's, as a string */
 } bq_stored_table;
 
 /* BQ_ERR_MISS if there is no such table, or nothing in it. Free it whatever the result. */

@@ -245,6 +245,18 @@ void bq_calibrate(bq_study *study)
     free(samples);
 }
 
+void bq_recalibrate(bq_study *study)
+{
+    for (size_t i = 0; i < study->candidate_count; i++) {
+        free(study->candidates[i]->log_estimates);
+        study->candidates[i]->log_estimates = NULL;
+    }
+    bq_calibration_free(study->calibration);
+    study->calibration = NULL;
+    study->shortlisted_timings = 0;
+    bq_calibrate(study);
+}
+
 void bq_calibration_free(struct bq_calibration *calibration)
 {
     if (calibration)

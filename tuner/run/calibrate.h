@@ -9,6 +9,8 @@
 
 /* Takes in the timings so far. Before the first call, predictions are the cost model's own. */
 void bq_calibrate(bq_study *study);
+/* The same, after the estimates have changed. */
+void bq_recalibrate(bq_study *study);
 void bq_calibration_free(struct bq_calibration *calibration);
 
 double bq_predict(const bq_study *study, const bq_run_candidate *candidate, size_t point);

@@ -50,9 +50,11 @@ static bq_run_candidate *find_substitute(bq_thread *thread, bq_study *study, siz
     bq_candidate *proposals = bq_proposals_at(thread, study, point, true, &count);
     bq_run_candidate *best = NULL;
     double best_us = INFINITY;
+    bq_site shipped = study->site;
+    shipped.constants = NULL;
     for (size_t i = 0; i < count; i++) {
         const bq_plan *plan = &proposals[i].plan;
-        double time_us = bq_plan_estimate_us(&study->site, plan, study->points[point].tokens);
+        double time_us = bq_plan_estimate_us(&shipped, plan, study->points[point].tokens);
         if (best && !(time_us < best_us))
             continue;
         bq_run_candidate *candidate = bq_study_candidate(study, plan);

@@ -5,13 +5,14 @@
  * are the winners next to it and on other shapes and devices. The next experiment goes to the point
  * that promises the most gain per second. A search only picks plans that are compiled, and names
  * the kernels that it would like next, so the device never waits while any point has something to
- * time.
+ * time. A new fit of the cost model changes the proposals, so the searches are then built again.
  */
 #include <math.h>
 #include <stdlib.h>
 
 #include "search/search.h"
 #include "tuner/run/calibrate.h"
+#include "tuner/run/learn.h"
 #include "tuner/run/ranges.h"
 #include "tuner/run/stages.h"
 
@@ -29,6 +30,7 @@ typedef struct point_search {
     size_t *kernels;
     double *told;
     bool *mask;
+    bq_candidate_set long_shots;
     double gain;
     bool blocked; /* until another kernel is ready */
 } point_search;
@@ -117,14 +119,23 @@ static void include(point_search *one, bq_run_candidate *candidate)
         BQ_APPEND(one->plans, one->count, candidate);
 }
 
+static void include_all(point_search *one, bq_candidate_set set)
+{
+    for (size_t i = 0; i < set.count; i++)
+        include(one, set.items[i]);
+}
+
 static void build(bq_thread *thread, bq_study *study, point_search *one)
 {
     release(one);
     const bq_point *here = &study->points[one->point];
     gather(thread, study, one);
-    bq_candidate_set hints = hints_for(study, one->point);
-    for (size_t i = 0; i < hints.count; i++)
-        include(one, hints.items[i]);
+    include_all(one, hints_for(study, one->point));
+    if (here->listed && one->kind == BQ_SEARCH_BAYESIAN) {
+        one->long_shots = bq_long_shots(thread, study, one->point);
+        include_all(one, one->long_shots);
+        include_all(one, bq_neighbours(study, one->point));
+    }
     for (size_t i = 0; i < here->timing_count; i++)
         include(one, here->timings[i]->candidate);
     if (one->count)
@@ -264,6 +275,9 @@ static bq_candidate_set owed(const bq_thread *thread, bq_study *study, point_sea
     for (size_t i = 0; i < hints.count && one->kind == BQ_SEARCH_BAYESIAN; i++)
         if (!bq_candidate_timing(hints.items[i], one->point))
             bq_set_add(&set, hints.items[i]);
+    for (size_t i = 0; i < one->long_shots.count; i++)
+        if (!bq_candidate_timing(one->long_shots.items[i], one->point))
+            bq_set_add(&set, one->long_shots.items[i]);
     return set;
 }
 
@@ -393,12 +407,24 @@ static point_search *most_promising(const bq_study *study, point_search *searche
     return best;
 }
 
+/* Each listed count gets another look, since its favourites may be new. */
+static void start_over(const bq_study *study, point_search *searches, size_t count)
+{
+    for (point_search *one = searches; one < searches + count; one++) {
+        release(one);
+        if (study->points[one->point].listed)
+            one->gain = fmax(one->gain, 4 * BQ_LEAST_GAIN);
+    }
+}
+
 double bq_explore(bq_thread *thread, bq_study *study, double until, double settled_by)
 {
     size_t count = 0;
     point_search *searches = list_searches(thread, study, &count);
     bq_calibrate(study);
     while (bq_thread_going(thread, fmin(until, settled_by - bq_settling_s(study)))) {
+        if (bq_learn(thread, study))
+            start_over(study, searches, count);
         point_search *next = most_promising(study, searches, count, false);
         if (next)
             screen_next(thread, study, next);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "tuner/run/calibrate.h"
+#include "tuner/run/learn.h"
 #include "tuner/run/stages.h"
 
 /* Token tiles come in steps of 3% or more, so proposals change no faster than this many octaves. */
@@ -33,11 +34,24 @@ static bool is_rival(const bq_study *study, size_t point, const bq_family *famil
            is_rival_at(study, bq_study_decided_beside(study, point, 1), family);
 }
 
+/* A library proposes only on the device, where the worker has the shipped constants. */
+static bq_status propose(bq_thread *thread, const bq_study *study, size_t point,
+                         const bq_family *family, bq_candidate **proposed, size_t *count)
+{
+    bq_subject subject = bq_study_subject(study, point);
+    if (study->belief && bq_family_is_fitted_here(family))
+        return bq_plan_candidates(&study->site, family, subject.tokens, proposed, count);
+    BQ_TRY(bq_worker_candidates(thread->worker, &subject, family, proposed, count));
+    for (size_t i = 0; study->belief && family->costs && i < *count; i++)
+        (*proposed)[i].estimate_us =
+            bq_plan_estimate_us(&study->site, &(*proposed)[i].plan, subject.tokens);
+    return BQ_OK;
+}
+
 bq_candidate *bq_proposals_at(bq_thread *thread, bq_study *study, size_t point, bool all_families,
                               size_t *count)
 {
     const bq_session *session = thread->session;
-    bq_subject subject = bq_study_subject(study, point);
     bq_candidate *all = NULL;
     *count = 0;
     for (size_t i = 0; i < session->family_count && bq_thread_going(thread, INFINITY); i++) {
@@ -46,8 +60,7 @@ bq_candidate *bq_proposals_at(bq_thread *thread, bq_study *study, size_t point, 
             continue;
         bq_candidate *proposed = NULL;
         size_t proposed_count = 0;
-        bq_status status =
-            bq_worker_candidates(thread->worker, &subject, family, &proposed, &proposed_count);
+        bq_status status = propose(thread, study, point, family, &proposed, &proposed_count);
         if (!bq_thread_accept_at(thread, study, point, status))
             break;
         for (bq_candidate *each = proposed; each < proposed + proposed_count; each++) {
@@ -109,6 +122,7 @@ void bq_shortlist(bq_thread *thread, bq_study *study, double until)
 {
     if (!study->workload->token_range)
         return;
+    bq_learn(thread, study);
     bq_calibrate(study);
     study->shortlisted_timings = study->timing_count;
     double octave = 0;

@@ -95,7 +95,8 @@ struct bq_session {
     bq_context *offline;
     int compiler_count; /* 0 for the usual number */
     bq_compilers *pool;
-    bq_earlier earlier; /* the table that the run will write over */
+    struct bq_learning *learning; /* NULL if no family has constants */
+    bq_earlier earlier;           /* the table that the run will write over */
 
     pthread_mutex_t database_lock;
     bq_db *database;

@@ -7,6 +7,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "tuner/run/learn.h"
+
 bq_worker_options bq_worker_options_of(const bq_config *config)
 {
     return (bq_worker_options){
@@ -141,6 +143,7 @@ bq_status bq_session_open_devices(bq_session *session, const char *device)
             expect, session->caps.name, session->caps.target);
 
     BQ_TRY(bq_context_create_offline(&session->caps, &session->offline));
+    bq_learning_start(session);
     warn_of_emulation(session);
     return bq_compilers_create(&session->threads[0].options, &session->caps,
                                session->compiler_count, &session->pool);
@@ -220,6 +223,7 @@ void bq_session_close(bq_session *session)
             bq_study_destroy(session->tasks[i].studies[j]);
         free(session->tasks[i].studies);
     }
+    bq_learning_free(session->learning);
     bq_db_close(session->database);
     bq_context_destroy(session->offline);
     bq_earlier_free(&session->earlier);

@@ -117,7 +117,8 @@ typedef struct bq_ranges {
 
 typedef struct bq_study {
     const bq_workload *workload;
-    bq_site site; /* on an offline device: for estimates and legality */
+    bq_site site;                   /* on an offline device: for estimates and legality */
+    const struct bq_belief *belief; /* whose constants the site has; NULL for the shipped ones */
     bq_compilers *pool;
     int64_t problem_id;
     size_t max_plans; /* 0 for no cap, which makes kernels free too */

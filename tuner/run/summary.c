@@ -5,6 +5,7 @@
 
 #include "tuner/base/text.h"
 #include "tuner/problem/label.h"
+#include "tuner/run/learn.h"
 #include "tuner/run/picks.h"
 #include "tuner/run/ranges.h"
 #include "tuner/run/refinements.h"
@@ -212,6 +213,7 @@ void bq_print_summary(const bq_session *session)
     if (session->resumed_trials)
         printf(" beyond the %zu already stored", (size_t)session->resumed_trials);
     printf(". %s\n", finished ? "The search is finished." : "Run it again to go on from here.");
+    bq_print_fit(session);
     print_faults(session);
     print_spending(session);
 }

@@ -44,23 +44,37 @@ static const char *why_not(const bq_matmul *matmul, const bq_params *params)
     return bq_lt_why_not(matmul->device, params);
 }
 
+// clang-format off
+#define CONSTANTS(X) \
+    X(launch_us, 4) \
+    X(efficiency, 0.96) \
+    X(float_rate, 180) /* a clock and multiprocessor */ \
+    X(memory_scale, 1) \
+    X(decode_us, 2) \
+    X(decode_scale, 1.05)
+// clang-format on
+BQ_COST_MODEL(bq_cublaslt_costs, "cublaslt", CONSTANTS);
+
 static double resident_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens)
 {
+    const fitted *fit = bq_constants_of(matmul->constants, &bq_cublaslt_costs);
     (void)params;
     const bq_caps *caps = &matmul->device->caps;
-    double flops_per_us = matmul->activation == BQ_DTYPE_F32 ? 180 * caps->clock_mhz * caps->units
-                                                             : 0.96 * caps->flops_per_us;
-    double memory_us = decoded_bytes(matmul) / caps->bytes_per_us;
+    double flops_per_us = matmul->activation == BQ_DTYPE_F32
+                              ? fit->float_rate * caps->clock_mhz * caps->units
+                              : fit->efficiency * caps->flops_per_us;
+    double memory_us = fit->memory_scale * decoded_bytes(matmul) / caps->bytes_per_us;
     double math_us = 2.0 * tokens * matmul->n * matmul->k / flops_per_us;
     if (matmul->activation != BQ_DTYPE_F32 && (matmul->n | matmul->k) % 8)
         math_us *= 2; /* the library's fast kernels need rows of x and y aligned to 16 bytes */
-    return 4 + cbrt(pow(memory_us, 3) + pow(math_us, 3));
+    return fit->launch_us + cbrt(pow(memory_us, 3) + pow(math_us, 3));
 }
 
 static double dequant_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens)
 {
+    const fitted *fit = bq_constants_of(matmul->constants, &bq_cublaslt_costs);
     double bytes = bq_matmul_weight_bytes(matmul) + decoded_bytes(matmul);
-    return 2 + 1.05 * bytes / matmul->device->caps.bytes_per_us +
+    return fit->decode_us + fit->decode_scale * bytes / matmul->device->caps.bytes_per_us +
            resident_us(matmul, params, tokens);
 }
 
@@ -151,6 +165,7 @@ const bq_engine bq_dequant_engine = {
     .axes = BQ_AXES(BQ_GEMM_AXIS_LIST),
     .why_not = why_not,
     .estimate_us = dequant_us,
+    .costs = &bq_cublaslt_costs,
     .launch = dequant_launch,
     .sources = dequant_sources,
     .propose = dequant_propose,

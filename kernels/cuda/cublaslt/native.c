@@ -195,9 +195,20 @@ static const char *why_not(const bq_site *site, const bq_params *params)
     return reason ? reason : bq_lt_why_not(site->device, params);
 }
 
+// clang-format off
+#define CONSTANTS(X) \
+    X(launch_us, 3) \
+    X(math_scale, 1) \
+    X(memory_scale, 1.1) \
+    X(rescale_us, 2) \
+    X(rescale_bytes, 6) /* for each output */
+// clang-format on
+BQ_COST_MODEL(bq_native_costs, "native", CONSTANTS);
+
 /* The library's tiles have 128 rows, so few rows leave multiprocessors idle. */
 static double estimate_us(const bq_site *site, const bq_params *params, int64_t tokens)
 {
+    const fitted *fit = bq_constants_of(site->constants, &bq_native_costs);
     const bq_caps *caps = &site->device->caps;
     const bq_problem *problem = site->problem;
     double tiles = (double)bq_ceil_div(problem->n, 128) * bq_ceil_div(tokens, 128);
@@ -207,10 +218,12 @@ static double estimate_us(const bq_site *site, const bq_params *params, int64_t 
         bq_cuda_rows_shape_of(problem->format, problem->n, problem->k).scales_offset /
         caps->bytes_per_us;
     bq_gpu_quantizer quantizer = quantizer_of(problem, params);
-    double quantizer_us = bq_gpu_quantizer_us(caps, &quantizer, tokens, problem->k);
-    double rescaling_us = 2 + 6.0 * tokens * problem->n / caps->bytes_per_us;
-    return 3 + fmax(math_us, 1.1 * memory_us) + (can_skip_quantizer(problem) ? 0 : quantizer_us) +
-           (rescales(site) ? rescaling_us : 0);
+    double quantizer_us =
+        bq_gpu_quantizer_us(caps, site->constants, &quantizer, tokens, problem->k);
+    double rescaling_us =
+        fit->rescale_us + fit->rescale_bytes * tokens * problem->n / caps->bytes_per_us;
+    return fit->launch_us + fmax(fit->math_scale * math_us, fit->memory_scale * memory_us) +
+           (can_skip_quantizer(problem) ? 0 : quantizer_us) + (rescales(site) ? rescaling_us : 0);
 }
 
 /* Asking the library takes long the first time, so it is not asked where it cannot win. */
@@ -294,6 +307,7 @@ const bq_family bq_cuda_native = {
     .code = BQ_CODE,
     .why_not = why_not,
     .estimate_us = estimate_us,
+    .costs = (const bq_cost_model *const[]){ &bq_native_costs, &bq_quantizer_costs, NULL },
     .launch = launch,
     .library = bq_lt_library,
     .carried_over = bq_lt_carried_over,

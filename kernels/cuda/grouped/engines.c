@@ -288,9 +288,19 @@ static const char *declines(const bq_matmul_plan *plan, const bq_matmul_call *ca
                                                         : NULL;
 }
 
-/* From published rates, and fitted to nothing. `matmul` has the rows of all the active experts. */
+// clang-format off
+#define CONSTANTS(X) \
+    X(launch_us, 12) \
+    X(math_scale, 1) \
+    X(memory_scale, 1) \
+    X(pass_scale, 1.15)
+// clang-format on
+BQ_COST_MODEL(bq_grouped_costs, "grouped", CONSTANTS);
+
+/* From published rates. `matmul` has the rows of all the active experts. */
 static double estimate_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens)
 {
+    const fitted *fit = bq_constants_of(matmul->constants, &bq_grouped_costs);
     const bq_caps *caps = &matmul->device->caps;
     double weights = (double)matmul->n * (double)matmul->k, packed = bq_matmul_weight_bytes(matmul);
     double read = has_codes(matmul) ? packed : 2 * weights;
@@ -300,7 +310,9 @@ static double estimate_us(const bq_matmul *matmul, const bq_params *params, int6
     double passes =
         (has_codes(matmul) ? 0 : packed + read) +
         (can_write_y(matmul) ? 0 : sums * (double)(1 + bq_dtype_bytes(sum_type(matmul))));
-    return (12 + fmax(math_us, read / caps->bytes_per_us) + 1.15 * passes / caps->bytes_per_us) *
+    return (fit->launch_us +
+            fmax(fit->math_scale * math_us, fit->memory_scale * read / caps->bytes_per_us) +
+            fit->pass_scale * passes / caps->bytes_per_us) *
            (1 + 0.01 * params->values[RANK]);
 }
 
@@ -348,8 +360,8 @@ static bool carried_over(const bq_params *params)
 #define LIBRARY_ENGINES                                                                            \
     ALL_ENGINES, .needs_table = true, .axes = BQ_AXES(SHARED_AXES, BQ_LT_RANK_AXIS),               \
                  .experts = { BQ_AXES(SHARED_AXES), BQ_AXES(BQ_LT_RANK_AXIS) },                    \
-                 .why_not = why_not, .estimate_us = estimate_us, .sources = sources,               \
-                 .propose = propose, .load = load, .declines = declines,                           \
+                 .why_not = why_not, .estimate_us = estimate_us, .costs = &bq_grouped_costs,       \
+                 .sources = sources, .propose = propose, .load = load, .declines = declines,       \
                  .carried_over = carried_over
 #define ON_CODES                                                                                   \
     .formats = BQ_BLOCK_FORMATS & ~BQ_FORMAT_BIT(BQ_FORMAT_MXFP4), .layout = &bq_cuda_rows,        \

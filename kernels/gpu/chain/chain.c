@@ -119,7 +119,8 @@ static void describe_matmuls(const bq_site *site, bq_chain *chain)
                           bq_activation_format(problem),
                           .decoded = recipe->derivation == BQ_DERIVE_DECODED,
                           .row_records = bq_gpu_has_row_records(site->layout),
-                          .aligned_y = two };
+                          .aligned_y = two,
+                          .constants = site->constants };
     first->dependent_launch = first->rows == BQ_ROWS_DENSE && site->dependent_launch;
     *down = chain->first = *first;
     down->n = problem->hidden;

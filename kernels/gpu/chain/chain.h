@@ -133,6 +133,28 @@ typedef struct bq_flow {
     bool dependent, early;              /* for the next kernel, as in bq_matmul_call */
 } bq_flow;
 
+/* The constants of the steps' own estimates. */
+// clang-format off
+#define BQ_STEP_CONSTANTS(X) \
+    X(route_us, 2.5) \
+    X(narrow_us, 3) \
+    X(decode_us, 3) \
+    X(finish_us, 3) \
+    X(combine_us, 1.5) \
+    X(copy_efficiency, 0.85) /* the share of the roofline's bandwidth that they reach */
+// clang-format on
+
+typedef struct bq_step_constants {
+    BQ_STEP_CONSTANTS(BQ_COST_MEMBER)
+} bq_step_constants;
+
+extern const bq_cost_model bq_step_costs;
+
+static inline const bq_step_constants *bq_step_fit(const bq_chain *chain)
+{
+    return bq_constants_of(chain->first.constants, &bq_step_costs);
+}
+
 typedef struct bq_step_kind {
     size_t (*sources)(const bq_chain *chain, const bq_stage *stage,
                       bq_source_text sources[BQ_STEP_KERNELS]);

@@ -5,8 +5,6 @@
 
 enum { WIDE_CELL_BYTES = 16, MOST_PICKS_IN_FLIGHT = 8 };
 
-static const double FINISH_US = 3, COMBINE_US = 1.5;
-
 /* These kernels never see the weights, so one source serves every format and size. */
 static size_t finish_sources(const bq_chain *chain, const bq_stage *stage,
                              bq_source_text texts[BQ_STEP_KERNELS])
@@ -27,7 +25,8 @@ static size_t finish_sources(const bq_chain *chain, const bq_stage *stage,
 
 static double finish_us(const bq_chain *chain, const bq_stage *stage, const bq_demand *demand)
 {
-    return FINISH_US + bq_copy_us(chain, 9 * demand->rows * (double)stage->plan.matmul.n);
+    return bq_step_fit(chain)->finish_us +
+           bq_copy_us(chain, 9 * demand->rows * (double)stage->plan.matmul.n);
 }
 
 static void reserve_activated(const bq_chain *chain, const bq_stage *stage, const bq_extent *extent,
@@ -113,7 +112,8 @@ static double combine_us(const bq_chain *chain, const bq_stage *stage, const bq_
 {
     double row_bytes =
         (double)stage->plan.matmul.n * (double)bq_dtype_bytes(chain->first.activation);
-    return COMBINE_US + bq_copy_us(chain, (demand->rows + (double)demand->tokens) * row_bytes);
+    return bq_step_fit(chain)->combine_us +
+           bq_copy_us(chain, (demand->rows + (double)demand->tokens) * row_bytes);
 }
 
 static bq_status combine(bq_flow *flow, const bq_stage *stage, void *const *kernels)

@@ -47,7 +47,7 @@ static size_t narrow_sources(const bq_chain *chain, const bq_stage *stage,
 
 static double estimate_us(const bq_chain *chain, const bq_stage *stage, const bq_demand *demand)
 {
-    return 3 +
+    return bq_step_fit(chain)->narrow_us +
            7 * demand->rows * (double)stage->plan.matmul.k / chain->first.device->caps.bytes_per_us;
 }
 

@@ -3,8 +3,6 @@
 
 #include "gpu/chain/chain.h"
 
-static const double DECODE_US = 3;
-
 static int64_t covered_tokens(const bq_chain *chain, const bq_extent *extent)
 {
     return extent->token_tiles * bq_max(1, chain->tile_tokens);
@@ -134,7 +132,7 @@ static double decoding_us(const bq_chain *chain, const bq_stage *stage, const bq
     bq_matmul packed = stage->plan.matmul;
     packed.decoded = false;
     double bytes = bq_matmul_weight_bytes(&packed) + bq_matmul_weight_bytes(&stage->plan.matmul);
-    return DECODE_US + bq_copy_us(chain, demand->actives * bytes);
+    return bq_step_fit(chain)->decode_us + bq_copy_us(chain, demand->actives * bytes);
 }
 
 static void reserve_decoded(const bq_chain *chain, const bq_stage *stage, const bq_extent *extent,

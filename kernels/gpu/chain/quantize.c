@@ -25,8 +25,9 @@ static size_t sources(const bq_chain *chain, const bq_stage *stage,
 static double estimate_us(const bq_chain *chain, const bq_stage *stage, const bq_demand *demand)
 {
     return may_skip(stage) ? 0
-                           : bq_gpu_quantizer_us(&chain->first.device->caps, &stage->quantizer,
-                                                 (int64_t)demand->rows, stage->plan.matmul.k);
+                           : bq_gpu_quantizer_us(&chain->first.device->caps, chain->first.constants,
+                                                 &stage->quantizer, (int64_t)demand->rows,
+                                                 stage->plan.matmul.k);
 }
 
 void bq_reserve_quantized(const bq_stage *stage, const bq_extent *extent, int64_t bytes[BQ_SLOTS])

@@ -6,7 +6,6 @@
 enum { THREADS = BQ_GPU_ROUTING_THREADS, CELL_BYTES = 16, QUANTILES = 16 };
 enum { MOST_ROWS_TO_PREFETCH = 8 }; /* of an expert; at 64 it cost an H200 up to 3% */
 
-static const double ROUTE_US = 2.5;
 /* The cost of reading an expert again in a direct matmul, where L2 often still has it. */
 static const double SHARED_READ = 0.4;
 
@@ -60,7 +59,7 @@ static double estimate_us(const bq_chain *chain, const bq_stage *stage, const bq
     double row_bytes =
         (double)stage->plan.matmul.k * (double)bq_dtype_bytes(chain->problem->activation);
     double copied = chain->sorted.slot ? demand->rows + (double)demand->tokens : 0;
-    return ROUTE_US + bq_copy_us(chain, copied * row_bytes);
+    return bq_step_fit(chain)->route_us + bq_copy_us(chain, copied * row_bytes);
 }
 
 static void reserve(const bq_chain *chain, const bq_stage *stage, const bq_extent *extent,

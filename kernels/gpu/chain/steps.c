@@ -8,8 +8,7 @@
 
 enum { MOST_DIRECT_ROWS = 1 << 16 };
 
-/* Sorting and combining reach this share of the roofline's bandwidth. */
-static const double COPY_EFFICIENCY = 0.85;
+BQ_COST_MODEL_OF(bq_step_constants, bq_step_costs, "steps", BQ_STEP_CONSTANTS);
 
 #define FOR_EACH_STEP(step, chain)                                                                 \
     for (__typeof__((chain)->steps + 0)(step) = (chain)->steps;                                    \
@@ -63,7 +62,7 @@ static const char *why_not(const bq_site *site, const bq_params *params)
 
 double bq_copy_us(const bq_chain *chain, double bytes)
 {
-    return bytes / (COPY_EFFICIENCY * chain->first.device->caps.bytes_per_us);
+    return bytes / (bq_step_fit(chain)->copy_efficiency * chain->first.device->caps.bytes_per_us);
 }
 
 static double estimate_us(const bq_site *site, const bq_params *params, int64_t tokens)

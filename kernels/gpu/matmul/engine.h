@@ -6,6 +6,7 @@
 #define BQ_GPU_ENGINE_H
 
 #include "code_hashes.h"
+#include "gpu/kernel/costs.h"
 #include "gpu/records/records.h"
 #include "gpu/tiles/arguments.h"
 
@@ -43,7 +44,8 @@ typedef struct bq_matmul {
     bool residual, starts_norm, finishes_norm;
     bool sums_squares; /* for the norm that it finishes; otherwise it is given the factors */
     bool aligned_y;
-    bool dependent_launch; /* from the call before */
+    bool dependent_launch;         /* from the call before */
+    const bq_constants *constants; /* for estimates */
 } bq_matmul;
 
 enum { BQ_STEP_KERNELS = 3 };
@@ -128,6 +130,7 @@ typedef struct bq_engine {
     bq_status (*launch)(const bq_matmul_plan *plan, const bq_matmul_call *call, bq_stream stream);
 
     /* The rest are optional. */
+    const bq_cost_model *costs; /* the constants of its own that estimate_us reads */
     size_t (*sources)(const bq_matmul *matmul, const bq_params *params,
                       bq_source_text sources[BQ_STEP_KERNELS]);
     void (*propose)(const bq_matmul *matmul, bq_proposals *proposals);

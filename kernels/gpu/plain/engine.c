@@ -23,16 +23,26 @@ static const char *why_not(const bq_matmul *matmul, const bq_params *params)
     return bq_matmul_why_not_tile(matmul, 128); /* two blocks divide a pair of records */
 }
 
+// clang-format off
+#define CONSTANTS(X) \
+    X(launch, 6000) \
+    X(decode, 200) \
+    X(token, 55) \
+    X(wait, 900)
+// clang-format on
+BQ_COST_MODEL(bq_plain_costs, "plain", CONSTANTS);
+
 /* A record costs each scheduler its decoding and 36 instructions a token, and a wait on memory. */
 static double estimate_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens)
 {
+    const fitted *fit = bq_constants_of(matmul->constants, &bq_plain_costs);
     const bq_caps *caps = &matmul->device->caps;
     plain_plan plan = { *params };
     double blocks = (double)bq_matmul_padded_rows(matmul) / 64 * bq_ceil_div(tokens, plan.tokens);
     double busiest = ceil(blocks / caps->units);
     double together = fmin(busiest * plan.k_groups, plan.tokens > 4 ? 4 : 8);
-    double record_clocks = 200 + 55.0 * plan.tokens + 900 / together;
-    double clocks = 6000 + busiest * bq_ceil_div(matmul->k, 64) * record_clocks;
+    double record_clocks = fit->decode + fit->token * plan.tokens + fit->wait / together;
+    double clocks = fit->launch + busiest * bq_ceil_div(matmul->k, 64) * record_clocks;
     return fmax(clocks / caps->clock_mhz, 3 + bq_matmul_weight_bytes(matmul) / caps->bytes_per_us);
 }
 
@@ -74,6 +84,7 @@ const bq_engine bq_plain_engine = {
     .experts = { .shared = BQ_AXES(TOKENS_AXIS, GROUPS_AXIS) },
     .why_not = why_not,
     .estimate_us = estimate_us,
+    .costs = &bq_plain_costs,
     .launch = launch,
     .sources = sources,
 };

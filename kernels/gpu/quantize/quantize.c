@@ -41,17 +41,28 @@ bool bq_gpu_quantizer_suits(const bq_caps *caps, const bq_gpu_quantizer *quantiz
            (takes_whole_rows(quantizer) ? 2 * k > columns : rows * k >= 2 * columns * caps->units);
 }
 
+// clang-format off
+#define CONSTANTS(X) \
+    X(launch_us, 1.5) \
+    X(run_us, 0.2) \
+    X(memory_scale, 1.05) \
+    X(lone_run_scale, 1.15)
+// clang-format on
+BQ_COST_MODEL(bq_quantizer_costs, "quantizer", CONSTANTS);
+
 /* Memory is kept busy by enough threads, each with two runs or more in flight. */
-double bq_gpu_quantizer_us(const bq_caps *caps, const bq_gpu_quantizer *quantizer, int64_t rows,
-                           int64_t k)
+double bq_gpu_quantizer_us(const bq_caps *caps, const bq_constants *constants,
+                           const bq_gpu_quantizer *quantizer, int64_t rows, int64_t k)
 {
+    const fitted *fit = bq_constants_of(constants, &bq_quantizer_costs);
     double code_bytes = bq_format_describe(quantizer->format)->code_bits / 8.0;
     bool reads_codes = quantizer->scaling == BQ_SCALING_PREQUANTIZED;
     bool writes_values = quantizer->output == BQ_GPU_WRITES_VALUES;
     double bytes = (reads_codes ? code_bytes : (double)bq_dtype_bytes(quantizer->input)) +
                    (writes_values ? (double)bq_dtype_bytes(quantizer->decoded) : code_bytes);
-    return 1.5 + 0.2 * quantizer->runs +
-           (quantizer->runs > 1 ? 1.05 : 1.15) * bytes * rows * k / caps->bytes_per_us;
+    return fit->launch_us + fit->run_us * quantizer->runs +
+           (quantizer->runs > 1 ? fit->memory_scale : fit->lone_run_scale) * bytes * rows * k /
+               caps->bytes_per_us;
 }
 
 bq_gpu_quantizing bq_gpu_quantizing_of(const bq_activations *x)

@@ -6,6 +6,7 @@
 #ifndef BQ_GPU_QUANTIZE_H
 #define BQ_GPU_QUANTIZE_H
 
+#include "gpu/kernel/costs.h"
 #include "gpu/kernel/kernel.h"
 #include "gpu/quantize/arguments.h"
 
@@ -34,8 +35,9 @@ bq_source_text bq_gpu_quantizer_source(const bq_gpu_quantizer *quantizer);
 /* False where its `runs` would only leave threads or multiprocessors idle. */
 bool bq_gpu_quantizer_suits(const bq_caps *caps, const bq_gpu_quantizer *quantizer, int64_t rows,
                             int64_t k);
-double bq_gpu_quantizer_us(const bq_caps *caps, const bq_gpu_quantizer *quantizer, int64_t rows,
-                           int64_t k);
+extern const bq_cost_model bq_quantizer_costs;
+double bq_gpu_quantizer_us(const bq_caps *caps, const bq_constants *constants,
+                           const bq_gpu_quantizer *quantizer, int64_t rows, int64_t k);
 
 /* A job for all the rows, in their order, that still lacks its outputs. Takes no zero strides. */
 bq_gpu_quantizing bq_gpu_quantizing_of(const bq_activations *x);

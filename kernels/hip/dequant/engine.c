@@ -11,7 +11,15 @@
 enum { SOLUTION, VERSION };
 enum { MOST_SOLUTIONS = 512 };
 
-static const double UNRANKED = 1.1; /* how much slower a solution is expected to be */
+// clang-format off
+#define CONSTANTS(X) \
+    X(launch_us, 10) \
+    X(efficiency, 0.85) \
+    X(decode_scale, 1) \
+    X(memory_scale, 1) \
+    X(unranked, 0.1) /* how much slower than the library's own choice a solution is */
+// clang-format on
+BQ_COST_MODEL(bq_rocblas_costs, "rocblas", CONSTANTS);
 
 static int64_t padded(int64_t extent)
 {
@@ -40,17 +48,20 @@ static const char *why_not(const bq_matmul *matmul, const bq_params *params)
 
 static double estimate_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens)
 {
+    const fitted *fit = bq_constants_of(matmul->constants, &bq_rocblas_costs);
     const bq_caps *caps = &matmul->device->caps;
     const bq_hip_generation *generation = bq_hip_generation_of(caps);
-    double flops_per_us = 0.85 * caps->flops_per_us;
+    double flops_per_us = fit->efficiency * caps->flops_per_us;
     if (matmul->activation == BQ_DTYPE_F32)
         flops_per_us *= (double)generation->float_rate / generation->matrix_rate;
     double weights_us = (double)decoded_bytes(matmul) / caps->bytes_per_us;
     double sums_us =
         matmul->activation == BQ_DTYPE_F16 ? 8.0 * tokens * matmul->n / caps->bytes_per_us : 0;
-    double gemm_us = hypot(weights_us, 2.0 * tokens * matmul->n * matmul->k / flops_per_us);
-    return 10 + (double)bq_matmul_weight_bytes(matmul) / caps->bytes_per_us + weights_us + sums_us +
-           gemm_us * (params->values[SOLUTION] ? UNRANKED : 1);
+    double gemm_us =
+        hypot(fit->memory_scale * weights_us, 2.0 * tokens * matmul->n * matmul->k / flops_per_us);
+    double decode_us = (double)bq_matmul_weight_bytes(matmul) / caps->bytes_per_us + weights_us;
+    return fit->launch_us + fit->decode_scale * decode_us + sums_us +
+           gemm_us * (params->values[SOLUTION] ? 1 + fit->unranked : 1);
 }
 
 static bq_dtype type_of_y(const bq_matmul *matmul)
@@ -184,6 +195,7 @@ const bq_engine bq_rocblas_engine = {
     .axes = BQ_AXES({ .name = "solution" }, { .name = "version" }),
     .why_not = why_not,
     .estimate_us = estimate_us,
+    .costs = &bq_rocblas_costs,
     .launch = launch,
     .sources = sources,
     .propose = propose,

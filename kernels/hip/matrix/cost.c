@@ -7,11 +7,24 @@
 
 #include "hip/matrix/plan.h"
 
-static const double LAUNCH_US = 3, FINISH_US = 2.5;
-static const double MEMORY_LATENCY = 1400, STAGE_OVERHEAD = 120, STORE_CLOCKS = 40;
-static const double UNIT_BYTES = 32;         /* a clock, from the caches */
-static const double CUTTING_OPERATIONS = 12; /* for each value of x */
-static const double WRONG_STREAMING = 1.03, WRONG_BAND = 1.03;
+// clang-format off
+#define CONSTANTS(X) \
+    X(launch_us, 3) \
+    X(finish_us, 2.5) \
+    X(memory_latency, 1400) \
+    X(memory_scale, 1) \
+    X(stage_overhead, 120) \
+    X(store, 40) \
+    X(unit_bytes, 32) /* a clock, from the caches */ \
+    X(cutting, 12) /* operations for each value of x */ \
+    X(vector_scale, 1) \
+    X(matrix_scale, 1) \
+    X(lds_scale, 1) \
+    X(wrong_streaming, 0.03) \
+    X(wrong_band, 0.03)
+// clang-format on
+BQ_COST_MODEL(bq_matrix_costs, "matrix", CONSTANTS);
+
 static const double WORTH_TIMING = 1.6; /* times the best estimate */
 
 enum { SIMDS = 4, MOST_WAVES_A_SIMD = 8 };
@@ -42,6 +55,7 @@ static int blocks_a_unit(const bq_matmul *matmul, const bq_matrix_plan *plan)
 static double stage_clocks(const bq_matmul *matmul, const bq_matrix_plan *plan, double together,
                            double tokens)
 {
+    const fitted *fit = bq_constants_of(matmul->constants, &bq_matrix_costs);
     const bq_hip_generation *generation = bq_hip_generation_of(&matmul->device->caps);
     const bq_matrix_operands *kind = bq_matrix_operands_of(matmul);
     double columns = together * 64 * bq_matrix_slabs(plan),
@@ -49,22 +63,23 @@ static double stage_clocks(const bq_matmul *matmul, const bq_matrix_plan *plan, 
     double waves = together * bq_matrix_waves(plan), idle = SIMDS * ceil(waves / SIMDS) / waves;
     double operations = weights * decode_operations(matmul);
     if (kind->pieces > 1) /* to cut x up, and to scale each piece's sums */
-        operations += CUTTING_OPERATIONS * columns * tokens +
+        operations += fit->cutting * columns * tokens +
                       kind->pieces * weights * plan->tokens / (generation->wave / 2.0);
-    double vector = operations / generation->vector_rate;
-    double matrix = 2 * weights * plan->tokens * kind->pieces /
+    double vector = fit->vector_scale * operations / generation->vector_rate;
+    double matrix = fit->matrix_scale * 2 * weights * plan->tokens * kind->pieces /
                     (kind->bytes == 4 ? generation->float_rate : generation->matrix_rate);
     double reads = plan->row_waves << generation->repeats_operands;
-    double lds = columns * kind->pieces * kind->bytes * (plan->tokens * reads + 2 * tokens) /
-                 (2 * generation->vector_rate);
+    double lds = fit->lds_scale * columns * kind->pieces * kind->bytes *
+                 (plan->tokens * reads + 2 * tokens) / (2 * generation->vector_rate);
     double fetched = weights / 4096 * bq_matmul_record_bytes(matmul) +
                      columns * tokens * bq_dtype_bytes(matmul->activation);
     double busy = fmax(idle * (fmax(vector, matrix) + fmin(vector, matrix) / 2), lds);
-    return STAGE_OVERHEAD + hypot(fmax(busy, fetched / UNIT_BYTES), MEMORY_LATENCY);
+    return fit->stage_overhead + hypot(fmax(busy, fetched / fit->unit_bytes), fit->memory_latency);
 }
 
 double bq_matrix_estimate_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens)
 {
+    const fitted *fit = bq_constants_of(matmul->constants, &bq_matrix_costs);
     const bq_caps *caps = &matmul->device->caps;
     bq_matrix_plan plan = { *params };
     int split = bq_matrix_split(matmul, &plan, tokens);
@@ -73,16 +88,16 @@ double bq_matrix_estimate_us(const bq_matmul *matmul, const bq_params *params, i
     double stages = (double)bq_ceil_div(bq_ceil_div(matmul->k, 64 * bq_matrix_slabs(&plan)), split);
     double stage =
         stage_clocks(matmul, &plan, busiest / rounds, (double)bq_min(tokens, plan.tokens));
-    double ends = MEMORY_LATENCY + STORE_CLOCKS * plan.strips * plan.tokens / 16 * plan.k_groups;
+    double ends = fit->memory_latency + fit->store * plan.strips * plan.tokens / 16 * plan.k_groups;
     double busy_us = rounds * (stages * stage + ends) / caps->clock_mhz;
-    double memory_us = bq_matmul_weight_bytes(matmul) / caps->bytes_per_us;
+    double memory_us = fit->memory_scale * bq_matmul_weight_bytes(matmul) / caps->bytes_per_us;
     double time_us = fmax(busy_us, memory_us) + fmin(busy_us, memory_us) / 8;
     bool read_once = tokens <= plan.tokens;
-    time_us *= plan.streaming == read_once ? 1 : WRONG_STREAMING;
-    time_us *= plan.band > 1 || read_once ? 1 : WRONG_BAND;
+    time_us *= plan.streaming == read_once ? 1 : 1 + fit->wrong_streaming;
+    time_us *= plan.band > 1 || read_once ? 1 : 1 + fit->wrong_band;
     if (split > 1)
-        time_us += FINISH_US + 8.0 * split * tokens * matmul->n / caps->bytes_per_us;
-    return LAUNCH_US + time_us;
+        time_us += fit->finish_us + 8.0 * split * tokens * matmul->n / caps->bytes_per_us;
+    return fit->launch_us + time_us;
 }
 
 /* The next combination of the axes' values, or false after the last. */

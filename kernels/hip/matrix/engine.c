@@ -76,6 +76,7 @@ const bq_engine bq_matrix_engine = {
     .direct = BQ_MATRIX_ROUTED_AXES(16),
     .why_not = bq_matrix_why_not,
     .estimate_us = bq_matrix_estimate_us,
+    .costs = &bq_matrix_costs,
     .launch = launch,
     .sources = sources,
     .propose = bq_matrix_propose,

@@ -62,6 +62,7 @@ int bq_matrix_split(const bq_matmul *matmul, const bq_matrix_plan *plan, int64_t
 const char *bq_matrix_why_not(const bq_matmul *matmul, const bq_params *params);
 
 /* cost.c */
+extern const bq_cost_model bq_matrix_costs;
 double bq_matrix_estimate_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens);
 void bq_matrix_propose(const bq_matmul *matmul, bq_proposals *proposals);
 

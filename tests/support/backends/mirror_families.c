@@ -23,10 +23,11 @@ typedef struct original {
 
 static const bq_family *reflect(const bq_site *site, original *real)
 {
-    *real = (original){
-        *site->problem,
-        { .device = &card, .problem = &real->problem, .family = originals[site->family - families] }
-    };
+    *real = (original){ *site->problem,
+                        { .device = &card,
+                          .problem = &real->problem,
+                          .family = originals[site->family - families],
+                          .constants = site->constants } };
     real->problem.n *= MIRROR_SCALE;
     real->problem.k *= MIRROR_SCALE;
     return real->site.family;
@@ -175,6 +176,7 @@ __attribute__((constructor)) static void copy_families(void)
                                    .axes = i == DEQUANT ? &algorithm : real->axes,
                                    .axis_count = i == DEQUANT ? 1 : real->axis_count,
                                    .code = "1",
+                                   .costs = real->costs,
                                    .last_resort = real->last_resort,
                                    .why_not = why_not,
                                    .estimate_us = estimate_us,

@@ -8,22 +8,23 @@
 
 #include "cuda/sm100/tcgen05/plan.h"
 
-static const struct {
-    double launch, cluster_launch, memory_latency, stage_latency, finish, store;
-    double stage_slots, lone_team;    /* a warp's, beside its decoding; idle slots */
-    double shared_bytes, cache_bytes; /* a clock and multiprocessor */
-} MODEL = {
-    .launch = 3300,
-    .cluster_launch = 800,
-    .memory_latency = 1900,
-    .stage_latency = 300,
-    .finish = 660,
-    .store = 8,
-    .stage_slots = 38,
-    .lone_team = 1.2,
-    .shared_bytes = 128,
-    .cache_bytes = 55,
-};
+// clang-format off
+#define CONSTANTS(X) \
+    X(launch, 3300) \
+    X(cluster_launch, 800) \
+    X(memory_latency, 1900) \
+    X(stage_latency, 300) \
+    X(finish, 660) \
+    X(store, 8) \
+    X(stage_slots, 38) /* a warp's, beside its decoding */ \
+    X(lone_team, 1.2) /* for its idle slots */ \
+    X(shared_bytes, 128) /* a clock and multiprocessor, like the next */ \
+    X(cache_bytes, 55) \
+    X(tensor_scale, 1) \
+    X(decode_scale, 1) \
+    X(memory_scale, 1)
+// clang-format on
+BQ_COST_MODEL(bq_tcgen05_costs, "tcgen05", CONSTANTS);
 
 /* Estimates within this factor of the best are proposed. */
 static const double BREADTH = 2;
@@ -44,20 +45,23 @@ static double record_slots(const bq_matmul *matmul, const bq_tcgen05_plan *plan)
 /* For 64 columns of a block's tile. Eight warps decode them, on four schedulers. */
 static double slab_clocks(const bq_matmul *matmul, const bq_tcgen05_plan *plan)
 {
+    const fitted *fit = bq_constants_of(matmul->constants, &bq_tcgen05_costs);
     const bq_caps *caps = &matmul->device->caps;
     double x_bytes = 8.0 * bq_tcgen05_x_bits(matmul) * plan->tokens, records = plan->depth / 64.0;
-    double tensor = BQ_TCGEN05_ROWS * x_bytes * caps->units * caps->clock_mhz / caps->flops_per_us;
-    double slots = record_slots(matmul, plan) + MODEL.stage_slots * plan->teams / records;
-    double decode = 2 * slots * (plan->teams == 1 ? MODEL.lone_team : 1);
+    double tensor = fit->tensor_scale * BQ_TCGEN05_ROWS * x_bytes * caps->units * caps->clock_mhz /
+                    caps->flops_per_us;
+    double slots = record_slots(matmul, plan) + fit->stage_slots * plan->teams / records;
+    double decode = 2 * fit->decode_scale * slots * (plan->teams == 1 ? fit->lone_team : 1);
     double bytes = x_bytes / plan->blocks + 2 * bq_matmul_record_bytes(matmul);
-    double moving = fmax(2 * bytes / MODEL.shared_bytes, bytes / MODEL.cache_bytes);
+    double moving = fmax(2 * bytes / fit->shared_bytes, bytes / fit->cache_bytes);
     double waiting =
-        MODEL.stage_latency / records / (bq_tcgen05_columns_of(matmul, plan).buffers - 1);
+        fit->stage_latency / records / (bq_tcgen05_columns_of(matmul, plan).buffers - 1);
     return bq_gpu_soft_maximum(fmax(tensor, waiting), fmax(decode, moving), 4);
 }
 
 double bq_tcgen05_estimate_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens)
 {
+    const fitted *fit = bq_constants_of(matmul->constants, &bq_tcgen05_costs);
     const bq_caps *caps = &matmul->device->caps;
     bq_tcgen05_plan plan = { *params };
     bq_tma_plan dealing = bq_tcgen05_dealing(&plan);
@@ -67,8 +71,8 @@ double bq_tcgen05_estimate_us(const bq_matmul *matmul, const bq_params *params, 
     double tiles = (double)bq_ceil_div(grid.deal.whole_tiles, resident);
     double slabs = (double)bq_ceil_div(grid.deal.pieces, plan.split) * plan.depth / 64;
     double tile = slabs * slab_clocks(matmul, &plan);
-    double finish = MODEL.finish + MODEL.store * plan.tokens * (1 + plan.finishers);
-    double between = !bq_tma_is_persistent(&dealing, matmul) ? finish + MODEL.launch
+    double finish = fit->finish + fit->store * plan.tokens * (1 + plan.finishers);
+    double between = !bq_tma_is_persistent(&dealing, matmul) ? finish + fit->launch
                      : plan.finishers && bq_tcgen05_columns_of(matmul, &plan).sets > 1
                          ? fmax(0, finish - tile)
                          : finish;
@@ -76,11 +80,11 @@ double bq_tcgen05_estimate_us(const bq_matmul *matmul, const bq_params *params, 
     double readers = (double)bq_min(grid.clusters, resident) * cluster /
                      (double)bq_min(grid.tiling.token_tiles, plan.band);
     double in_flight = readers * plan.stages * plan.depth / 32 * bq_matmul_record_bytes(matmul);
-    double a_byte = bq_gpu_soft_maximum(caps->clock_mhz / caps->bytes_per_us,
-                                        MODEL.memory_latency / in_flight, 6);
+    double a_byte = bq_gpu_soft_maximum(fit->memory_scale * caps->clock_mhz / caps->bytes_per_us,
+                                        fit->memory_latency / in_flight, 6);
     double busy = bq_gpu_soft_maximum(tiles * tile + (tiles - 1) * between,
                                       a_byte * bq_matmul_weight_bytes(matmul), 5);
-    return (MODEL.launch + MODEL.cluster_launch * (cluster > 1) + busy + finish) / caps->clock_mhz;
+    return (fit->launch + fit->cluster_launch * (cluster > 1) + busy + finish) / caps->clock_mhz;
 }
 
 /* The ring fills the room that the block takes anyway, and has three stages if it can. */

@@ -74,8 +74,9 @@ static int width_step(int tokens)
                          BQ_AXIS("band", 4, 8, 16), BQ_AXIS("evict_first", 0, 1)),                 \
                  BQ_AXES(BQ_AXIS("depth", 64, 128, 256), BQ_AXIS("teams", 1, 2),                   \
                          BQ_AXIS("finishers", 0, 1), BQ_AXIS("blocks", 1, 2), STAGES) },           \
-    .why_not = bq_tcgen05_why_not, .estimate_us = bq_tcgen05_estimate_us, .launch = launch,        \
-    .sources = sources, .propose = bq_tcgen05_propose, .settle = bq_tcgen05_settle, .load = load,  \
+    .why_not = bq_tcgen05_why_not, .estimate_us = bq_tcgen05_estimate_us,                          \
+    .costs = &bq_tcgen05_costs, .launch = launch, .sources = sources,                              \
+    .propose = bq_tcgen05_propose, .settle = bq_tcgen05_settle, .load = load,                      \
     .declines = bq_gpu_tiles_decline, .width_step = width_step
 
 const bq_engine bq_tcgen05_engine = {

@@ -52,6 +52,7 @@ int bq_tcgen05_least_bytes(const bq_matmul *matmul, const bq_tcgen05_plan *plan)
 const char *bq_tcgen05_why_not(const bq_matmul *matmul, const bq_params *params);
 
 /* cost.c */
+extern const bq_cost_model bq_tcgen05_costs;
 double bq_tcgen05_estimate_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens);
 void bq_tcgen05_settle(const bq_matmul *matmul, int64_t tokens, bq_params *params);
 void bq_tcgen05_propose(const bq_matmul *matmul, bq_proposals *proposals);

@@ -8,8 +8,16 @@
 
 #include "cuda/sm120/qmma/qmma.h"
 
-/* For each clock and multiprocessor. */
-static const double SCALED_FP8_RATE = 2048, SHARED_BYTES = 128, CACHE_BYTES = 20;
+// clang-format off
+#define CONSTANTS(X) \
+    X(tensor_scale, 1) \
+    X(issue_scale, 1) \
+    X(shared_bytes, 128) /* a clock and multiprocessor, like the next */ \
+    X(cache_bytes, 20)
+// clang-format on
+BQ_COST_MODEL(bq_qmma_costs, "qmma", CONSTANTS);
+
+static const double SCALED_FP8_RATE = 2048; /* a clock and multiprocessor */
 
 /* Estimates within this factor of the best may be proposed. */
 static const double BREADTH = 2;
@@ -29,6 +37,7 @@ static const double REPACKING = 67; /* of a strip of FP4, which row records spar
 
 static double slab_clocks(const bq_matmul *matmul, const bq_mma_plan *plan)
 {
+    const fitted *fit = bq_constants_of(matmul->constants, &bq_qmma_costs);
     const bq_caps *caps = &matmul->device->caps;
     bool scaled = bq_qmma_has_scales(caps);
     double steps = bq_format_describe(matmul->x_format)->code_bits / 4.0;
@@ -41,9 +50,10 @@ static double slab_clocks(const bq_matmul *matmul, const bq_mma_plan *plan)
     double issue = 2 * (strips * (slots[matmul->format].strip - REPACKING * matmul->row_records) +
                         plan->row_teams * chunks * slots[matmul->x_format].chunk) +
                    strips * chunks * (steps + fmax(slots[matmul->format].both, scaled ? 0 : 4));
-    double shared = (2 * w_bytes + x_bytes * (1 + 4 * plan->row_teams)) / SHARED_BYTES;
-    double moving = fmax(shared, (w_bytes + x_bytes) / CACHE_BYTES);
-    return bq_gpu_soft_maximum(tensor, fmax(issue, moving), 4);
+    double shared = (2 * w_bytes + x_bytes * (1 + 4 * plan->row_teams)) / fit->shared_bytes;
+    double moving = fmax(shared, (w_bytes + x_bytes) / fit->cache_bytes);
+    return bq_gpu_soft_maximum(fit->tensor_scale * tensor, fmax(fit->issue_scale * issue, moving),
+                               4);
 }
 
 double bq_qmma_estimate_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens)

@@ -102,6 +102,7 @@ const bq_engine bq_qmma_engine = {
                         BQ_AXIS("stages", 3, 4, 5), BQ_AXIS("split", 1, 2, 4)) },
     .why_not = why_not,
     .estimate_us = bq_qmma_estimate_us,
+    .costs = &bq_qmma_costs,
     .launch = bq_mma_launch,
     .sources = sources,
     .propose = bq_qmma_propose,

@@ -15,6 +15,7 @@ static inline bool bq_qmma_has_scales(const bq_caps *caps) /* in its instruction
 int bq_qmma_registers(const bq_matmul *matmul, const bq_mma_plan *plan);
 
 /* cost.c */
+extern const bq_cost_model bq_qmma_costs;
 double bq_qmma_estimate_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens);
 void bq_qmma_propose(const bq_matmul *matmul, bq_proposals *proposals);
 

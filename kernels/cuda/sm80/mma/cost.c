@@ -8,34 +8,29 @@
 
 #include "cuda/sm80/mma/plan.h"
 
-static const struct {
-    double launch;
-    double tensor_scale, issue_scale, shared_scale, copy_cost, sharpness;
-    double few_warps, stage_overhead;
-    double memory_scale, memory_latency, unit_bytes, memory_sharpness;
-    double fill, finish, store, add_groups, exchange, exchange_latency;
-} bq_mma_model = {
-    .launch = 3920,
-    .tensor_scale = 1.41,
-    .issue_scale = 2.14,
-    .shared_scale = 1.08,
-    .copy_cost = 3.93,
-    .sharpness = 3.3,
-    .few_warps = 0.0353,
-    .stage_overhead = 177,
-    .memory_scale = 1,
-    .memory_latency = 1240,
-    .unit_bytes = 34.1,
-    .memory_sharpness = 7.21,
-    .fill = 0.346,
-    .finish = 362,
-    .store = 15.8,
-    .add_groups = 13.7,
-    .exchange = 3.72,
-    .exchange_latency = 2300,
-};
-
-#define FIT bq_mma_model
+// clang-format off
+#define CONSTANTS(X) \
+    X(launch, 3920) \
+    X(tensor_scale, 1.41) \
+    X(issue_scale, 2.14) \
+    X(shared_scale, 1.08) \
+    X(copy_cost, 3.93) \
+    X(sharpness, 3.3) \
+    X(few_warps, 0.0353) \
+    X(stage_overhead, 177) \
+    X(memory_scale, 1) \
+    X(memory_latency, 1240) \
+    X(unit_bytes, 34.1) \
+    X(memory_sharpness, 7.21) \
+    X(fill, 0.346) \
+    X(finish, 362) \
+    X(store, 15.8) \
+    X(add_groups, 13.7) \
+    X(exchange, 3.72) \
+    X(exchange_latency, 2300) \
+    X(wave_gap, 1500)
+// clang-format on
+BQ_COST_MODEL(bq_mma_costs, "mma", CONSTANTS);
 
 enum { PROPOSALS = 40 };
 
@@ -49,58 +44,62 @@ static int blocks_per_unit(const bq_matmul *matmul, const bq_mma_plan *plan, int
 
 static double decoding_slab_clocks(const bq_matmul *matmul, const bq_mma_plan *plan)
 {
+    const fitted *fit = bq_constants_of(matmul->constants, &bq_mma_costs);
     double row_groups = plan->rows / 64.0, chunks = plan->tokens / 8.0;
     double w_bytes = row_groups * bq_matmul_record_bytes(matmul);
     double x_bytes = 128.0 * plan->tokens;
     double tensor = 2.0 * 64 * plan->rows * plan->tokens / bq_cuda_mma_rate(&matmul->device->caps);
     double issue = row_groups * 4 * (bq_gpu_decode_operations(matmul) + 1 + chunks) +
-                   plan->row_teams * 2 * chunks + FIT.copy_cost * (w_bytes + x_bytes) / 2048;
+                   plan->row_teams * 2 * chunks + fit->copy_cost * (w_bytes + x_bytes) / 2048;
     double shared = (2 * w_bytes + x_bytes * (1 + 4 * plan->row_teams)) / 128;
     double slab =
-        bq_gpu_soft_maximum(tensor * FIT.tensor_scale, issue * FIT.issue_scale, FIT.sharpness);
-    return bq_gpu_soft_maximum(slab, shared * FIT.shared_scale, FIT.sharpness);
+        bq_gpu_soft_maximum(tensor * fit->tensor_scale, issue * fit->issue_scale, fit->sharpness);
+    return bq_gpu_soft_maximum(slab, shared * fit->shared_scale, fit->sharpness);
 }
 
 /* For one stage of one block, with `together` blocks on the multiprocessor. */
-static double stage_clocks(const bq_mma_plan *plan, double slab, double together)
+static double stage_clocks(const fitted *fit, const bq_mma_plan *plan, double slab, double together)
 {
     double warps = plan->row_teams * plan->k_groups * together; /* for each scheduler */
-    return slab * plan->depth / 64 * (1 + FIT.few_warps / (warps * warps)) +
-           FIT.stage_overhead / together;
+    return slab * plan->depth / 64 * (1 + fit->few_warps / (warps * warps)) +
+           fit->stage_overhead / together;
 }
 
 static double memory_clocks(const bq_matmul *matmul, const bq_mma_plan *plan, int64_t tokens,
                             double blocks)
 {
+    const fitted *fit = bq_constants_of(matmul->constants, &bq_mma_costs);
     const bq_caps *caps = &matmul->device->caps;
     double bytes = bq_matmul_weight_bytes(matmul);
     double stage_bytes = plan->rows * plan->depth / 4096.0 * bq_matmul_record_bytes(matmul);
     double readers = blocks / bq_min(bq_ceil_div(tokens, plan->tokens), 8);
-    double asked = fmax(FIT.memory_latency / (readers * (plan->stages - 1) * stage_bytes),
-                        1 / (FIT.unit_bytes * fmin(blocks, caps->units)));
+    double asked = fmax(fit->memory_latency / (readers * (plan->stages - 1) * stage_bytes),
+                        1 / (fit->unit_bytes * fmin(blocks, caps->units)));
     return bytes *
-           bq_gpu_soft_maximum(FIT.memory_scale * caps->clock_mhz / caps->bytes_per_us, asked, 6);
+           bq_gpu_soft_maximum(fit->memory_scale * caps->clock_mhz / caps->bytes_per_us, asked, 6);
 }
 
 double bq_mma_time_us(const bq_matmul *matmul, const bq_mma_plan *given, int64_t tokens,
                       double slab_clocks, int registers)
 {
+    const fitted *fit = bq_constants_of(matmul->constants, &bq_mma_costs);
     const bq_caps *caps = &matmul->device->caps;
     bq_mma_plan plan = *given;
     int split = bq_mma_split(&plan, matmul, tokens);
     double blocks = (double)bq_mma_tiles(&plan, matmul, tokens) * split;
     double busiest = ceil(blocks / caps->units);
     double together = fmin(busiest, blocks_per_unit(matmul, &plan, registers));
-    double stage = stage_clocks(&plan, slab_clocks, together),
+    double stage = stage_clocks(fit, &plan, slab_clocks, together),
            sums = plan.rows / 64.0 * plan.tokens;
     double pieces = (double)bq_ceil_div(bq_ceil_div(matmul->k, plan.depth), split);
-    double finish = FIT.finish + sums * (FIT.store + FIT.add_groups * (plan.k_groups - 1));
+    double finish = fit->finish + sums * (fit->store + fit->add_groups * (plan.k_groups - 1));
     if (split > 1)
-        finish += FIT.exchange_latency * (0.6 + 0.2 * split) + FIT.exchange * sums * split;
-    double busy = busiest * pieces * stage + (ceil(busiest / together) - 1) * (finish + 1500);
+        finish += fit->exchange_latency * (0.6 + 0.2 * split) + fit->exchange * sums * split;
+    double busy =
+        busiest * pieces * stage + (ceil(busiest / together) - 1) * (finish + fit->wave_gap);
     double memory = memory_clocks(matmul, &plan, tokens, fmin(blocks, together * caps->units));
-    return (FIT.launch + bq_gpu_soft_maximum(busy, memory, FIT.memory_sharpness) + finish +
-            FIT.fill * stage) /
+    return (fit->launch + bq_gpu_soft_maximum(busy, memory, fit->memory_sharpness) + finish +
+            fit->fill * stage) /
            caps->clock_mhz;
 }
 

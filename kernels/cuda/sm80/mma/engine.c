@@ -114,6 +114,7 @@ const bq_engine bq_mma_engine = {
                         BQ_AXIS("stages", 3, 4, 6), BQ_AXIS("split", 1, 2, 4)) },
     .why_not = bq_mma_why_not,
     .estimate_us = bq_mma_estimate_us,
+    .costs = &bq_mma_costs,
     .launch = bq_mma_launch,
     .sources = sources,
     .propose = bq_mma_propose,

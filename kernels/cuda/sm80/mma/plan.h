@@ -77,6 +77,7 @@ bq_status bq_mma_launch(const bq_matmul_plan *loaded, const bq_matmul_call *call
 /* cost.c. `slab_clocks` is a block's time for 64 columns, with a multiprocessor to itself. */
 double bq_mma_time_us(const bq_matmul *matmul, const bq_mma_plan *plan, int64_t tokens,
                       double slab_clocks, int registers);
+extern const bq_cost_model bq_mma_costs;
 double bq_mma_estimate_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens);
 /* Steps through every combination of the engine's axes. False past the last. */
 bool bq_mma_plan_at(const bq_engine *engine, size_t index, bq_mma_plan *plan);

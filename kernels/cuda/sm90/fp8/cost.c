@@ -8,38 +8,32 @@
 
 #include "cuda/sm90/fp8/plan.h"
 
-static const struct {
-    double launch, tensor, tensor_per_step, held_x, steps_per_row, sharpness;
-    double energy, energy_per_line, cut_energy;
-    double cache_per_line, memory_scale, memory_latency, memory_sharpness;
-    double finish, store, multicast;
-    double exchange, exchange_latency, gather, gather_latency;
-} bq_fp8_model = {
-    .launch = 3870,
-    .tensor = 1.08,
-    .tensor_per_step = 69.2,
-    .held_x = 1.07,
-    .steps_per_row = 2.72,
-    .sharpness = 4.71,
-    .energy = 1.22,
-    .energy_per_line = 0.0779,
-    .cut_energy = 0.255,
-    .cache_per_line = 2.12,
-    .memory_scale = 0.95,
-    .memory_latency = 1690,
-    .memory_sharpness = 3.23,
-    .finish = 1470,
-    .store = 0.0185,
-    .multicast = 1310,
-    .exchange = 0.0701,
-    .exchange_latency = 2780,
-    .gather = 0.209,
-    .gather_latency = 970,
-};
-
-#define FIT bq_fp8_model
-
-static const double FUNCTION_CLOCKS = 0.1; /* for each sum */
+// clang-format off
+#define CONSTANTS(X) \
+    X(launch, 3870) \
+    X(tensor, 1.08) \
+    X(tensor_per_step, 69.2) \
+    X(held_x, 1.07) \
+    X(steps_per_row, 2.72) \
+    X(sharpness, 4.71) \
+    X(energy, 1.22) \
+    X(energy_per_line, 0.0779) \
+    X(cut_energy, 0.255) \
+    X(cache_per_line, 2.12) \
+    X(memory_scale, 0.95) \
+    X(memory_latency, 1690) \
+    X(memory_sharpness, 3.23) \
+    X(finish, 1470) \
+    X(store, 0.0185) \
+    X(multicast, 1310) \
+    X(exchange, 0.0701) \
+    X(exchange_latency, 2780) \
+    X(gather, 0.209) \
+    X(gather_latency, 970) \
+    X(function, 0.1) /* for each sum */ \
+    X(odd_setting, 0.005)
+// clang-format on
+BQ_COST_MODEL(bq_fp8_costs, "fp8", CONSTANTS);
 
 static bool shares_multiprocessor(const bq_caps *caps, const bq_fp8_plan *plan)
 {
@@ -54,46 +48,51 @@ static int64_t resident_blocks(const bq_caps *caps, const bq_fp8_plan *plan)
     return (int64_t)bq_tma_usable_units(caps, &dealing) * (1 + shares_multiprocessor(caps, plan));
 }
 
-static double stage_clocks(const bq_fp8_plan *plan, double strips, double together)
+static double stage_clocks(const fitted *fit, const bq_fp8_plan *plan, double strips,
+                           double together)
 {
     int step_rows = bq_fp8_step_rows(plan);
     double tensor = strips * plan->rows / step_rows *
-                    (FIT.tensor_per_step + FIT.tensor * step_rows) *
-                    (step_rows < plan->rows ? FIT.held_x : 1);
-    double steps = fmax(1, strips / bq_fp8_groups(plan)) * plan->rows * FIT.steps_per_row;
-    return bq_gpu_soft_maximum(tensor, steps / together, FIT.sharpness);
+                    (fit->tensor_per_step + fit->tensor * step_rows) *
+                    (step_rows < plan->rows ? fit->held_x : 1);
+    double steps = fmax(1, strips / bq_fp8_groups(plan)) * plan->rows * fit->steps_per_row;
+    return bq_gpu_soft_maximum(tensor, steps / together, fit->sharpness);
 }
 
 /* From a tile's last stage to the next tile's first. */
 static double finish_clocks(const bq_matmul *matmul, const bq_fp8_plan *plan, double sums,
                             bool last)
 {
+    const fitted *fit = bq_constants_of(matmul->constants, &bq_fp8_costs);
     bool staged = !last && bq_fp8_staged_bytes(matmul, plan);
-    return FIT.finish +
-           sums * ((staged ? 0 : FIT.store) + (matmul->function ? FUNCTION_CLOCKS : 0));
+    return fit->finish +
+           sums * ((staged ? 0 : fit->store) + (matmul->function ? fit->function : 0));
 }
 
 /* Of adding up a tile whose K is divided. */
-static double reduction_clocks(const bq_fp8_plan *plan, const bq_tma_deal *deal, double sums)
+static double reduction_clocks(const fitted *fit, const bq_fp8_plan *plan, const bq_tma_deal *deal,
+                               double sums)
 {
     if (plan->split > 1)
-        return FIT.gather_latency + FIT.gather * sums * (plan->split - 1) / plan->split;
-    return deal->quota ? FIT.exchange_latency +
-                             FIT.exchange * sums * ceil((double)deal->pieces / deal->quota)
+        return fit->gather_latency + fit->gather * sums * (plan->split - 1) / plan->split;
+    return deal->quota ? fit->exchange_latency +
+                             fit->exchange * sums * ceil((double)deal->pieces / deal->quota)
                        : 0;
 }
 
 /* Of reading the weights once, when this many blocks ask for different ones. */
 static double memory_clocks(const bq_matmul *matmul, const bq_fp8_plan *plan, double readers)
 {
+    const fitted *fit = bq_constants_of(matmul->constants, &bq_fp8_costs);
     const bq_caps *caps = &matmul->device->caps;
-    double asked = FIT.memory_latency / (readers * plan->stages * plan->rows * BQ_FP8_DEPTH);
-    double rate = FIT.memory_scale * caps->clock_mhz / caps->bytes_per_us;
+    double asked = fit->memory_latency / (readers * plan->stages * plan->rows * BQ_FP8_DEPTH);
+    double rate = fit->memory_scale * caps->clock_mhz / caps->bytes_per_us;
     return (double)matmul->n * (double)matmul->k * bq_gpu_soft_maximum(rate, asked, 6);
 }
 
 static double matmul_clocks(const bq_matmul *matmul, const bq_fp8_plan *plan, int64_t tokens)
 {
+    const fitted *fit = bq_constants_of(matmul->constants, &bq_fp8_costs);
     const bq_caps *caps = &matmul->device->caps;
     bq_tma_plan dealing = bq_fp8_dealing(plan);
     int cluster = plan->multicast * plan->split;
@@ -115,30 +114,33 @@ static double matmul_clocks(const bq_matmul *matmul, const bq_fp8_plan *plan, in
 
     /* Blocks that cut tiles are at different columns, so they share less in L2. */
     double stages = ((double)grid.deal.whole_tiles * grid.deal.pieces +
-                     grid.deal.shared_pieces * (1 + FIT.cut_energy * (tokens > plan->tokens))) *
+                     grid.deal.shared_pieces * (1 + fit->cut_energy * (tokens > plan->tokens))) *
                     plan->multicast / caps->units;
     double lines = stages * (plan->rows + width / plan->multicast); /* that come from L2 */
-    double energy = FIT.energy * stages * plan->rows * strips + FIT.energy_per_line * lines;
+    double energy = fit->energy * stages * plan->rows * strips + fit->energy_per_line * lines;
     double after = finish_clocks(matmul, plan, sums, true) +
-                   reduction_clocks(plan, &grid.deal, sums) + FIT.multicast * (plan->multicast > 1);
+                   reduction_clocks(fit, plan, &grid.deal, sums) +
+                   fit->multicast * (plan->multicast > 1);
     double between =
-        plan->split > 1 ? after + FIT.launch : finish_clocks(matmul, plan, sums, false);
-    double busy = pieces * stage_clocks(plan, strips, together) + energy +
+        plan->split > 1 ? after + fit->launch : finish_clocks(matmul, plan, sums, false);
+    double busy = pieces * stage_clocks(fit, plan, strips, together) + energy +
                   fmax(0, tiles / together - !grid.deal.quota) * between;
 
-    busy = bq_gpu_soft_maximum(busy, lines * FIT.cache_per_line, 6);
+    busy = bq_gpu_soft_maximum(busy, lines * fit->cache_per_line, 6);
     double memory =
         memory_clocks(matmul, plan, blocks / (double)bq_min(grid.tiling.token_tiles, plan->band));
-    return FIT.launch + after + bq_gpu_soft_maximum(busy, memory, FIT.memory_sharpness);
+    return fit->launch + after + bq_gpu_soft_maximum(busy, memory, fit->memory_sharpness);
 }
 
 double bq_fp8_estimate_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens)
 {
+    const fitted *fit = bq_constants_of(matmul->constants, &bq_fp8_costs);
     const bq_caps *caps = &matmul->device->caps;
     bq_fp8_plan plan = { *params }, usual = plan;
     bq_fp8_settle(matmul, tokens, &usual.params);
-    double unusual = 0.005 * (fabs((double)plan.stages - usual.stages) + (plan.band != usual.band) +
-                              (plan.evict_first != usual.evict_first));
+    double unusual =
+        fit->odd_setting * (fabs((double)plan.stages - usual.stages) + (plan.band != usual.band) +
+                            (plan.evict_first != usual.evict_first));
     return matmul_clocks(matmul, &plan, tokens) / caps->clock_mhz * (1 + unusual);
 }
 

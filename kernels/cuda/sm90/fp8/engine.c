@@ -130,6 +130,7 @@ const bq_engine bq_fp8_engine = {
     .defaults = "{\"split\":1}",
     .why_not = bq_fp8_why_not,
     .estimate_us = bq_fp8_estimate_us,
+    .costs = &bq_fp8_costs,
     .launch = launch,
     .sources = sources,
     .propose = bq_fp8_propose,

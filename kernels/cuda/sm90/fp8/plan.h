@@ -112,6 +112,7 @@ bq_status bq_fp8_launch(const bq_matmul_plan *loaded, const bq_tma_plan *dealing
                         const bq_matmul_call *call, bq_stream stream);
 
 /* cost.c */
+extern const bq_cost_model bq_fp8_costs;
 double bq_fp8_estimate_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens);
 /* Sets all but the tile, `multicast`, `tail` and `split` to what usually does best. */
 void bq_fp8_settle(const bq_matmul *matmul, int64_t tokens, bq_params *params);

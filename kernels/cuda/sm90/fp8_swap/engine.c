@@ -92,6 +92,7 @@ const bq_engine bq_fp8_swap_engine = {
         BQ_AXIS("evict_first", 0, 1), BQ_AXIS("tail", 0)),
     .why_not = why_not,
     .estimate_us = bq_wgmma_estimate_us,
+    .costs = &bq_wgmma_costs,
     .launch = launch,
     .sources = sources,
     .propose = propose,

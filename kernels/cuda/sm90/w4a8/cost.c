@@ -7,30 +7,26 @@
 
 #include "cuda/sm90/w4a8/plan.h"
 
-static const struct {
-    double launch, cluster_launch;
-    double issue, issue_token; /* for a warpgroup's span */
-    double alone, alone_token, stage, sharpness;
-    double memory_scale, memory_latency, memory_sharpness;
-    double finish, store, send, exchange, wave_gap;
-} FIT = {
-    .launch = 2290,
-    .cluster_launch = 840,
-    .issue = 295,
-    .issue_token = 2.82,
-    .alone = 301,
-    .alone_token = 6.8,
-    .stage = 12.3,
-    .sharpness = 4,
-    .memory_scale = 1.42,
-    .memory_latency = 1630,
-    .memory_sharpness = 5,
-    .finish = 3740,
-    .store = 2.81,
-    .send = 5.21,
-    .exchange = 6680,
-    .wave_gap = 3000,
-};
+// clang-format off
+#define CONSTANTS(X) \
+    X(launch, 2290) \
+    X(cluster_launch, 840) \
+    X(issue, 295) /* for a warpgroup's span */ \
+    X(issue_token, 2.82) \
+    X(alone, 301) \
+    X(alone_token, 6.8) \
+    X(stage, 12.3) \
+    X(sharpness, 4) \
+    X(memory_scale, 1.42) \
+    X(memory_latency, 1630) \
+    X(memory_sharpness, 5) \
+    X(finish, 3740) \
+    X(store, 2.81) \
+    X(send, 5.21) \
+    X(exchange, 6680) \
+    X(wave_gap, 3000)
+// clang-format on
+BQ_COST_MODEL(bq_w4a8_costs, "w4a8", CONSTANTS);
 
 static int64_t resident_clusters(const bq_matmul *matmul, const bq_tma_plan *plan)
 {
@@ -39,16 +35,17 @@ static int64_t resident_clusters(const bq_matmul *matmul, const bq_tma_plan *pla
 }
 
 /* For one span of one warpgroup, when the multiprocessor has `groups` of them. */
-static double span_clocks(const bq_tma_plan *plan, double groups)
+static double span_clocks(const fitted *fit, const bq_tma_plan *plan, double groups)
 {
-    double stage = FIT.stage * BQ_FP8_DEPTH * plan->k_groups / plan->depth;
-    double issue = FIT.issue + FIT.issue_token * plan->tokens + stage;
-    double alone = FIT.alone + FIT.alone_token * plan->tokens + stage;
-    return bq_gpu_soft_maximum(issue, alone / groups, FIT.sharpness);
+    double stage = fit->stage * BQ_FP8_DEPTH * plan->k_groups / plan->depth;
+    double issue = fit->issue + fit->issue_token * plan->tokens + stage;
+    double alone = fit->alone + fit->alone_token * plan->tokens + stage;
+    return bq_gpu_soft_maximum(issue, alone / groups, fit->sharpness);
 }
 
 double bq_w4a8_estimate_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens)
 {
+    const fitted *fit = bq_constants_of(matmul->constants, &bq_w4a8_costs);
     const bq_caps *caps = &matmul->device->caps;
     bq_tma_plan plan = { *params };
     int cluster = plan.split * plan.multicast, units = bq_tma_usable_units(caps, &plan);
@@ -60,21 +57,21 @@ double bq_w4a8_estimate_us(const bq_matmul *matmul, const bq_params *params, int
     double pieces = tiles * bq_ceil_div(grid.deal.pieces, plan.split) + together * grid.deal.quota;
 
     double sums = plan.rows / 64.0 * plan.tokens;
-    double finish = FIT.finish + sums * (FIT.store + FIT.send * (bq_tma_parts(&plan) > 1));
+    double finish = fit->finish + sums * (fit->store + fit->send * (bq_tma_parts(&plan) > 1));
     double turns = ceil(tiles / together) + (grid.deal.quota > 0);
     double busy = pieces * plan.depth / BQ_FP8_DEPTH * plan.rows / 64 *
-                      span_clocks(&plan, bq_tma_groups(&plan) * together) +
-                  (turns - 1) * (finish + (bq_tma_parts(&plan) > 1) * FIT.wave_gap);
+                      span_clocks(fit, &plan, bq_tma_groups(&plan) * together) +
+                  (turns - 1) * (finish + (bq_tma_parts(&plan) > 1) * fit->wave_gap);
 
     double bytes = bq_matmul_weight_bytes(matmul);
     double in_flight = blocks / bq_min(grid.tiling.token_tiles, plan.band) * plan.stages *
                        bq_wgmma_stage_weight_bytes(&plan, matmul);
     double memory =
-        bq_gpu_soft_maximum(bytes * FIT.memory_scale * caps->clock_mhz / caps->bytes_per_us,
-                            bytes * FIT.memory_latency / in_flight, 6);
-    return (FIT.launch + FIT.cluster_launch * (cluster > 1) + finish +
-            FIT.exchange * (grid.deal.quota > 0) +
-            bq_gpu_soft_maximum(busy, memory, FIT.memory_sharpness)) /
+        bq_gpu_soft_maximum(bytes * fit->memory_scale * caps->clock_mhz / caps->bytes_per_us,
+                            bytes * fit->memory_latency / in_flight, 6);
+    return (fit->launch + fit->cluster_launch * (cluster > 1) + finish +
+            fit->exchange * (grid.deal.quota > 0) +
+            bq_gpu_soft_maximum(busy, memory, fit->memory_sharpness)) /
            caps->clock_mhz;
 }
 

@@ -10,7 +10,12 @@
 
 enum { LEAST_PROPOSED_TOKENS = 128 };
 
-static const double FOLD_US = 0.5, FOLD_EFFICIENCY = 1.3; /* L2 keeps some of what it writes */
+// clang-format off
+#define CONSTANTS(X) \
+    X(launch_us, 0.5) \
+    X(efficiency, 1.3) /* L2 keeps some of what it writes */
+// clang-format on
+BQ_COST_MODEL(bq_fold_costs, "fold", CONSTANTS);
 
 static bq_matmul on_folded(const bq_matmul *matmul)
 {
@@ -54,10 +59,11 @@ static const char *why_not(const bq_matmul *matmul, const bq_params *params)
 /* A routed matmul has the rows of the active experts. With few tokens each, most may be idle. */
 static double estimate_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens)
 {
+    const fitted *fit = bq_constants_of(matmul->constants, &bq_fold_costs);
     bq_matmul inner = on_folded(matmul);
     double bytes = bq_matmul_weight_bytes(matmul) + bq_matmul_weight_bytes(&inner);
     bytes *= tokens < LEAST_PROPOSED_TOKENS ? matmul->experts : 1;
-    return FOLD_US + bytes / (FOLD_EFFICIENCY * matmul->device->caps.bytes_per_us) +
+    return fit->launch_us + bytes / (fit->efficiency * matmul->device->caps.bytes_per_us) +
            bq_fp8_estimate_us(&inner, params, tokens);
 }
 
@@ -159,6 +165,7 @@ const bq_engine bq_w4a8_dequant_engine = {
     .experts = BQ_FP8_EXPERTS_AXES,
     .why_not = why_not,
     .estimate_us = estimate_us,
+    .costs = &bq_fold_costs,
     .launch = launch,
     .sources = sources,
     .propose = propose,

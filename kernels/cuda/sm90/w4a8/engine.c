@@ -141,6 +141,7 @@ const bq_engine bq_w4a8_engine = {
                          BQ_AXIS("tail", 0, 1, 2)) },
     .why_not = bq_w4a8_why_not,
     .estimate_us = bq_w4a8_estimate_us,
+    .costs = &bq_w4a8_costs,
     .launch = bq_tma_launch,
     .sources = sources,
     .propose = bq_w4a8_propose,

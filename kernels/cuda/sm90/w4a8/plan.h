@@ -11,6 +11,7 @@ int bq_w4a8_blocks_per_unit(const bq_matmul *matmul, const bq_tma_plan *plan);
 const char *bq_w4a8_why_not(const bq_matmul *matmul, const bq_params *params);
 
 /* cost.c */
+extern const bq_cost_model bq_w4a8_costs;
 double bq_w4a8_estimate_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens);
 void bq_w4a8_settle(const bq_matmul *matmul, int64_t tokens, bq_params *params);
 void bq_w4a8_propose(const bq_matmul *matmul, bq_proposals *proposals);

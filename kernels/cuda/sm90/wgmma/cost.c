@@ -6,49 +6,44 @@
 
 #include "cuda/sm90/wgmma/plan.h"
 
-static const struct {
-    double launch, cluster_launch,
-        cluster_growth;  /* from one kernel's end to the next one's first data */
-    double tensor_scale; /* the clock falls under load */
-    double step_overhead, decode_base, decode_cost, lone_decode, math_sharpness;
-    double stage_overhead, stage_latency, stage_sharpness;
-    double l2_bytes, l2_weight; /* a clock and multiprocessor */
-    double memory_scale, memory_latency, unit_bytes, memory_sharpness;
-    double fill, finish, store, send, add_groups, exchange, exchange_latency;
-    double multicast_finish, crowding, wave_gap, shallow;
-} bq_wgmma_model = {
-    .launch = 3300,
-    .cluster_launch = 463,
-    .cluster_growth = 189,
-    .tensor_scale = 1.11,
-    .step_overhead = 0.117,
-    .decode_base = 2.52,
-    .decode_cost = 9.71,
-    .lone_decode = 1.22,
-    .math_sharpness = 2.92,
-    .stage_overhead = 10.2,
-    .stage_latency = 761,
-    .stage_sharpness = 4.82,
-    .l2_bytes = 59.5,
-    .l2_weight = 0.174,
-    .memory_scale = 0.947,
-    .memory_latency = 1930,
-    .unit_bytes = 66.2,
-    .memory_sharpness = 5.08,
-    .fill = 0.328,
-    .finish = 659,
-    .store = 3.9,
-    .send = 13.1,
-    .add_groups = 20,
-    .exchange = 13.7,
-    .exchange_latency = 4160,
-    .multicast_finish = 768,
-    .crowding = 0.0247,
-    .wave_gap = 3060,
-    .shallow = 0.0111,
-};
-
-#define FIT bq_wgmma_model
+// clang-format off
+#define CONSTANTS(X) \
+    X(launch, 3300) /* from one kernel's end to the next one's first data */ \
+    X(cluster_launch, 463) \
+    X(cluster_growth, 189) \
+    X(tensor_scale, 1.11) /* the clock falls under load */ \
+    X(step_overhead, 0.117) \
+    X(decode_base, 2.52) \
+    X(decode_cost, 9.71) \
+    X(lone_decode, 1.22) \
+    X(math_sharpness, 2.92) \
+    X(stage_overhead, 10.2) \
+    X(stage_latency, 761) \
+    X(stage_sharpness, 4.82) \
+    X(l2_bytes, 59.5) /* a clock and multiprocessor */ \
+    X(l2_weight, 0.174) \
+    X(memory_scale, 0.947) \
+    X(memory_latency, 1930) \
+    X(unit_bytes, 66.2) \
+    X(memory_sharpness, 5.08) \
+    X(fill, 0.328) \
+    X(finish, 659) \
+    X(store, 3.9) \
+    X(send, 13.1) \
+    X(add_groups, 20) \
+    X(exchange, 13.7) \
+    X(exchange_latency, 4160) \
+    X(multicast_finish, 768) \
+    X(crowding, 0.0247) \
+    X(wave_gap, 3060) \
+    X(shallow, 0.0111) \
+    X(odd_stages, 0.012) /* these count against unusual settings */ \
+    X(odd_prefetch, 0.012) \
+    X(odd_band, 0.005) \
+    X(odd_eviction, 0.01) \
+    X(strays, 0.05)
+// clang-format on
+BQ_COST_MODEL(bq_wgmma_costs, "wgmma", CONSTANTS);
 
 /* Sharing activations saves power, which shows in long calls alone, as about 1%. */
 static const double SHARED_LOAD = 0.92;
@@ -72,39 +67,41 @@ int64_t bq_wgmma_resident_clusters(const bq_matmul *matmul, const bq_tma_plan *p
 static double slab_clocks(const bq_matmul *matmul, const bq_tma_plan *plan, int64_t tokens,
                           double together)
 {
+    const fitted *fit = bq_constants_of(matmul->constants, &bq_wgmma_costs);
     int row_groups = plan->rows / 64, records = plan->depth / 64 / plan->k_groups;
     bool lone = bq_tma_groups(plan) * together < 2;
-    double decode = FIT.decode_base + FIT.decode_cost * bq_gpu_decode_operations(matmul);
-    double tensor = 2 * plan->tokens * FIT.tensor_scale + FIT.step_overhead;
+    double decode = fit->decode_base + fit->decode_cost * bq_gpu_decode_operations(matmul);
+    double tensor = 2 * plan->tokens * fit->tensor_scale + fit->step_overhead;
     double math =
-        bq_gpu_soft_maximum(tensor, decode * (lone ? FIT.lone_decode : 1), FIT.math_sharpness);
-    math += FIT.stage_overhead / records * (lone ? 2 : 1);
+        bq_gpu_soft_maximum(tensor, decode * (lone ? fit->lone_decode : 1), fit->math_sharpness);
+    math += fit->stage_overhead / records * (lone ? 2 : 1);
     double x_bytes = 128 * bq_min(plan->tokens, tokens);
-    double load = (x_bytes + row_groups * bq_matmul_record_bytes(matmul)) / FIT.l2_bytes;
+    double load = (x_bytes + row_groups * bq_matmul_record_bytes(matmul)) / fit->l2_bytes;
     return fmax(row_groups * math, load) +
-           load * FIT.l2_weight * (plan->multicast > 1 ? SHARED_LOAD : 1);
+           load * fit->l2_weight * (plan->multicast > 1 ? SHARED_LOAD : 1);
 }
 
-static double finish_clocks(const bq_tma_plan *plan, int64_t tokens)
+static double finish_clocks(const fitted *fit, const bq_tma_plan *plan, int64_t tokens)
 {
     double sums = plan->rows / 64.0 * plan->tokens;
     double stored = plan->rows / 64.0 * bq_min(plan->tokens, tokens + 8) / plan->split;
-    return FIT.finish + FIT.store * stored + FIT.send * sums * (1 - 1.0 / plan->split) +
-           FIT.add_groups * sums * (plan->k_groups - 1);
+    return fit->finish + fit->store * stored + fit->send * sums * (1 - 1.0 / plan->split) +
+           fit->add_groups * sums * (plan->k_groups - 1);
 }
 
 /* To read the weights once, with `blocks` rings asking for them. */
 static double memory_clocks(const bq_matmul *matmul, const bq_tma_plan *plan,
                             const bq_tma_grid *grid, int64_t tokens, double blocks)
 {
+    const fitted *fit = bq_constants_of(matmul->constants, &bq_wgmma_costs);
     const bq_caps *caps = &matmul->device->caps;
     double readers = blocks / bq_min(grid->tiling.token_tiles, plan->band);
     double in_flight = readers * plan->stages * bq_wgmma_stage_weight_bytes(plan, matmul);
     double bytes = bq_matmul_weight_bytes(matmul);
     double whole = (bytes + 1.0 * tokens * matmul->n) * caps->clock_mhz / caps->bytes_per_us;
     double asked =
-        fmax(FIT.memory_latency / in_flight, 1 / (FIT.unit_bytes * fmin(blocks, caps->units)));
-    return bq_gpu_soft_maximum(whole * FIT.memory_scale, bytes * asked, 6);
+        fmax(fit->memory_latency / in_flight, 1 / (fit->unit_bytes * fmin(blocks, caps->units)));
+    return bq_gpu_soft_maximum(whole * fit->memory_scale, bytes * asked, 6);
 }
 
 /*
@@ -121,6 +118,7 @@ static bool piles_up(const bq_matmul *matmul, const bq_tma_plan *plan, int64_t t
 /* Settings that the model does not explain count a little against a plan. */
 static double unusual(const bq_matmul *matmul, const bq_tma_plan *plan, int64_t tokens)
 {
+    const fitted *fit = bq_constants_of(matmul->constants, &bq_wgmma_costs);
     bq_tma_plan usual = *plan;
     bq_wgmma_usual_settings(matmul, tokens, &usual);
     /* Cut tiles are out of step along K. Two waves of them can overflow L2, and lose 30%. */
@@ -129,14 +127,16 @@ static double unusual(const bq_matmul *matmul, const bq_tma_plan *plan, int64_t 
     double halves = bq_wgmma_halves_a_pair(plan, matmul)
                         ? bq_format_describe(matmul->format)->code_bits == 4 ? 0.15 : 0.06
                         : 0;
-    return 1 + halves + 0.05 * strays + 0.2 * piles_up(matmul, plan, tokens) +
-           0.012 * fabs((double)plan->stages - usual.stages) +
-           0.012 * fabs(log2((plan->prefetch_kb + 3.0) / (usual.prefetch_kb + 3.0))) +
-           0.005 * (plan->band != usual.band) + 0.01 * (plan->evict_first != usual.evict_first);
+    return 1 + halves + fit->strays * strays + 0.2 * piles_up(matmul, plan, tokens) +
+           fit->odd_stages * fabs((double)plan->stages - usual.stages) +
+           fit->odd_prefetch * fabs(log2((plan->prefetch_kb + 3.0) / (usual.prefetch_kb + 3.0))) +
+           fit->odd_band * (plan->band != usual.band) +
+           fit->odd_eviction * (plan->evict_first != usual.evict_first);
 }
 
 double bq_wgmma_estimate_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens)
 {
+    const fitted *fit = bq_constants_of(matmul->constants, &bq_wgmma_costs);
     const bq_caps *caps = &matmul->device->caps;
     bq_tma_plan plan = { *params };
     int cluster = plan.split * plan.multicast, units = bq_tma_usable_units(caps, &plan);
@@ -149,25 +149,26 @@ double bq_wgmma_estimate_us(const bq_matmul *matmul, const bq_params *params, in
     double tiles = ceil((double)grid.deal.whole_tiles * cluster / units);
     double pieces = tiles * bq_ceil_div(grid.deal.pieces, plan.split) + together * grid.deal.quota;
     double slab = slab_clocks(matmul, &plan, tokens, together);
-    double stage = slab * plan.depth / 64, finish = finish_clocks(&plan, tokens);
-    double refill = FIT.stage_latency / together / (plan.stages - 1.5);
-    double busy = pieces * bq_gpu_soft_maximum(stage, refill, FIT.stage_sharpness) *
-                  (1 + FIT.shallow * (plan.stages < 4));
-    double after = finish + FIT.fill * stage + FIT.multicast_finish * (plan.multicast > 1);
+    double stage = slab * plan.depth / 64, finish = finish_clocks(fit, &plan, tokens);
+    double refill = fit->stage_latency / together / (plan.stages - 1.5);
+    double busy = pieces * bq_gpu_soft_maximum(stage, refill, fit->stage_sharpness) *
+                  (1 + fit->shallow * (plan.stages < 4));
+    double after = finish + fit->fill * stage + fit->multicast_finish * (plan.multicast > 1);
     if (grid.deal.quota) {
         double takes = ceil((double)grid.deal.pieces / grid.deal.quota - 0.5);
-        after += FIT.exchange_latency +
-                 FIT.exchange * plan.rows / 64 * plan.tokens * (1 + fmax(takes, 1)) / 2;
+        after += fit->exchange_latency +
+                 fit->exchange * plan.rows / 64 * plan.tokens * (1 + fmax(takes, 1)) / 2;
         tiles += together * ceil((double)grid.deal.quota / grid.deal.pieces);
     }
     double turns = ceil(tiles / together);
-    busy += (turns - 1) * (finish + (bq_tma_is_persistent(&plan, matmul) ? 0 : FIT.wave_gap));
+    busy += (turns - 1) * (finish + (bq_tma_is_persistent(&plan, matmul) ? 0 : fit->wave_gap));
 
     double memory = memory_clocks(matmul, &plan, &grid, tokens, blocks);
-    double start = FIT.launch + (cluster > 1) * (FIT.cluster_launch + FIT.cluster_growth * cluster);
+    double start =
+        fit->launch + (cluster > 1) * (fit->cluster_launch + fit->cluster_growth * cluster);
     double clocks = start + after +
-                    bq_gpu_soft_maximum(busy, memory, FIT.memory_sharpness) *
-                        (1 + FIT.crowding * (together - 1));
+                    bq_gpu_soft_maximum(busy, memory, fit->memory_sharpness) *
+                        (1 + fit->crowding * (together - 1));
     return clocks / caps->clock_mhz * unusual(matmul, &plan, tokens);
 }
 

@@ -109,6 +109,7 @@ const bq_engine bq_wgmma_engine = {
                         BQ_AXIS("stages", 2, 3, 4, 5, 6, 7, 8, 9, 10)) },
     .why_not = bq_wgmma_why_not,
     .estimate_us = bq_wgmma_estimate_us,
+    .costs = &bq_wgmma_costs,
     .launch = bq_tma_launch,
     .sources = sources,
     .propose = bq_wgmma_propose,

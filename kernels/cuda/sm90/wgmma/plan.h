@@ -31,6 +31,7 @@ bool bq_wgmma_sums_squares(const bq_matmul *matmul, const bq_params *params);
 const char *bq_wgmma_why_not(const bq_matmul *matmul, const bq_params *params);
 
 /* cost.c */
+extern const bq_cost_model bq_wgmma_costs;
 double bq_wgmma_estimate_us(const bq_matmul *matmul, const bq_params *params, int64_t tokens);
 int64_t bq_wgmma_resident_clusters(const bq_matmul *matmul, const bq_tma_plan *plan);
 /* The launch settings that usually do best with a plan's constants. */
