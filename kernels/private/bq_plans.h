@@ -83,6 +83,9 @@ BQ_API bq_status bq_plan_candidates(const bq_site *site, const bq_family *family
 /* The plan that an operation with no table uses at this token count. */
 BQ_API bq_status bq_plan_default(const bq_site *site, int64_t tokens, bq_plan *plan);
 
+/* The one that it uses if the context's tables lack the problem, but may hold a fit. */
+BQ_API bq_status bq_plan_untuned(const bq_site *site, int64_t tokens, bq_plan *plan);
+
 /* Plans with equal keys run the same compiled kernels. 0 if it compiles none. */
 BQ_API bq_status bq_plan_kernel_key(const bq_site *site, const bq_plan *plan, uint64_t *key);
 

@@ -424,7 +424,7 @@ void bq_defaults_free(bq_context *context)
     }
 }
 
-bq_status bq_plan_default(const bq_site *site, int64_t tokens, bq_plan *plan)
+static bq_status plan_at(const bq_site *site, int64_t tokens, bool fitted, bq_plan *plan)
 {
     BQ_REQUIRE(plan);
     BQ_TRY(bq_check_tokens(tokens, 1));
@@ -433,8 +433,20 @@ bq_status bq_plan_default(const bq_site *site, int64_t tokens, bq_plan *plan)
     BQ_TRY(bq_site_read(site, &ours, &problem));
     BQ_TRY(bq_require_family(ours.device, &problem));
     ours.constants = NULL;
+    bq_context *context = fitted ? bq_context_of(ours.device) : NULL;
+    const bq_cost_fit *fit = context ? bq_tables_fit(context, ours.dependent_launch) : NULL;
     bq_defaults model;
-    BQ_TRY(bq_defaults_get(&ours, &(bq_bars){ 0 }, NULL, &model));
+    BQ_TRY(bq_defaults_get(&ours, &(bq_bars){ 0 }, fit, &model));
     *plan = model.plans[bq_cell_of(tokens)];
     return BQ_OK;
+}
+
+bq_status bq_plan_default(const bq_site *site, int64_t tokens, bq_plan *plan)
+{
+    return plan_at(site, tokens, false, plan);
+}
+
+bq_status bq_plan_untuned(const bq_site *site, int64_t tokens, bq_plan *plan)
+{
+    return plan_at(site, tokens, true, plan);
 }

@@ -12,6 +12,7 @@ target_compile_definitions(test_runtime_cpu PRIVATE
     COMPILER="${CMAKE_C_COMPILER}" SANITIZE="-f$<IF:$<BOOL:${sanitizers}>,sanitize=${sanitizers},no-sanitize=all>")
 if(BQ_HAVE_CUDA)
     bq_add_tests(. cuda_model LIBRARIES bq)
+    bq_add_tests(. fits LIBRARIES bq bq_test_support m)
     bq_add_tests(. shipped_tables shipped_configs LIBRARIES bq_tuner bq_test_support PkgConfig::JANSSON)
 endif()
 
