@@ -6,7 +6,8 @@
 
 static void add_pick(const bq_db_run *run, int64_t id, int tile)
 {
-    DB_OK(bq_db_pick_store(run, id, &(bq_db_pick){ 1, plan_of("fused", tile), "s", 1, 9, 9, .trials = tile }));
+    DB_OK(bq_db_pick_store(
+        run, id, &(bq_db_pick){ 1, plan_of("fused", tile), "s", 1, 9, 9, .trials = tile }));
 }
 
 static void record(const char *path, setting given, int64_t n, int tile, double median_us)
@@ -20,6 +21,7 @@ static void record(const char *path, setting given, int64_t n, int tile, double 
     DB_OK(bq_db_layer_store(db,
                             &(bq_db_layer){ "model", "up", 1, 2, problem_with_n(db, n), "v", 1 }));
     add_pick(&run, id, tile);
+    DB_OK(bq_db_fit_store(&run, text_format("{\"fused\":{\"timings\":%d}}", tile), tile));
     DB_OK(bq_db_progress_store(&run, id, &(bq_db_progress){ .visits = tile }));
     DB_OK(bq_db_run_end(&run, "done", NULL));
     bq_db_close(db);
@@ -110,6 +112,7 @@ static void test_copy_of_a_live_run(void **state)
     add_winner(&run, id, plan_of("fused", 1), 9);
     DB_OK(bq_db_layer_store(db, &(bq_db_layer){ "model", "up", 1, 2, id, "v", 1 }));
     add_pick(&run, id, 1);
+    DB_OK(bq_db_fit_store(&run, NULL, 1));
     DB_OK(bq_db_progress_store(&run, id, &(bq_db_progress){ .visits = 1 }));
     expect_exit(BQTUNE("merge", "-o", "early.db", "live.db"), 0);
     add_winner(&run, id, plan_of("fused", 2), 8);
