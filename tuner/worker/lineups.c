@@ -13,14 +13,14 @@
 #include "search/stats.h"
 #include "tuner/worker/harness.h"
 
-enum { OTHER_THREADS = 128 };
+enum { OTHER_THREADS = 128 }; /* as in its source */
 
 /* Of calls' paces, which include a launch each, so a sample takes about half of this. */
 static const double SAMPLE_US = 1000;
 
 static const char other_source[] = "extern \"C\" __global__ void other(unsigned *words)\n"
                                    "{\n"
-                                   "    words[blockIdx.x * blockDim.x + threadIdx.x] += 1;\n"
+                                   "    words[blockIdx.x * 128 + threadIdx.x] += 1;\n"
                                    "}\n";
 
 typedef struct entrant {
@@ -200,9 +200,10 @@ static bq_status race(contest *self)
 {
     bq_harness *harness = self->harness;
     const bq_request *request = self->request;
-    if (!harness->driver->capture_begin || !harness->driver->kernel_launch ||
-        bq_device_kernel(harness->device, "other", other_source, &self->other) != BQ_OK)
+    if (!harness->driver->capture_begin || !harness->driver->kernel_launch)
         return bq_fail(BQ_ERR_UNSUPPORTED, "this device cannot run a sequence in a graph");
+    if (bq_device_kernel(harness->device, "other", other_source, &self->other) != BQ_OK)
+        return bq_wrap(BQ_ERR_UNSUPPORTED, "making a stand-in for other libraries' kernels");
     BQ_TRY(bq_region_reserve(harness, &harness->output, other_bytes(harness)));
     BQ_TRY(enter_all(self));
     BQ_TRY(capture_all(self));
