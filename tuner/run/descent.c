@@ -240,7 +240,8 @@ static bool is_open(const walk *self, size_t index, const bq_offer *offer)
 static bool is_due(const walk *self, size_t index, const bq_offer *offer)
 {
     return offer->company != company_of(self->descent, index) &&
-           (!offer->company || offer->favoured || offer->ratio <= STILL_NEAR) &&
+           (!offer->company || offer->favoured || self->descent->attempt == BQ_WIDER ||
+            offer->ratio <= STILL_NEAR) &&
            is_open(self, index, offer);
 }
 
@@ -339,6 +340,8 @@ static void step(walk *self, size_t index, double until)
     }
     do {
         bq_offer_variations(&descent->seats[index], descent->ways[index], !opening);
+        if (descent->attempt == BQ_WIDER)
+            bq_offer_rivals(&descent->seats[index], descent->ways[index]);
         left = screen(self, index, until);
         moved = move(self, index);
         calm &= !moved;
@@ -346,13 +349,17 @@ static void step(walk *self, size_t index, double until)
     descent->calm_steps = calm && !left ? descent->calm_steps + 1 : 0;
 }
 
+static bool is_settled(const bq_descent *descent)
+{
+    return descent->calm_steps >= descent->seat_count ||
+           descent->steps >= MOST_PASSES * descent->seat_count;
+}
+
 static void descend(walk *self, double until)
 {
     bq_descent *descent = self->descent;
     size_t seats = descent->seat_count;
-    for (;
-         descent->calm_steps < seats && descent->steps < MOST_PASSES * seats && going(self, until);
-         descent->steps++) {
+    for (; !is_settled(descent) && going(self, until); descent->steps++) {
         size_t index = descent->steps % seats;
         double share = 1.0 / (double)(2 * seats - index); /* which leaves time for the next pass */
         if (descent->seats[index].own)
@@ -376,21 +383,31 @@ static bool is_same_lineup(const bq_descent *descent, const bq_way *a, const bq_
     return true;
 }
 
-/* From an earlier run's picks if there are any. A lineup that will not run gives way to `alone`. */
+static void offer_nearby_picks(bq_seat *seat)
+{
+    const bq_point *points = seat->study->points;
+    for (const bq_point *each = points; each < points + seat->study->point_count; each++)
+        if (each->pick.way.candidate && fabs(each->octave - points[seat->point].octave) <= 1)
+            bq_offer_way(seat, each->pick.way);
+}
+
+/* From the table's picks if there are any. A lineup that will not run gives way to `alone`. */
 static bool start(walk *self, const bq_way *alone, const bq_way *held, double until)
 {
     bq_descent *descent = self->descent;
-    bool resumed = !is_same_lineup(descent, alone, held);
-    bq_way opening[BQ_MAX_CALLS] = { 0 };
+    bool afresh = descent->attempt == BQ_FROM_USUAL || is_same_lineup(descent, alone, held);
+    bq_way opening[BQ_MAX_CALLS];
+    memcpy(opening, held, sizeof opening);
     for (size_t i = 0; i < descent->seat_count; i++) {
         bq_seat *seat = &descent->seats[i];
-        opening[i] = resumed || !seat->own ? held[i] : bq_opening_way(seat, held[i].candidate);
-        for (size_t point = 0; seat->own && point < seat->study->point_count; point++) {
-            const bq_pick *pick = &seat->study->points[point].pick;
-            if (pick->way.candidate &&
-                fabs(seat->study->points[point].octave - log2((double)descent->tokens)) <= 1)
-                bq_offer_way(seat, pick->way);
-        }
+        if (!seat->own)
+            continue;
+        if (!seat->has_finalists)
+            bq_offer_finalists(self->thread, seat);
+        offer_nearby_picks(seat);
+        bool usual = descent->attempt == BQ_FROM_USUAL && seat->usual;
+        if (afresh)
+            opening[i] = bq_opening_way(seat, usual ? seat->usual : alone[i].candidate);
     }
     self->heat.count = 0;
     add_lineup(self, is_usable(self, opening, until) ? opening : alone);
@@ -401,9 +418,10 @@ static bool start(walk *self, const bq_way *alone, const bq_way *held, double un
     return true;
 }
 
-int64_t bq_descent_work(const bq_descent *descent)
+/* What its picks hold once so many attempts are over. It changes with the config and the tables. */
+static int64_t digest_of(const bq_descent *descent, bq_attempt attempts)
 {
-    uint64_t digest = 0;
+    uint64_t digest = attempts;
     for (size_t call = 0; call < descent->sequence->call_count; call++) {
         const bq_seat *seat = &descent->seats[descent->seat_of[call]];
         const bq_plan *alone = &bq_ranges_at(&seat->study->table, seat->point)->plan;
@@ -413,6 +431,41 @@ int64_t bq_descent_work(const bq_descent *descent)
                               sizeof alone->params);
     }
     return (int64_t)(digest | 1);
+}
+
+const bq_pick *bq_descent_pick(const bq_descent *descent)
+{
+    const bq_seat *seat = descent->seats;
+    while (!seat->own)
+        seat++;
+    const bq_pick *pick = &seat->study->points[seat->point].pick;
+    return pick->way.candidate ? pick : NULL;
+}
+
+void bq_descent_resume(bq_descent *descent)
+{
+    const bq_pick *pick = bq_descent_pick(descent);
+    for (bq_attempt attempts = BQ_WIDER; pick && attempts <= BQ_ATTEMPTS; attempts++)
+        if (pick->finished_work == digest_of(descent, attempts))
+            descent->attempt = attempts;
+    descent->over = descent->attempt == BQ_ATTEMPTS;
+}
+
+/* Calls that all stand apart have no neighbours to get stuck on. */
+static void end_attempt(bq_descent *descent)
+{
+    bool chained = false;
+    for (size_t i = 0; i < descent->seat_count; i++)
+        chained |= descent->seats[i].follows;
+    descent->attempt = chained ? descent->attempt + 1 : BQ_ATTEMPTS;
+    descent->over = descent->attempt == BQ_ATTEMPTS;
+    descent->calm_steps = 0;
+    descent->steps = descent->seat_count;
+    if (descent->attempt != BQ_FROM_USUAL)
+        return;
+    descent->ways->candidate = NULL;
+    for (size_t i = 0; i < descent->seat_count; i++)
+        bq_withdraw_offers(&descent->seats[i]);
 }
 
 /* The table's present lineup stays unless it is slower than `alone`, or the new one beats both. */
@@ -437,11 +490,11 @@ static void conclude(walk *self, const bq_way *alone, const bq_way *held)
         (!winner || beats(all, challenger, winner, margin_of(descent))))
         winner = challenger;
 
-    descent->over = descent->calm_steps >= descent->seat_count ||
-                    descent->steps >= MOST_PASSES * descent->seat_count;
+    if (is_settled(descent))
+        end_attempt(descent);
     bq_pick pick = { .sequence_us = all->results->median_us * ratio_of(all, winner, 0),
                      .alone_us = all->results->median_us,
-                     .finished_work = descent->over ? bq_descent_work(descent) : 0 };
+                     .finished_work = digest_of(descent, descent->attempt) };
     for (size_t i = 0; i < descent->seat_count; i++) {
         const bq_seat *seat = &descent->seats[i];
         bq_pick *stored = &seat->study->points[seat->point].pick;

@@ -11,7 +11,7 @@
 #include "tuner/run/descent.h"
 #include "tuner/run/ranges.h"
 
-enum { MOST_KERNELS = 16, MOST_NEW_KERNELS = 4, WAYS_OF_A_KERNEL = 6 };
+enum { MOST_KERNELS = 16, MOST_NEW_KERNELS = 4, WAYS_OF_A_KERNEL = 6, RIVALS = 4 };
 enum { KERNELS_IF_APART = 3 }; /* for a seat with other libraries' kernels on both sides */
 
 #define TIMED_MARGIN 1.3
@@ -97,16 +97,20 @@ static void admit_timed(finalists *all, size_t room, bool one_of_each)
     free(ranked);
 }
 
-/* What the family would propose, were its calls launched as the seat's first will be. */
+/* What the family would propose, were dependent launch the rule. */
 static void admit_proposed(finalists *all, const bq_family *family, size_t room)
 {
     bq_study *study = all->seat->study;
     bq_site site = study->site;
-    site.dependent_launch |= all->seat->follows;
+    site.dependent_launch = true;
     int64_t tokens = study->points[all->seat->point].tokens;
     bq_plan usual;
-    if (bq_plan_default(&site, tokens, &usual) == BQ_OK && usual.family == family)
-        admit(all, bq_study_candidate(study, &usual), room);
+    if (bq_plan_default(&site, tokens, &usual) == BQ_OK && usual.family == family) {
+        bq_run_candidate *candidate = bq_study_candidate(study, &usual);
+        admit(all, candidate, room);
+        if (bq_may_pick(study, &all->table, all->seat->point, candidate))
+            all->seat->usual = candidate;
+    }
     bq_candidate *proposed = NULL;
     size_t count = 0;
     if (bq_plan_candidates(&site, family, tokens, &proposed, &count) != BQ_OK)
@@ -140,9 +144,19 @@ void bq_offer_finalists(bq_thread *thread, bq_seat *seat)
     for (size_t i = 0; i < all.count; i++)
         bq_thread_request(thread, study, all.kernels[i].plans[0], BQ_WANTED, i);
     free(all.table.items);
+    seat->has_finalists = true;
 }
 
-/* However badly it did among other neighbours. */
+void bq_withdraw_offers(bq_seat *seat)
+{
+    free(seat->offers);
+    seat->offers = NULL;
+    seat->offer_count = 0;
+    seat->has_finalists = false;
+    seat->usual = NULL;
+}
+
+/* It is tried first, and however badly it did among other neighbours. */
 static void offer_again(bq_seat *seat, bq_way way)
 {
     bq_offer_way(seat, way)->favoured = true;
@@ -177,4 +191,28 @@ void bq_offer_variations(bq_seat *seat, bq_way way, bool either_launch)
     }
     if (seat->follows || seat->leads)
         offer_settings(seat, way);
+}
+
+static bool has_same_kernel(const bq_way *ways, size_t count, bq_way way)
+{
+    for (size_t i = 0; i < count; i++)
+        if (ways[i].candidate->kernel == way.candidate->kernel)
+            return true;
+    return false;
+}
+
+void bq_offer_rivals(bq_seat *seat, bq_way way)
+{
+    bq_way varied[1 + RIVALS] = { way };
+    for (size_t count = 1; count < BQ_COUNT(varied) && (seat->follows || seat->leads); count++) {
+        const bq_offer *nearest = NULL;
+        for (const bq_offer *each = seat->offers; each < seat->offers + seat->offer_count; each++)
+            if (each->company && !each->dropped && (!nearest || each->ratio < nearest->ratio) &&
+                !has_same_kernel(varied, count, each->way))
+                nearest = each;
+        if (!nearest)
+            return;
+        varied[count] = nearest->way;
+        offer_settings(seat, varied[count]);
+    }
 }

@@ -17,7 +17,7 @@
 
 #define MOST_SHARE 0.3 /* of the budget */
 /* What a call needs at one count: beside one of ours, or with others' kernels on both sides. */
-#define CHAINED_CALL_S 1.5
+#define CHAINED_CALL_S 2.5
 #define CALL_APART_S 0.1
 #define LEAST_TURN_S 0.25 /* a shorter one would go on starting and confirming */
 #define MOST_COUNTS 8     /* of more, only the powers of two are raced */
@@ -114,28 +114,13 @@ static bool find_studies(bq_descent *descent)
             study->points[point].closed)
             return false;
         if (study != seat->study) {
-            seat->offer_count = 0;
+            bq_withdraw_offers(seat);
             descent->ways->candidate = NULL;
         }
         seat->study = study;
         seat->point = point;
     }
     return true;
-}
-
-/* They all hold the same times. NULL if it has not been raced. */
-static const bq_pick *pick_of(const bq_descent *descent)
-{
-    const bq_seat *seat = descent->seats;
-    while (!seat->own)
-        seat++;
-    const bq_pick *pick = &seat->study->points[seat->point].pick;
-    return pick->way.candidate ? pick : NULL;
-}
-
-static bool was_finished(const bq_descent *descent)
-{
-    return pick_of(descent) && pick_of(descent)->finished_work == bq_descent_work(descent);
 }
 
 static double needed_s(const bq_descent *descent)
@@ -162,7 +147,9 @@ static void prepare(bq_thread *thread, descents *all)
              i < descent->seat_count && bq_thread_going(thread, thread->session->deadline); i++)
             if (!(thread->task = descent->seats[i].task)->loaded)
                 bq_first_visit(thread, 0);
-        descent->over = !find_studies(descent) || was_finished(descent);
+        descent->over = !find_studies(descent);
+        if (!descent->over)
+            bq_descent_resume(descent);
         for (size_t i = 0; i < descent->seat_count && !descent->over &&
                            bq_thread_going(thread, thread->session->deadline);
              i++)
@@ -179,7 +166,7 @@ static bool take_turns(bq_thread *thread, descents *all, bool only_new)
     for (size_t i = 0; i < all->count && bq_thread_going(thread, deadline); i++) {
         bq_descent *descent = &all->items[i];
         descent->over |= !find_studies(descent);
-        if (descent->over || (only_new && pick_of(descent)))
+        if (descent->over || (only_new && bq_descent_pick(descent)))
             continue;
         double turn_s = (deadline - bq_now()) * needed_s(descent) / needed_from_s(all, i);
         timed |= bq_descend(thread, descent, fmin(bq_now() + fmax(turn_s, LEAST_TURN_S), deadline));
@@ -233,7 +220,7 @@ void bq_tune(bq_session *session)
         bq_schedule_run(session);
     for (size_t i = 0; i < all.count; i++)
         for (size_t j = 0; j < all.items[i].seat_count; j++)
-            free(all.items[i].seats[j].offers);
+            bq_withdraw_offers(&all.items[i].seats[j]);
     free(all.items);
 }
 
@@ -258,8 +245,9 @@ bool bq_print_sequences(const bq_session *session)
     for (bq_descent *descent = all.items; descent < all.items + all.count; descent++) {
         if (!find_studies(descent))
             continue;
-        finished &= was_finished(descent);
-        if (!pick_of(descent))
+        bq_descent_resume(descent);
+        finished &= descent->over;
+        if (!bq_descent_pick(descent))
             continue;
         if (shown != descent->sequence)
             printf("%s%s: %zu call%s in sequence, against plans tuned alone\n%8s %11s %11s %12s "
@@ -268,7 +256,7 @@ bool bq_print_sequences(const bq_session *session)
                    bq_plural(descent->sequence->call_count), "tokens", "sequence_us", "alone_us",
                    "speedup", "dependent");
         shown = descent->sequence;
-        print_descent(descent, pick_of(descent));
+        print_descent(descent, bq_descent_pick(descent));
     }
     if (shown)
         printf("\n");
