@@ -10,179 +10,22 @@
 #include "tuner/run/descent.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "search/stats.h"
+#include "tuner/run/heats.h"
 #include "tuner/run/ranges.h"
 #include "tuner/run/record.h"
-#include "tuner/run/stages.h"
 
 enum { SCREEN_ROUNDS = 2, RACE_ROUNDS = 6, CONFIRM_ROUNDS = 12, VERDICT_ROUNDS = 24 };
 enum { FINALISTS = 4, MOST_PASSES = 8 };
 
 #define STILL_NEAR 1.03 /* an offer that came this close is tried again among new neighbours */
 
-/* Lineups to be timed together. The first is the one to beat. */
-typedef struct heat {
-    bq_way ways[BQ_MAX_LINEUPS][BQ_MAX_CALLS];
-    size_t offers[BQ_MAX_LINEUPS]; /* in a step, what each of the others changes */
-    size_t count;
-    bq_measurement results[BQ_MAX_LINEUPS];
-} heat;
-
-typedef struct walk {
-    bq_thread *thread;
-    bq_descent *descent;
-    bq_ranges tables[BQ_MAX_CALLS]; /* each seat's, with its picks */
-    heat heat;
-    bool halted; /* nothing more can be timed on this visit */
-} walk;
-
-static bool going(const walk *self, double until)
-{
-    return !self->halted && bq_thread_going(self->thread, until);
-}
-
-static void give_up(walk *self, const char *reason)
-{
-    bq_cli_warn("%s at %lld tokens keeps the plans that were tuned alone: %s",
-                self->descent->sequence->name, (long long)self->descent->tokens, reason);
-    self->descent->over = self->halted = true;
-}
-
-static bool accept(walk *self, bq_status status, const bq_measurement *results, size_t count)
-{
-    for (size_t i = 0; status == BQ_OK && i < count; i++)
-        self->halted |= results[i].outcome == BQ_OUTCOME_ABANDONED;
-    if (status == BQ_ERR_MEMORY || status == BQ_ERR_UNSUPPORTED)
-        give_up(self, bq_last_error());
-    else if (status != BQ_OK && going(self, INFINITY))
-        bq_thread_accept(self->thread, status);
-    self->halted |= status != BQ_OK;
-    return !self->halted;
-}
-
-static size_t add_lineup(walk *self, const bq_way *ways)
-{
-    memcpy(self->heat.ways[self->heat.count], ways, sizeof *self->heat.ways);
-    return self->heat.count++;
-}
-
-static bool run_heat(walk *self, size_t rounds)
-{
-    const bq_descent *descent = self->descent;
-    heat *all = &self->heat;
-    bq_sequence_subject subject = { descent->sequence->call_count, .tokens = descent->tokens };
-    bq_lineup lineups[BQ_MAX_LINEUPS];
-    for (size_t call = 0; call < subject.call_count; call++) {
-        size_t seat = descent->seat_of[call];
-        subject.calls[call].problem = descent->sequence->calls[call].problem;
-        subject.calls[call].after_other = descent->sequence->calls[call].after_other;
-        subject.calls[call].layout = descent->seats[seat].study->site.layout;
-        for (size_t i = 0; i < all->count; i++) {
-            lineups[i].plans[call] = all->ways[i][seat].candidate->plan;
-            lineups[i].dependent[call] = all->ways[i][seat].dependent;
-        }
-    }
-    return going(self, INFINITY) &&
-           accept(self,
-                  bq_worker_race_lineups(self->thread->worker, &subject, lineups, all->count,
-                                         rounds, all->results),
-                  all->results, all->count);
-}
-
-static bool is_ok(const heat *all, size_t i)
-{
-    return all->results[i].outcome == BQ_OUTCOME_OK;
-}
-
-/* Of a lineup's time to another's, round by round. */
-static double ratio_of(const heat *all, size_t i, size_t other)
-{
-    double ratios[BQ_MAX_SAMPLES];
-    for (size_t round = 0; round < all->results[i].sample_count; round++)
-        ratios[round] = all->results[i].samples_us[round] / all->results[other].samples_us[round];
-    return bq_median(ratios, all->results[i].sample_count);
-}
-
-static bool beats(const heat *all, size_t i, size_t other, double margin)
-{
-    return is_ok(all, i) && is_ok(all, other) &&
-           bq_confirm(all->results[i].samples_us, all->results[other].samples_us,
-                      all->results[i].sample_count, margin) == BQ_CONFIRMED;
-}
-
 /* One seat's part of a tie. */
 static double margin_of(const bq_descent *descent)
 {
     return BQ_TIE / (double)descent->seat_count;
-}
-
-/* A failure is a trial like any other, and bars the plan. A table that had it is made again. */
-static void drop(walk *self, bq_seat *seat, bq_offer *offer, const bq_measurement *failure,
-                 const char *where)
-{
-    bq_run_candidate *candidate = offer->way.candidate;
-    offer->dropped = true;
-    if (failure->outcome == BQ_OUTCOME_DECLINED || candidate->failed)
-        return;
-    bq_experiment *experiment = bq_experiment_create(BQ_EXPERIMENT_SCREEN, seat->point,
-                                                     &(bq_candidate_set){ { candidate }, 1 });
-    experiment->results[0] = *failure;
-    (void)snprintf(experiment->results->message, BQ_MESSAGE_BYTES, "%s%s: %.900s", where,
-                   offer->way.dependent ? ", under dependent launch" : "", failure->message);
-    size_t index = (size_t)(seat - self->descent->seats);
-    bool in_use = candidate->wins > 0 || candidate == self->descent->ways[index].candidate;
-    const bq_ranges *tables[] = { &seat->study->table, &self->tables[index] };
-    for (size_t i = 0; i < BQ_COUNT(tables); i++)
-        for (size_t j = 0; j < tables[i]->count; j++)
-            in_use |= tables[i]->items[j].candidate == candidate;
-    self->thread->task = seat->task;
-    self->halted |= !bq_record_experiment(self->thread, seat->study, experiment) || in_use;
-    free(experiment);
-    if (in_use) {
-        self->descent->ways->candidate = NULL;
-        seat->task->stored.finished_work = 0;
-        seat->task->done = bq_first_visit(self->thread, self->thread->session->deadline).done;
-    }
-}
-
-/* Alone, and launched as it will be, so that a fault is blamed on the right plan. */
-static bool passes_check(walk *self, bq_seat *seat, bq_offer *offer)
-{
-    if (offer->checked || offer->dropped)
-        return !offer->dropped;
-    bq_subject subject = bq_study_subject(seat->study, seat->point);
-    bq_measurement result;
-    if (!going(self, INFINITY) ||
-        !accept(self,
-                bq_worker_check(self->thread->worker, &subject, offer->way.dependent,
-                                &offer->way.candidate->plan, 1, &result),
-                &result, 1))
-        return false;
-    offer->checked = true;
-    if (result.outcome != BQ_OUTCOME_OK)
-        drop(self, seat, offer, &result, "alone");
-    return !offer->dropped;
-}
-
-/* Waits for a lineup's kernels, and checks its plans. */
-static bool is_usable(walk *self, const bq_way *ways, double until)
-{
-    bq_descent *descent = self->descent;
-    for (size_t i = 0; i < descent->seat_count; i++)
-        bq_thread_request(self->thread, descent->seats[i].study, ways[i].candidate, BQ_ESSENTIAL,
-                          0);
-    for (size_t i = 0; i < descent->seat_count; i++) {
-        while (!bq_thread_has(self->thread, ways[i].candidate) && going(self, until))
-            bq_thread_await(self->thread, until);
-        if (!bq_thread_has(self->thread, ways[i].candidate) || ways[i].candidate->failed ||
-            !passes_check(self, &descent->seats[i], bq_offer_way(&descent->seats[i], ways[i])))
-            return false;
-    }
-    return true;
 }
 
 static uint64_t company_of(const bq_descent *descent, size_t seat)
@@ -195,49 +38,49 @@ static uint64_t company_of(const bq_descent *descent, size_t seat)
     return digest | 1;
 }
 
-static void begin_heat(walk *self)
+static void begin_heat(bq_walk *self)
 {
     self->heat.count = 0;
-    add_lineup(self, self->descent->ways);
+    bq_heat_add(self, self->descent->ways);
 }
 
-static void enter_offer(walk *self, size_t seat, size_t offer)
+static void enter_offer(bq_walk *self, size_t seat, size_t offer)
 {
-    size_t place = add_lineup(self, self->descent->ways);
+    size_t place = bq_heat_add(self, self->descent->ways);
     self->heat.ways[place][seat] = self->descent->seats[seat].offers[offer].way;
     self->heat.offers[place] = offer;
 }
 
 /* Times the entered offers, and notes how each did. */
-static bool time_offers(walk *self, size_t index, size_t rounds)
+static bool time_offers(bq_walk *self, size_t index, size_t rounds)
 {
     bq_seat *seat = &self->descent->seats[index];
-    const heat *all = &self->heat;
-    if (!run_heat(self, rounds))
+    const bq_heat *all = &self->heat;
+    if (!bq_heat_run(self, rounds))
         return false;
-    if (!is_ok(all, 0))
-        give_up(self, all->results->message);
+    if (!bq_heat_is_ok(all, 0))
+        bq_walk_give_up(self, all->results->message);
     for (size_t i = 1; i < all->count && !self->halted; i++) {
         bq_offer *offer = &seat->offers[all->offers[i]];
         offer->company = company_of(self->descent, index);
         offer->raced = rounds > SCREEN_ROUNDS;
         self->descent->trials += !offer->raced;
-        if (is_ok(all, i))
-            offer->ratio = ratio_of(all, i, 0);
+        if (bq_heat_is_ok(all, i))
+            offer->ratio = bq_heat_ratio(all, i, 0);
         else
-            drop(self, seat, offer, &all->results[i], "in a sequence");
+            bq_walk_drop(self, seat, offer, &all->results[i], "in a sequence");
     }
     return !self->halted;
 }
 
-static bool is_open(const walk *self, size_t index, const bq_offer *offer)
+static bool is_open(const bq_walk *self, size_t index, const bq_offer *offer)
 {
     const bq_seat *seat = &self->descent->seats[index];
     return !offer->dropped && !bq_same_way(offer->way, self->descent->ways[index]) &&
            bq_may_pick(seat->study, &self->tables[index], seat->point, offer->way.candidate);
 }
 
-static bool is_due(const walk *self, size_t index, const bq_offer *offer)
+static bool is_due(const bq_walk *self, size_t index, const bq_offer *offer)
 {
     return offer->company != company_of(self->descent, index) &&
            (!offer->company || offer->favoured || self->descent->attempt == BQ_WIDER ||
@@ -246,7 +89,7 @@ static bool is_due(const walk *self, size_t index, const bq_offer *offer)
 }
 
 /* Enters due offers that are compiled, the favoured first. Returns whether it passed any over. */
-static bool fill_heat(walk *self, size_t index)
+static bool fill_heat(bq_walk *self, size_t index)
 {
     bq_seat *seat = &self->descent->seats[index];
     bool left = false;
@@ -259,14 +102,14 @@ static bool fill_heat(walk *self, size_t index)
         if (self->heat.count == BQ_MAX_LINEUPS ||
             !bq_thread_request(self->thread, seat->study, offer->way.candidate, BQ_WANTED, i))
             left = true;
-        else if (passes_check(self, seat, offer))
+        else if (bq_walk_check(self, seat, offer))
             enter_offer(self, index, i);
     }
     return left;
 }
 
 /* Times one heat at least. Returns whether any offer is left, for want of time or of its kernel. */
-static bool screen(walk *self, size_t index, double until)
+static bool screen(bq_walk *self, size_t index, double until)
 {
     double patience = (bq_now() + until) / 2;
     bool left = false, moving = false;
@@ -274,12 +117,12 @@ static bool screen(walk *self, size_t index, double until)
         left = fill_heat(self, index);
         moving = self->heat.count > 1 ? time_offers(self, index, SCREEN_ROUNDS)
                                       : left && bq_thread_await(self->thread, patience);
-    } while (left && moving && going(self, until));
+    } while (left && moving && bq_walk_going(self, until));
     return left;
 }
 
 /* The fastest that has been screened in this company, promises a gain, and has not raced. */
-static bq_offer *next_finalist(walk *self, size_t index)
+static bq_offer *next_finalist(bq_walk *self, size_t index)
 {
     bq_seat *seat = &self->descent->seats[index];
     uint64_t company = company_of(self->descent, index);
@@ -293,7 +136,7 @@ static bq_offer *next_finalist(walk *self, size_t index)
 }
 
 /* Races the finalists, and gives the seat to the first of them if it is confirmed. */
-static bool move(walk *self, size_t index)
+static bool move(bq_walk *self, size_t index)
 {
     bq_descent *descent = self->descent;
     bq_seat *seat = &descent->seats[index];
@@ -314,7 +157,8 @@ static bool move(walk *self, size_t index)
         return false;
     begin_heat(self);
     enter_offer(self, index, (size_t)(best - seat->offers));
-    if (!time_offers(self, index, CONFIRM_ROUNDS) || !beats(&self->heat, 1, 0, margin_of(descent)))
+    if (!time_offers(self, index, CONFIRM_ROUNDS) ||
+        !bq_heat_beats(&self->heat, 1, 0, margin_of(descent)))
         return false;
 
     bq_way way = best->way;
@@ -329,7 +173,7 @@ static bool move(walk *self, size_t index)
 }
 
 /* The finalists come first, and then the variations of whichever way has the seat. */
-static void step(walk *self, size_t index, double until)
+static void step(bq_walk *self, size_t index, double until)
 {
     bq_descent *descent = self->descent;
     bool opening = descent->steps < descent->seat_count;
@@ -345,7 +189,7 @@ static void step(walk *self, size_t index, double until)
         left = screen(self, index, until);
         moved = move(self, index);
         calm &= !moved;
-    } while (moved && going(self, until));
+    } while (moved && bq_walk_going(self, until));
     descent->calm_steps = calm && !left ? descent->calm_steps + 1 : 0;
 }
 
@@ -355,11 +199,11 @@ static bool is_settled(const bq_descent *descent)
            descent->steps >= MOST_PASSES * descent->seat_count;
 }
 
-static void descend(walk *self, double until)
+static void descend(bq_walk *self, double until)
 {
     bq_descent *descent = self->descent;
     size_t seats = descent->seat_count;
-    for (; !is_settled(descent) && going(self, until); descent->steps++) {
+    for (; !is_settled(descent) && bq_walk_going(self, until); descent->steps++) {
         size_t index = descent->steps % seats;
         double share = 1.0 / (double)(2 * seats - index); /* which leaves time for the next pass */
         if (descent->seats[index].own)
@@ -369,7 +213,7 @@ static void descend(walk *self, double until)
     }
 }
 
-static bq_way way_alone(const walk *self, size_t index)
+static bq_way way_alone(const bq_walk *self, size_t index)
 {
     const bq_seat *seat = &self->descent->seats[index];
     return bq_way_at(seat->own ? &seat->study->table : &self->tables[index], seat->point);
@@ -392,7 +236,7 @@ static void offer_nearby_picks(bq_seat *seat)
 }
 
 /* From the table's picks if there are any. A lineup that will not run gives way to `alone`. */
-static bool start(walk *self, const bq_way *alone, const bq_way *held, double until)
+static bool start(bq_walk *self, const bq_way *alone, const bq_way *held, double until)
 {
     bq_descent *descent = self->descent;
     bool afresh = descent->attempt == BQ_FROM_USUAL || is_same_lineup(descent, alone, held);
@@ -410,10 +254,11 @@ static bool start(walk *self, const bq_way *alone, const bq_way *held, double un
             opening[i] = bq_opening_way(seat, usual ? seat->usual : alone[i].candidate);
     }
     self->heat.count = 0;
-    add_lineup(self, is_usable(self, opening, until) ? opening : alone);
-    if (!run_heat(self, 1))
+    bq_heat_add(self, bq_walk_can_use(self, opening, until) ? opening : alone);
+    if (!bq_heat_run(self, 1))
         return false;
-    memcpy(descent->ways, is_ok(&self->heat, 0) ? self->heat.ways[0] : alone, sizeof descent->ways);
+    memcpy(descent->ways, bq_heat_is_ok(&self->heat, 0) ? self->heat.ways[0] : alone,
+           sizeof descent->ways);
     descent->steps = descent->calm_steps = 0;
     return true;
 }
@@ -469,30 +314,30 @@ static void end_attempt(bq_descent *descent)
 }
 
 /* The table's present lineup stays unless it is slower than `alone`, or the new one beats both. */
-static void conclude(walk *self, const bq_way *alone, const bq_way *held)
+static void conclude(bq_walk *self, const bq_way *alone, const bq_way *held)
 {
     bq_descent *descent = self->descent;
-    const heat *all = &self->heat;
+    const bq_heat *all = &self->heat;
     self->heat.count = 0;
-    size_t winner = add_lineup(self, alone);
-    size_t holder = is_same_lineup(descent, held, alone) ? winner : add_lineup(self, held);
+    size_t winner = bq_heat_add(self, alone);
+    size_t holder = is_same_lineup(descent, held, alone) ? winner : bq_heat_add(self, held);
     size_t challenger =
-        is_same_lineup(descent, descent->ways, held) ? holder : add_lineup(self, descent->ways);
-    if (!run_heat(self, VERDICT_ROUNDS))
+        is_same_lineup(descent, descent->ways, held) ? holder : bq_heat_add(self, descent->ways);
+    if (!bq_heat_run(self, VERDICT_ROUNDS))
         return;
-    if (!is_ok(all, 0)) {
-        give_up(self, all->results->message);
+    if (!bq_heat_is_ok(all, 0)) {
+        bq_walk_give_up(self, all->results->message);
         return;
     }
-    if (is_ok(all, holder) && ratio_of(all, holder, 0) < 1)
+    if (bq_heat_is_ok(all, holder) && bq_heat_ratio(all, holder, 0) < 1)
         winner = holder;
-    if (beats(all, challenger, 0, BQ_TIE) &&
-        (!winner || beats(all, challenger, winner, margin_of(descent))))
+    if (bq_heat_beats(all, challenger, 0, BQ_TIE) &&
+        (!winner || bq_heat_beats(all, challenger, winner, margin_of(descent))))
         winner = challenger;
 
     if (is_settled(descent))
         end_attempt(descent);
-    bq_pick pick = { .sequence_us = all->results->median_us * ratio_of(all, winner, 0),
+    bq_pick pick = { .sequence_us = all->results->median_us * bq_heat_ratio(all, winner, 0),
                      .alone_us = all->results->median_us,
                      .finished_work = digest_of(descent, descent->attempt) };
     for (size_t i = 0; i < descent->seat_count; i++) {
@@ -509,7 +354,7 @@ static void conclude(walk *self, const bq_way *alone, const bq_way *held)
 }
 
 /* A pick from another count is no more than an offer here, so only a point's own is held. */
-static bq_way way_held(const walk *self, size_t index)
+static bq_way way_held(const bq_walk *self, size_t index)
 {
     const bq_seat *seat = &self->descent->seats[index];
     return seat->study->points[seat->point].pick.way.candidate
@@ -519,7 +364,7 @@ static bq_way way_held(const walk *self, size_t index)
 
 bool bq_descend(bq_thread *thread, bq_descent *descent, double until)
 {
-    walk *self = BQ_NEW(walk, 1);
+    bq_walk *self = BQ_NEW(bq_walk, 1);
     self->thread = thread;
     self->descent = descent;
     bq_way alone[BQ_MAX_CALLS] = { 0 }, held[BQ_MAX_CALLS] = { 0 };
@@ -528,8 +373,8 @@ bool bq_descend(bq_thread *thread, bq_descent *descent, double until)
         alone[i] = way_alone(self, i);
         held[i] = way_held(self, i);
     }
-    bool usable = is_usable(self, alone, until);
-    if (usable && !is_usable(self, held, until))
+    bool usable = bq_walk_can_use(self, alone, until);
+    if (usable && !bq_walk_can_use(self, held, until))
         memcpy(held, alone, sizeof held);
     if (usable && (descent->ways->candidate || start(self, alone, held, until))) {
         descend(self, until);

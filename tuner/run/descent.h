@@ -5,6 +5,7 @@
  *     sequences.c   which sequences and counts, and their share of the budget
  *     descent.c     coordinate descent over the seats
  *     offers.c      the ways that a seat tries
+ *     heats.c       checking and timing them
  *     picks.c       the table that results
  */
 #ifndef BQ_TUNER_RUN_DESCENT_H

@@ -77,6 +77,24 @@ static void test_dependent_launch_needs_the_device(void **state)
     }
 }
 
+static void test_with_no_table_only_a_folded_norm_starts_early(void **state)
+{
+    static const struct {
+        bool finishes_norm;
+        int64_t tokens;
+        bool early;
+    } cases[] = {
+        { false, 1, false }, { true, 1, true }, { true, 128, true }, { true, 129, false }
+    };
+    for (size_t i = 0; i < BQ_COUNT(cases); i++) {
+        the.problem.finishes_norm = cases[i].finishes_norm;
+        OK(rebind(NULL));
+        const char *params = choice_at(cases[i].tokens).params;
+        if ((strstr(params, "\"dependent_launch\":1") != NULL) != cases[i].early)
+            fail_msg("case %zu: got %s", i, params);
+    }
+}
+
 static void test_workspace(void **state)
 {
     static const int64_t needs[][2] = { { -1, 0 },    { 0, 0 },      { 3, 768 },
@@ -226,6 +244,7 @@ int main(void)
         MOCK_TEST(test_arguments),
         MOCK_TEST(test_what_a_family_sees),
         MOCK_TEST(test_dependent_launch_needs_the_device),
+        MOCK_TEST(test_with_no_table_only_a_folded_norm_starts_early),
         MOCK_TEST(test_workspace),
         MOCK_TEST(test_a_declined_call_goes_to_the_nearest_plan_that_can),
         MOCK_TEST(test_only_a_misaligned_call_needs_room_for_a_copy),

@@ -293,7 +293,12 @@ static const char *const plain_layouts[] = { "mock_plain.1", NULL };
 static const bq_axis tiled_axes[] = { BQ_AXIS("tile", 8, 16, 32, 64, 128, 256),
                                       BQ_AXIS("split", 1, 4) };
 
-#define MOCK_FAMILY(label) .name = (label), .backend = "mock", .code = "1", .launch = launch
+#define MOCK_FAMILY(label)                                                                         \
+    .name = (label), .backend = "mock", .code = "1", .launch = launch,                             \
+    .fields = (const char *const[])                                                                \
+    {                                                                                              \
+        "finishes_norm", NULL                                                                      \
+    }
 
 const bq_family mock_tiled = {
     MOCK_FAMILY("mock_tiled"),   .layouts = plain_layouts,
