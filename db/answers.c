@@ -27,6 +27,12 @@ static const char *const questions[] = {
 
     [BQ_DB_RUNS] = "SELECT * FROM runs ORDER BY run_id DESC",
 
+    [BQ_DB_MODELS] = "SELECT * FROM models",
+
+    [BQ_DB_MODULES] = "SELECT * FROM modules",
+
+    [BQ_DB_LAYERS] = "SELECT DISTINCT module FROM layer WHERE problem_id = ?1 ORDER BY module",
+
     [BQ_DB_POINTS] =
         "SELECT r.tokens, r.strategy, r.family, r.median_us, r.default_us, r.speedup, r.roofline,"
         " r.tflops, r.gbps, s.inline_us, s.dequant_us, s.native_us"
@@ -104,7 +110,11 @@ bq_db_status bq_db_ask(bq_db *db, bq_db_question question, const json_t *problem
                                    BQ_INTEGER(bq_column_integer(problem, "device_id")),
                                    BQ_TEXT(bq_column_text(problem, "timing")) };
     bq_sql_begin(db, BQ_SQL_READING);
-    json_t *rows = bq_sql_json(db, questions[question], values, problem ? BQ_SQL_COUNT(values) : 0);
+    size_t count = question == BQ_DB_LAYERS ? 1 : problem ? BQ_SQL_COUNT(values) : 0;
+    bool absent = (question == BQ_DB_MODELS || question == BQ_DB_MODULES) &&
+                  bq_sql_run(db, "PRAGMA user_version", NULL, 0) < 2;
+    json_t *rows = absent ? bq_sql_allocated(db, json_array())
+                          : bq_sql_json(db, questions[question], values, count);
     return bq_sql_end_with(db, rows, answer);
 }
 

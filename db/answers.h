@@ -10,10 +10,13 @@ typedef enum bq_db_question {
     BQ_DB_PROBLEMS, /* each table's problems that have a `best` row */
     BQ_DB_FAILURES, /* by device, family and status, with a recent example; the commonest first */
     BQ_DB_DEVICES,
-    BQ_DB_RUNS, /* the latest first */
+    BQ_DB_RUNS,   /* the latest first */
+    BQ_DB_MODELS, /* these two views have no rows in a file of version 1 */
+    BQ_DB_MODULES,
     /* These are about one row of BQ_DB_PROBLEMS. */
     BQ_DB_POINTS, /* `best`, with the times of `strategies` */
     BQ_DB_RANGES, /* `thresholds` */
+    BQ_DB_LAYERS, /* the modules that compute it */
     /*
      * For each tuned count, and each axis of its winning family that was timed at several values:
      * the `value` of the fastest plan, and the `ratio` to its time of the best time that the worst

@@ -154,6 +154,8 @@ typedef struct bq_db_decision {
     double median_us, spread, rel_error;
     double default_us; /* of the untuned plan, timed beside it; NaN if there is none */
     bool confirmed;    /* on fresh samples, as against the best so far of an unfinished search */
+    double table_us;   /* of the table's plan, which may be another; 0 or NaN for `median_us` */
+    bool estimated;    /* that time is not the plan's own full timing */
 } bq_db_decision;
 
 /* Takes the place of any earlier decision for that problem and token count. */
@@ -292,6 +294,40 @@ typedef struct bq_db_record {
 } bq_db_record;
 
 bq_db_status bq_db_record_read(bq_db *db, const bq_db_incumbent *incumbent, bq_db_record *record);
+
+/* ---- Models: the `models` and `modules` views ---- */
+
+/* A model in one format and form. Those with equal names, parallelism and settings are compared. */
+typedef struct bq_db_model {
+    int64_t place; /* among the run's */
+    const char *name;
+    int64_t tensor_parallel;
+    const char *setting, *format;
+    const char *form;   /* "unquantized" for the baseline */
+    const char *tokens; /* a JSON array */
+    /*
+     * Another, of objects: module, count, format, kind, bytes and rows_per_token; and `problem` if
+     * it is tuned, or `shape` if it takes a baseline's time.
+     */
+    const char *modules;
+    const char *stored_as, *note; /* or NULL */
+    double weight_error, error_sample;
+} bq_db_model;
+
+bq_db_status bq_db_model_store(const bq_db_run *run, const bq_db_model *model);
+
+/* The time of a call on unquantized weights. It goes stale with its family, one of the run's. */
+typedef struct bq_db_baseline {
+    const char *shape, *family, *type;
+    int64_t tokens;
+    double median_us, spread;
+    bool estimated;
+} bq_db_baseline;
+
+bq_db_status bq_db_baseline_store(const bq_db_run *run, const bq_db_baseline *baseline);
+/* Whether one of that shape and token count holds in the run's environment. */
+bq_db_status bq_db_baseline_find(const bq_db_run *run, const char *shape, int64_t tokens,
+                                 bool *found);
 
 /* ---- Merging ---- */
 

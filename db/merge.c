@@ -25,6 +25,10 @@ typedef struct table {
     "run_id, problem_id, tokens, candidate_id, phase, status, median_us, spread, rel_error,"       \
     " clock_mhz, memory_clock_mhz, celsius, watts, throttled, power_capped, other_processes,"      \
     " dropped_samples, message, samples_us"
+#define MODEL                                                                                      \
+    "run_id, place, name, tensor_parallel, setting, format, form, tokens, modules, stored_as,"     \
+    " weight_error, error_sample, note"
+#define BASELINE "run_id, build_id, shape, tokens, type, median_us, spread, estimated"
 
 /* Parents come first. */
 /* clang-format off */
@@ -96,6 +100,14 @@ static const table tables[] = {
       BQ_SQL_FIRST_OF("problem_id, tokens, environment_id",
                       "trials DESC, run_id DESC, sequence_us, " BQ_SQL_PICK_COLUMNS)
       " FROM in_pick) WHERE place = 1",
+      NULL },
+
+    { "model", { "run" },
+      "INSERT OR IGNORE INTO model (" MODEL ") SELECT " MODEL " FROM in_model ORDER BY " MODEL, NULL },
+
+    { "baseline", { "run", "build" },
+      "INSERT OR IGNORE INTO baseline (" BASELINE ") SELECT " BASELINE " FROM in_baseline"
+      " ORDER BY " BASELINE,
       NULL },
 
     /* standing.c fills these three, once it can see them all. */

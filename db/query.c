@@ -117,11 +117,23 @@ static bq_db_status make_rows(bq_db *db, sqlite3_stmt *statement, bq_db_rows **r
     return db->status;
 }
 
+/* An older file has fewer. */
+static void refuse_view(bq_db *db, const char *name)
+{
+    sqlite3_stmt *row =
+        bq_sql_start(db,
+                     "SELECT group_concat(name, ', ') FROM (SELECT name FROM sqlite_master"
+                     " WHERE type = 'view' AND name NOT LIKE 'private%' ORDER BY name)",
+                     NULL, 0);
+    if (bq_sql_row(db, row))
+        bq_sql_fail(db, BQ_DB_INPUT, "there is no view \"%s\"; expected %s, or a SELECT", name,
+                    bq_sql_text(row, 0));
+    sqlite3_reset(row);
+}
+
 bq_db_status bq_db_query(bq_db *db, const char *text, bq_db_rows **rows)
 {
     static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
-    static const char views[] =
-        "best, devices, failures, layers, measurements, runs, strategies, thresholds or trials";
     *rows = NULL;
     db->status = BQ_DB_OK;
     text += strspn(text, " \t\r\n");
@@ -132,8 +144,7 @@ bq_db_status bq_db_query(bq_db *db, const char *text, bq_db_rows **rows)
     char *name = bq_sql_allocated(db, strndup(text, length));
     if (!bq_sql_run(db, "SELECT 1 FROM sqlite_master WHERE type = 'view' AND name = lower(?)",
                     BQ_VALUES(BQ_TEXT(name))))
-        bq_sql_fail(db, BQ_DB_INPUT, "there is no view \"%.*s\"; expected %s, or a SELECT",
-                    (int)length, text, views);
+        refuse_view(db, name);
     char *sql = bq_sql_allocated(db, sqlite3_mprintf("SELECT * FROM \"%w\"", name));
     if (db->status == BQ_DB_OK)
         make_rows(db, prepare_reading(db, sql), rows);

@@ -111,6 +111,20 @@ static const char version_2[] =
     "  environment_id INTEGER PRIMARY KEY REFERENCES environment,\n"
     "  timings INTEGER NOT NULL, json TEXT);\n"
 
+    "CREATE TABLE model (\n"
+    "  run_id INTEGER NOT NULL REFERENCES run, place INTEGER NOT NULL, name TEXT NOT NULL,\n"
+    "  tensor_parallel INTEGER NOT NULL, setting TEXT NOT NULL, format TEXT NOT NULL,\n"
+    "  form TEXT NOT NULL, tokens TEXT NOT NULL, modules TEXT NOT NULL, stored_as TEXT,\n"
+    "  weight_error REAL, error_sample REAL, note TEXT, PRIMARY KEY (run_id, place));\n"
+
+    "CREATE TABLE baseline (\n"
+    "  run_id INTEGER NOT NULL REFERENCES run, build_id INTEGER NOT NULL REFERENCES build,\n"
+    "  shape TEXT NOT NULL, tokens INTEGER NOT NULL, type TEXT NOT NULL, median_us REAL NOT NULL,\n"
+    "  spread REAL, estimated INTEGER NOT NULL, PRIMARY KEY (shape, tokens, run_id));\n"
+
+    "ALTER TABLE decision ADD COLUMN table_us REAL;\n"
+    "ALTER TABLE decision ADD COLUMN estimated INTEGER;\n"
+
     "ALTER TABLE build ADD COLUMN quantizes INTEGER NOT NULL DEFAULT 0;\n";
 
 /* Reading never migrates, so every version must still answer what readers ask. */
@@ -149,6 +163,17 @@ static const char *const migrations[] = { version_1, version_2 };
 #define STRATEGY_TIME(name)                                                                        \
     "  coalesce(CASE WHEN won.strategy = '" name "' THEN won.median_us END, x." name "_us)\n"      \
     "    AS " name "_us"
+
+/* Totals can be compared within an overview. A deployment is one format and form of it. */
+#define OVERVIEW "device_id, timing, model, tensor_parallel, setting"
+#define DEPLOYMENT OVERVIEW ", format, form"
+#define MODULE(key) "json_extract(j.value, '$." key "')"
+#define IS_THIS_CALL(x)                                                                            \
+    x ".tokens = m.tokens * " MODULE("rows_per_token") " AND NOT stale\n"                          \
+    "    AND device_id = m.device_id AND timing = m.timing"
+#define WHOLE(column) "CASE WHEN sum(" column " ISNULL AND timed) = 0 THEN sum(" column ") END"
+#define OF_BASELINE(column)                                                                        \
+    "max(CASE form WHEN 'unquantized' THEN " column " END) OVER (PARTITION BY " OVERVIEW ", tokens)"
 
 /* A view whose name starts with "private_" is no part of the contract. */
 static const struct {
@@ -239,6 +264,64 @@ static const struct {
     { "layers",
       "SELECT model, module, tensor_parallel, count, problem_id, variant, rows_per_token\n"
       "FROM layer ORDER BY model, variant, tensor_parallel, module, problem_id" },
+
+    { "private_deployments",
+      "SELECT *, dense_rank() OVER (ORDER BY " DEPLOYMENT ") AS deployment,\n"
+      "  row_number() OVER (PARTITION BY " DEPLOYMENT " ORDER BY run_id DESC, place DESC) AS age\n"
+      "FROM (SELECT x.run_id, x.place, x.name AS model, tensor_parallel, setting, format, form,\n"
+      "    tokens AS counts, modules AS listed, stored_as, weight_error, error_sample, note,\n"
+      "    e.device_id, e.timing, d.name AS device\n"
+      "  FROM model x JOIN run r ON r.id = x.run_id JOIN environment e ON e.id = r.environment_id\n"
+      "    JOIN device d ON d.id = e.device_id)" },
+
+    /* The latest run says what the modules are, and every run adds its token counts. */
+    { "private_modules",
+      "SELECT m.*, j.key AS module_place, " MODULE("module") " AS module,\n"
+      "  " MODULE("count") " AS count, " MODULE("format") " AS module_format,\n"
+      "  " MODULE("kind") " AS kind, " MODULE("bytes") " AS weight_bytes, p.id AS problem_id,\n"
+      "  coalesce(" MODULE("problem") ", " MODULE("shape") ") NOTNULL AS timed,\n"
+      "  " MODULE("count") " * coalesce(x.table_us, x.median_us, y.median_us) AS total_us,\n"
+      "  " MODULE("count") " * coalesce(x.default_us, y.median_us) AS default_us,\n"
+      "  coalesce(x.spread, y.spread) AS spread, y.type,\n"
+      "  coalesce(x.estimated, y.estimated OR " MODULE("kind") " = 'no kernel', 0) AS estimated,\n"
+      "  CASE p.quantize_activations WHEN 'auto' THEN b.quantizes ELSE p.quantize_activations END\n"
+      "    AS quantized\n"
+      "FROM (SELECT * FROM private_deployments JOIN (SELECT DISTINCT deployment, value AS tokens\n"
+      "    FROM private_deployments, json_each(counts)) USING (deployment) WHERE age = 1) m\n"
+      "  LEFT JOIN json_each(m.listed) j LEFT JOIN problem p ON p.json = " MODULE("problem") "\n"
+      "  LEFT JOIN decision x ON x.id = (SELECT max(id) FROM private_decisions o\n"
+      "    WHERE o.problem_id = p.id AND " IS_THIS_CALL("o") ")\n"
+      "  LEFT JOIN candidate c ON c.id = x.candidate_id LEFT JOIN build b ON b.id = c.build_id\n"
+      "  LEFT JOIN baseline y ON y.rowid = (SELECT o.rowid FROM baseline o\n"
+      "    JOIN build ON build.id = o.build_id WHERE o.shape = " MODULE("shape") "\n"
+      "    AND " IS_THIS_CALL("o") " ORDER BY o.run_id DESC)" },
+
+    { "modules",
+      "SELECT model, tensor_parallel, setting, format, form, tokens, module, count, module_format,\n"
+      "  kind, total_us, default_us, estimated, quantized, weight_bytes, problem_id, device,\n"
+      "  timing, device_id\n"
+      "FROM private_modules WHERE module NOTNULL\n"
+      "ORDER BY " OVERVIEW ", run_id, place, tokens, module_place" },
+
+    { "private_totals",
+      "SELECT " DEPLOYMENT ", tokens, device, run_id, place, stored_as, weight_error,\n"
+      "  error_sample, note, " WHOLE("total_us") " AS total_us,\n"
+      "  " WHOLE("default_us") " AS default_us, sum(weight_bytes) AS weight_bytes,\n"
+      "  sum(spread * total_us) / sum(total_us) AS spread, max(type) AS type,\n"
+      "  sum(count * (kind <> 'lookup')) AS matmuls, sum(count * (total_us ISNULL AND timed)) AS untimed,\n"
+      "  sum(count * estimated) AS estimated, sum(count * (NOT timed AND kind <> 'lookup')) AS left_out,\n"
+      "  coalesce(sum(count * quantized), 0) AS quantized\n"
+      "FROM private_modules GROUP BY deployment, tokens" },
+
+    { "models",
+      "SELECT model, tensor_parallel, setting, format, form, tokens, total_us,\n"
+      "  CASE left_out WHEN 0 THEN " OF_BASELINE("total_us") " / total_us END AS over_baseline,\n"
+      "  default_us / total_us AS speedup, weight_bytes, weight_error, error_sample, stored_as,\n"
+      "  " OF_BASELINE("type") " AS baseline,\n"
+      "  " OF_BASELINE("total_us") " AS baseline_us,\n"
+      "  default_us, spread, matmuls, quantized, untimed, estimated, left_out, note, device, timing,\n"
+      "  run_id, device_id\n"
+      "FROM private_totals ORDER BY " OVERVIEW ", run_id, place, tokens" },
 
     { "runs",
       "SELECT r.id AS run_id, r.name, r.version, r.started, r.finished, r.outcome, r.message,\n"

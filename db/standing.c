@@ -17,7 +17,8 @@
     "EXISTS (SELECT 1 FROM in_failure f WHERE f.problem_id = x.problem_id"                         \
     " AND f.candidate_id = " plan ")"
 #define DECISION                                                                                   \
-    "run_id, " KEY ", tokens, confirmed, candidate_id, median_us, spread, rel_error, default_us"
+    "run_id, " KEY ", tokens, confirmed, candidate_id, median_us, spread, rel_error, default_us,"  \
+    " table_us, estimated"
 
 /* clang-format off */
 /* A plan that beat the default was confirmed once, though a rival may since have come up. */

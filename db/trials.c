@@ -116,13 +116,14 @@ bq_db_status bq_db_decide(const bq_db_run *run, int64_t problem_id, const bq_db_
     int64_t plan_id = bq_sql_plan_id(run, &decision->plan);
     bq_sql_run(run->db,
                "REPLACE INTO decision (run_id, environment_id, problem_id, tokens, candidate_id,"
-               " median_us, spread, rel_error, default_us, confirmed)"
-               " VALUES (?, ?, ?, ?, ?, ?, ?, ?, nullif(?, 0), ?)",
+               " median_us, spread, rel_error, default_us, confirmed, table_us, estimated)"
+               " VALUES (?, ?, ?, ?, ?, ?, ?, ?, nullif(?, 0), ?, nullif(?, 0), ?)",
                BQ_VALUES(BQ_INTEGER(run->id), BQ_INTEGER(run->environment_id),
                          BQ_INTEGER(problem_id), BQ_INTEGER(decision->tokens), BQ_INTEGER(plan_id),
                          BQ_REAL(decision->median_us), BQ_REAL(decision->spread),
                          BQ_REAL(decision->rel_error), BQ_REAL(decision->default_us),
-                         BQ_INTEGER(decision->confirmed)));
+                         BQ_INTEGER(decision->confirmed), BQ_REAL(decision->table_us),
+                         BQ_INTEGER(decision->estimated)));
     return bq_sql_end(run->db);
 }
 

@@ -9,6 +9,7 @@ tuner_layers=(
     "commands"                                  # a file for each: its options, and what it prints
     "bench compare convert replay report slurm" # the work behind one command
     "run"                                       # tuning
+    "deploy"                                    # a model's totals, in each of its formats
     "config fit worker"                         # what to tune, the cost models' fit, and timing
     "export model"                              # dispatch tables, and a neural network's problems
     "problem store"                             # libbq's problems and the database, for the tuner

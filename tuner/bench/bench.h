@@ -7,6 +7,7 @@
  *     prepare.c   lists the cells, and has their kernels compiled while earlier ones are timed
  *     measure.c   times a cell
  *     columns.c   prints it
+ *     totals.c    adds up each model
  */
 #ifndef BQ_TUNER_BENCH_BENCH_H
 #define BQ_TUNER_BENCH_BENCH_H
@@ -41,6 +42,7 @@ typedef struct bq_bench_cell {
     int64_t tokens;
     bq_rival rivals[BQ_RIVAL_COUNT];
     size_t kernels_needed;                /* a prefix of the bench's */
+    double median_us;                     /* of the dispatched call; NaN until it is timed */
     double times_us[BQ_COMPARISON_COUNT]; /* NaN where there is none */
 } bq_bench_cell;
 
@@ -82,5 +84,7 @@ bq_status bq_bench_measure(bq_bench *bench, bq_bench_cell *cell, bq_bench_result
 bq_rows *bq_bench_begin_rows(const bq_bench *bench, bq_rows_format format, FILE *out);
 bq_status bq_bench_add_row(const bq_bench *bench, bq_rows_format format, const bq_bench_cell *cell,
                            const bq_bench_result *result, bq_rows *rows);
+
+bq_status bq_bench_print_totals(bq_bench *bench, FILE *out);
 
 #endif

@@ -142,10 +142,15 @@ bq_status bq_bench_run(bq_bench *bench, bq_rows_format format, FILE *out)
     if (expect && strcasecmp(expect, caps->target) != 0)
         bq_cli_warn_to(bench->log, "the config expects %s, but %s is %s", expect, caps->name,
                        caps->target);
-    BQ_TRY(bq_config_fit_backend(bench->config, caps->backend));
+    BQ_TRY(bq_config_fit_device(bench->config, caps));
     BQ_TRY(bq_bench_prepare(bench));
     bq_rows *rows = bq_bench_begin_rows(bench, format, out);
     BQ_TRY(bq_rows_end(rows, time_cells(bench, format, rows)));
+    /* Programs read CSV and JSON as one list of calls, so there the totals go with the warnings. */
+    if (bench->config->model_count && !is_abandoned(bench))
+        BQ_TRY(bq_bench_print_totals(bench, format == BQ_ROWS_TABLE ? out
+                                            : bench->log            ? bench->log
+                                                                    : stderr));
     if (bench->failures)
         return bq_fail(BQ_ERR_DEVICE, "%zu call%s could not be timed", bench->failures,
                        bq_plural(bench->failures));

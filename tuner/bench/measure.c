@@ -137,6 +137,7 @@ bq_status bq_bench_measure(bq_bench *bench, bq_bench_cell *cell, bq_bench_result
     complain(bench, cell, "dispatched", &result->measurement);
     if (result->measurement.outcome != BQ_OUTCOME_OK)
         return BQ_OK;
+    cell->median_us = result->measurement.median_us;
     cell->times_us[BQ_COMPARE_HOST] = result->dispatch.host_us;
     for (int which = 0; which < BQ_RIVAL_COUNT; which++)
         if (cell->rivals[which].count)

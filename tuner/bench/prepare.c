@@ -154,7 +154,9 @@ static bq_status prepare_workload(bq_bench *bench, const bq_workload *workload,
 {
     BQ_TRY(compile_dispatched(bench, workload, table));
     for (size_t i = 0; i < workload->token_count; i++) {
-        bq_bench_cell cell = { .workload = workload, .tokens = workload->tokens[i] };
+        bq_bench_cell cell = { .workload = workload,
+                               .tokens = workload->tokens[i],
+                               .median_us = NAN };
         BQ_TRY(prepare_cell(bench, &cell));
         BQ_APPEND(bench->cells, bench->cell_count, cell);
     }

@@ -94,7 +94,7 @@ int bq_command_bench(int argc, char **argv)
         { "plugin", 0, "a plug-in to load before the config's", "FILE", .value = &asked.plugin,
           .once = true },
         BQ_MODEL_OPTIONS(asked.model),
-        BQ_TOKENS_OPTION(asked.model),
+        BQ_TUNING_OPTIONS(asked.model),
     };
     bq_usage usage = { .operands = "CONFIG|MODEL",
                        .least = 1,

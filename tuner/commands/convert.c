@@ -4,31 +4,13 @@
 #include "tuner/base/rows.h"
 #include "tuner/commands/commands.h"
 #include "tuner/convert/convert.h"
+#include "tuner/model/arguments.h"
 
 #define USUAL_SHARD_BYTES 5000000000
 
 typedef struct request {
     const char *model, *target, *folder, *fqns, *dialect, *engine, *rule, *shard_bytes, *report;
 } request;
-
-static bq_status read_target(const char *text, bq_scheme *target)
-{
-    const char *names[64];
-    int dtypes = 0, count = 0, index = 0;
-    while (bq_dtype_name(dtypes))
-        names[count++] = bq_dtype_name(dtypes++);
-    bq_format formats[BQ_COUNT(names)];
-    for (bq_format format = 0; format <= BQ_FORMAT_UINT8_CHANNEL; format++) {
-        formats[count] = format;
-        names[count] = bq_format_name((int)format);
-        count += names[count] != NULL;
-    }
-    bq_status status = bq_cli_choice("--to", text, names, (size_t)count, &index);
-    *target = index < dtypes
-                  ? (bq_scheme){ .dtype = index }
-                  : (bq_scheme){ .storage = BQ_STORAGE_FORMAT, .format = formats[index] };
-    return status;
-}
 
 static bq_status read_request(const request *asked, bq_conversion *conversion)
 {
@@ -39,7 +21,7 @@ static bq_status read_request(const request *asked, bq_conversion *conversion)
                                          [BQ_SCALE_SEARCH] = "search" };
     int dialect = BQ_DIALECTS, engine = BQ_ENGINES, rule = BQ_SCALE_SEARCH;
     int64_t shard_bytes = USUAL_SHARD_BYTES;
-    BQ_TRY(read_target(asked->target, &conversion->target));
+    BQ_TRY(bq_scheme_parse("--to", asked->target, &conversion->target));
     BQ_TRY(bq_cli_choice("--dialect", asked->dialect, bq_dialect_names, BQ_DIALECTS, &dialect));
     BQ_TRY(
         bq_cli_choice("--engine", asked->engine, bq_inference_engine_names, BQ_ENGINES, &engine));

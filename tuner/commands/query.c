@@ -28,10 +28,10 @@ int bq_command_query(int argc, char **argv)
     bq_usage usage = { .operands = "VIEW|\"SELECT ...\"",
                        .least = 1,
                        .most = 1,
-                       .summary =
-                           "Reads the database, and never writes it. The views are best, "
-                           "thresholds, strategies,\ntrials, measurements, failures, layers, runs "
-                           "and devices.",
+                       .summary = "Reads the database, and never writes it. The views are best, "
+                                  "thresholds, strategies,\ntrials, measurements, failures, "
+                                  "models, modules, layers, runs "
+                                  "and devices.",
                        .options = options,
                        .option_count = BQ_COUNT(options) };
     if (!bq_cli_parse(&usage, argc, argv))

@@ -18,6 +18,7 @@
 #include "tuner/problem/label.h"
 #include "tuner/run/learn.h"
 #include "tuner/run/ranges.h"
+#include "tuner/report/report.h"
 #include "tuner/run/run.h"
 
 enum { MOST_COMPILERS = 64 };
@@ -84,6 +85,22 @@ static bq_status judge(const bq_session *session, bool shard, size_t tuned, size
     return BQ_OK;
 }
 
+/* For free(). NULL unless the config names a model. */
+static char *report_path(const bq_config *config, const char *folder)
+{
+    return config->model_count ? bq_text("%s/%s_report.html", folder, config->name) : NULL;
+}
+
+static bq_status write_report(const bq_session *session, const char *folder)
+{
+    char *path = report_path(session->config, folder);
+    bq_status status = path ? bq_report_save(session->database, path) : BQ_OK;
+    if (path && status == BQ_OK)
+        printf("Open %s in a browser for the report.\n", path);
+    free(path);
+    return status;
+}
+
 /* With no `folder`, no table is written. */
 static bq_status publish(bq_session *session, const char *database, const char *folder)
 {
@@ -91,14 +108,19 @@ static bq_status publish(bq_session *session, const char *database, const char *
     BQ_TRY(bq_record_fit(session));
     if (folder)
         BQ_TRY(bq_export_files(&session->run, name, folder));
-    bq_print_summary(session);
+    bq_overviews overviews = { 0 };
+    if (session->config->model_count)
+        BQ_TRY(bq_overviews_read(session->database, &overviews));
+    bq_print_summary(session, &overviews);
+    bq_overviews_free(&overviews);
     if (folder)
         printf("Wrote %s, %s/%s_table.h and %s/%s_table.json.\n", database, folder, name, folder,
                name);
     else
         printf("Wrote %s.\n", database);
+    bq_status status = folder ? write_report(session, folder) : BQ_OK;
     (void)fflush(stdout);
-    return BQ_OK;
+    return status;
 }
 
 /* A shard's part of a table would pass for the whole. */
@@ -129,17 +151,39 @@ static bq_status conclude(bq_session *session, const request *asked, const char 
     return status == BQ_OK ? bq_from_db(ended) : status;
 }
 
+static bq_status prepare_outputs(bq_session *session, const char *folder)
+{
+    BQ_TRY(bq_export_prepare(session->config->name, folder, &session->earlier));
+    char *report = report_path(session->config, folder);
+    bq_status status = bq_output_spares_databases(report);
+    if (status == BQ_OK && report)
+        status = bq_output_check(report);
+    free(report);
+    return status;
+}
+
+/* The schedule shares out what the survey of the models has left of the budget. */
+static void schedule_rest(bq_session *session, double surveyed_s)
+{
+    session->start += surveyed_s;
+    session->budget_s -= surveyed_s;
+    bq_tune(session);
+    session->start -= surveyed_s;
+    session->budget_s += surveyed_s;
+}
+
 static bq_status tune_into(bq_session *session, const request *asked, const char *database,
                            const char *folder)
 {
     /* A shard's own file is likely to be on a shared file system, in reach of any program. */
     bq_db_mode mode = asked->shard.count && !asked->database ? BQ_DB_ALONE : BQ_DB_WRITE;
-    BQ_TRY(writes_table(asked) ? bq_export_prepare(session->config->name, folder, &session->earlier)
-                               : bq_output_folder(folder));
+    BQ_TRY(writes_table(asked) ? prepare_outputs(session, folder) : bq_output_folder(folder));
     BQ_TRY(bq_session_open_database(session, database, mode));
     (void)fprintf(stderr, "Tuning %zu problem%s on %s.\n", session->task_count,
                   bq_plural(session->task_count), session->caps.name);
-    bq_tune(session);
+    double began = bq_now();
+    BQ_TRY(bq_survey_models(session, asked->shard.number <= 1));
+    schedule_rest(session, bq_now() - began);
     return conclude(session, asked, database, folder);
 }
 
@@ -161,7 +205,7 @@ static bq_status tune(bq_session *session, bq_config *config, const request *ask
     if (config->workload_count)
         status = bq_session_open_devices(session, asked->device ? asked->device : config->device);
     if (status == BQ_OK && config->workload_count)
-        status = bq_config_fit_backend(config, session->caps.backend);
+        status = bq_config_fit_device(config, &session->caps);
     if (status != BQ_OK && (config->workload_count || !asked->shard.count))
         return status;
     const char *folder = asked->folder ? asked->folder : ".";
@@ -240,7 +284,7 @@ int bq_command_run(int argc, char **argv)
         { "plugin", 0, "a plug-in to load before the config's", "FILE", .value = &asked.plugin,
           .once = true },
         BQ_MODEL_OPTIONS(asked.model),
-        BQ_TOKENS_OPTION(asked.model),
+        BQ_TUNING_OPTIONS(asked.model),
         { "no-table", 0, "write the database alone", .flag = &asked.no_table },
         { "dry-run", 0, "list the work, and do none", .flag = &asked.dry_run },
         { "compile-only", 0, "compile kernels for the config's `expect`, with no GPU",

@@ -1,6 +1,7 @@
 /* bqtune shapes: a row for each distinct problem of a model. */
 #include <stdlib.h>
 
+#include "tuner/base/memory.h"
 #include "tuner/base/rows.h"
 #include "tuner/base/text.h"
 #include "tuner/commands/commands.h"
@@ -68,24 +69,51 @@ static bq_status print_layers(const bq_layers *layers, const bq_engine_row *engi
     return bq_rows_end(rows, status);
 }
 
+/* Those of each format in turn. Formats may have a layer in common, which is listed once. */
+static bq_status add_formats(bq_model *model, bq_model_options options, bq_formats formats,
+                             bq_layers *all)
+{
+    bq_status status = BQ_OK;
+    for (size_t i = 0; i < formats.count && status == BQ_OK; i++) {
+        bq_layers own;
+        options.format = &formats.items[i];
+        status = bq_model_layers(model, &options, &own);
+        size_t earlier = all->count;
+        for (bq_layer *layer = own.items; layer < own.items + own.count; layer++) {
+            size_t at = 0;
+            while (at < earlier && (strcmp(all->items[at].module, layer->module) != 0 ||
+                                    !bq_same_shape(&all->items[at].shape, &layer->shape)))
+                at++;
+            if (at == earlier) {
+                BQ_APPEND(all->items, all->count, *layer);
+                layer->module = NULL;
+            }
+        }
+        bq_layers_free(&own);
+    }
+    return status;
+}
+
 static bq_status list_shapes(const char *path, const bq_model_arguments *given, const char *output)
 {
     bq_model_options options;
-    bq_format format;
+    bq_formats formats;
     bq_rows_format rows_format = BQ_ROWS_TABLE;
     bq_model *model = NULL;
     bq_layers layers = { 0 };
-    bq_status status = bq_model_arguments_read(given, &format, &options);
+    bq_status status = bq_model_arguments_read(given, &formats, &options);
     if (status == BQ_OK)
         status = bq_rows_format_parse(output, &rows_format);
     if (status == BQ_OK)
         status = bq_model_open(path, &model);
     if (status == BQ_OK)
-        status = bq_model_layers(model, &options, &layers);
+        status = formats.count ? add_formats(model, options, formats, &layers)
+                               : bq_model_layers(model, &options, &layers);
     if (status == BQ_OK)
         status = print_layers(&layers, options.engine, rows_format);
     bq_layers_free(&layers);
     bq_model_close(model);
+    free(formats.items);
     free((void *)options.fqns.items);
     return status;
 }

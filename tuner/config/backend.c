@@ -1,6 +1,7 @@
 /*
- * A model's experts are tuned where the back end has kernels for them, and left out elsewhere. A
- * config is read before any device is opened, so this comes afterwards.
+ * A model's experts are tuned where the back end has kernels for them, and left out elsewhere. So
+ * are the quantized forms of a comparison, where the device would only emulate them. A config is
+ * read before any device is opened, so this comes afterwards.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +17,54 @@ static bool lacks_kernel(const char *backend, const bq_problem *problem)
 
 bool bq_workload_is_left_out(const bq_workload *workload, const char *backend)
 {
-    return !workload->asked_for && lacks_kernel(backend, &workload->problem);
+    return workload->if_native ||
+           (!workload->asked_for && lacks_kernel(backend, &workload->problem));
+}
+
+/* A native kernel has a layout of its own, or shares one with the weight-only kernels. */
+static bool is_native(const bq_caps *caps, const bq_problem *problem)
+{
+    bq_problem either = *problem;
+    either.quantize_auto = true;
+    bq_problem weight_only = bq_problem_form(&either, false);
+    bool found = !problem->quantize_auto && bq_backend_runs(caps->backend, problem) &&
+                 bq_layout_for(caps, problem) != bq_layout_for(caps, &weight_only);
+    for (size_t i = 0; !found && bq_layout_at(i); i++)
+        found = bq_layout_serves_both(bq_layout_at(i), caps, &either);
+    return found;
+}
+
+/* Modules with no native kernel stay weight-only. If that is all, the form is left out. */
+static void fit_form(bq_config_model *model, const bq_config_model *weight_only,
+                     const bq_caps *caps)
+{
+    bool mixes = false, any = false, any_mixed = false;
+    for (size_t i = 0; i < model->layer_count; i++) {
+        bq_problem *problem = &model->layers[i].problem;
+        mixes |= problem->activation_format != BQ_X_FORMAT_WEIGHTS;
+        if (problem->quantize_activations && !is_native(caps, problem))
+            *problem = weight_only->layers[i].problem;
+        any |= problem->quantize_activations;
+        any_mixed |= problem->activation_format != BQ_X_FORMAT_WEIGHTS;
+    }
+    if (!(mixes ? any_mixed : any))
+        bq_config_model_clear(model);
+}
+
+/* A comparison's quantized forms come right after its weight-only one. */
+static void fit_forms(bq_config *config, const bq_caps *caps)
+{
+    bq_config_model *end = config->models + config->model_count;
+    for (bq_config_model *first = config->models, *next; first < end; first = next) {
+        bool any = false;
+        for (next = first + 1; next < end && next->if_native; next++) {
+            fit_form(next, first, caps);
+            any |= next->layer_count > 0;
+        }
+        if (!any && next > first + 1 && !first->note)
+            first->note = bq_text("A format that is shown only as weight-only has no native kernel "
+                                  "for quantized activations on this device.");
+    }
 }
 
 static void warn_once(const bq_config_model *model, const bq_config_layer *layer,
@@ -41,15 +89,16 @@ static void leave_out_layers(bq_config_model *model, const char *backend, bq_num
             continue;
         }
         warn_once(model, &layer, said);
-        model->untuned_modules += layer.count;
-        free(layer.module);
+        BQ_APPEND(model->rest, model->rest_count, layer);
     }
     model->layer_count = kept;
 }
 
-bq_status bq_config_fit_backend(bq_config *config, const char *backend)
+bq_status bq_config_fit_device(bq_config *config, const bq_caps *caps)
 {
+    const char *backend = caps->backend;
     BQ_TRY(bq_config_require_gradients(config, backend));
+    fit_forms(config, caps);
     bq_numbering said = { 0 };
     for (size_t i = 0; i < config->model_count; i++)
         leave_out_layers(&config->models[i], backend, &said);
@@ -58,7 +107,8 @@ bq_status bq_config_fit_backend(bq_config *config, const char *backend)
     size_t kept = 0;
     for (size_t i = 0; i < config->workload_count; i++) {
         bq_workload workload = config->workloads[i];
-        if (bq_workload_is_left_out(&workload, backend))
+        if (workload.if_native ? !is_native(caps, &workload.problem)
+                               : bq_workload_is_left_out(&workload, backend))
             continue;
         config->workloads[i] = config->workloads[kept];
         config->workloads[kept++] = workload;

@@ -66,14 +66,35 @@ static bq_status read_tokens(const char *list, json_t *tokens)
     return status;
 }
 
-static char *write_config(const char *path, const bq_model_options *options, json_t *tokens)
+/* One format is written alone, since a database knows finished work by the config's text. */
+static json_t *names_of(bq_formats formats)
+{
+    if (formats.count == 1)
+        return json_string(bq_format_name((int)formats.items[0]));
+    json_t *names = formats.count ? json_array() : NULL;
+    for (size_t i = 0; i < formats.count; i++)
+        json_array_append_new(names, json_string(bq_format_name((int)formats.items[i])));
+    return names;
+}
+
+static bq_status read_forms(const char *text, bq_formats formats, const char **forms)
+{
+    static const char *const names[] = { "compare", "false", "true", "auto" };
+    int index = 0;
+    BQ_TRY(bq_cli_choice("--quantize-activations", text, names, BQ_COUNT(names), &index));
+    *forms = text || formats.several ? names[index] : NULL;
+    return BQ_OK;
+}
+
+static char *write_config(const char *path, const bq_model_options *options, bq_formats formats,
+                          const char *forms, json_t *tokens)
 {
     json_t *fqns = options->fqns.count ? json_array() : NULL;
     for (size_t i = 0; i < options->fqns.count; i++)
         json_array_append_new(fqns, json_string_nocheck(options->fqns.items[i]));
-    json_t *config = json_pack("{s:[{s:s, s:s*, s:s*, s:I, s:I, s:b, s:o*, s:O*}]}", "workloads",
-                               "model", path, "engine", options->engine->name, "format",
-                               options->format ? bq_format_name((int)*options->format) : NULL,
+    json_t *config = json_pack("{s:[{s:s, s:s*, s:o*, s:s*, s:I, s:I, s:b, s:o*, s:O*}]}",
+                               "workloads", "model", path, "engine", options->engine->name,
+                               "format", names_of(formats), "quantize_activations", forms,
                                "tensor_parallel", (json_int_t)options->tensor_parallel,
                                "expert_parallel", (json_int_t)options->expert_parallel, "unfused",
                                options->unfused, "fqns", fqns, "tokens", tokens);
@@ -89,23 +110,28 @@ bq_status bq_config_for_model(const bq_config_source *source, const char *path, 
     *text = NULL;
     if (source->submitted || !is_model(path)) {
         if (given->engine || given->tensor_parallel || given->expert_parallel || given->fqns ||
-            given->quantize || given->unfused || given->tokens)
+            given->quantize || given->unfused || given->tokens || given->forms)
             return bq_fail(BQ_ERR_INPUT,
-                           "--engine, --tp, --ep, --fqns, --quantize, --unfused and --tokens are "
+                           "--engine, --tp, --ep, --fqns, --quantize, --quantize-activations, "
+                           "--unfused and --tokens are "
                            "for a model, and %s is not a model's folder; a config has keys for "
                            "them",
                            source->path);
         return BQ_OK;
     }
     bq_model_options options;
-    bq_format format;
-    bq_status status = bq_model_arguments_read(given, &format, &options);
+    bq_formats formats;
+    const char *forms = NULL;
+    bq_status status = bq_model_arguments_read(given, &formats, &options);
+    if (status == BQ_OK)
+        status = read_forms(given->forms, formats, &forms);
     json_t *tokens = given->tokens ? json_array() : NULL;
     if (status == BQ_OK && tokens)
         status = read_tokens(given->tokens, tokens);
-    if (status == BQ_OK && !(*text = write_config(path, &options, tokens)))
+    if (status == BQ_OK && !(*text = write_config(path, &options, formats, forms, tokens)))
         status = bq_fail(BQ_ERR_INPUT, "expected the model's path and --fqns to be UTF-8");
     json_decref(tokens);
+    free(formats.items);
     free((void *)options.fqns.items);
     return status;
 }

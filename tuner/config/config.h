@@ -23,6 +23,7 @@ typedef struct bq_workload {
     size_t filter_count;
     const bq_routing *routing; /* NULL for uniform; each routing of a problem is a workload */
     bool asked_for;            /* by its shape, and not only as part of a model */
+    bool if_native;            /* wanted only where the device has a native kernel for it */
 } bq_workload;
 
 /* `count` modules of a model, whose names differ only in their numbers. */
@@ -32,25 +33,39 @@ typedef struct bq_config_layer {
     bq_problem problem;
     int64_t rows_per_token; /* of the problem, for each of the model's tokens */
     const bq_routing *routing;
+    bool floats; /* then the problem gives only its sizes */
+    bool tied;   /* a head whose weights are the embedding's */
 } bq_config_layer;
 
 /* The token count of the layer's problem, when the model is given `tokens`. */
 int64_t bq_layer_rows(const bq_config_layer *layer, int64_t tokens);
 
-/* A model that a workload names, in one format, activation type and tensor parallelism. */
+/*
+ * A model that a workload names, in one format, form, activation type and tensor parallelism. One
+ * that has no layers is the baseline of those before it, or does not fit its format, or has a form
+ * that the device lacks.
+ */
 typedef struct bq_config_model {
-    char *name;
+    char *name, *path;
     char *variant; /* the other settings that decide its problems, in words */
+    char *setting; /* those that are neither its format nor its form */
+    char *fqns;    /* with commas between; or NULL */
+    const struct bq_engine_row *engine;
+    const char *format; /* as asked for, or else as stored; a baseline's is its activation type */
+    const char *stored_as; /* the checkpoint's format, "mixed", or NULL for floats */
+    bool converted, baseline, if_native;
+    char *note; /* why it does not fit, or which forms the device lacks; or NULL */
     int64_t tensor_parallel;
     int64_t *tokens; /* ascending and distinct */
     size_t token_count;
     bq_config_layer *layers;
     size_t layer_count;
-    int64_t untuned_modules; /* quantized, but with no kernel to tune */
+    bq_config_layer *rest; /* in floats; or quantized, but with no kernel to tune */
+    size_t rest_count;
 } bq_config_model;
 
-/* The name of the format that its layers share, or else `mixed`. */
-const char *bq_config_model_format(const bq_config_model *model, const char *mixed);
+/* Such as "W4A16", "W8A8 auto" or "W4A8 fp8_block", for free(). */
+char *bq_config_model_form(const bq_config_model *model);
 
 #define BQ_USUAL_MAX_PLANS 16
 
@@ -111,8 +126,12 @@ bq_status bq_config_check_allowed(const char *allowed);
 bq_status bq_config_read(const bq_config_source *source, bq_config **config);
 void bq_config_free(bq_config *config);
 
-/* Leaves out, with a warning, the modules of models that have no kernel. Fails if that is all. */
-bq_status bq_config_fit_backend(bq_config *config, const char *backend);
+/*
+ * Leaves out the modules of models that have no kernel, with a warning, and the compared forms that
+ * have no native one. Fails if that is all.
+ */
+bq_status bq_config_fit_device(bq_config *config, const bq_caps *caps);
+/* Whether that may leave it out, on some device of this back end. */
 bool bq_workload_is_left_out(const bq_workload *workload, const char *backend);
 
 /* What a database knows it by: the problem's JSON, with the name of any routing but uniform. */

@@ -42,7 +42,9 @@ static bq_workload *find_or_add(bq_reader *reader, size_t line, const bq_workloa
         return NULL;
     }
     json_object_set_new(reader->positions, json, json_integer((json_int_t)count));
-    bq_workload added = { .problem = mention->problem, .routing = mention->routing };
+    bq_workload added = { .problem = mention->problem,
+                          .routing = mention->routing,
+                          .if_native = true };
     BQ_APPEND(config->workloads, config->workload_count, added);
     return &config->workloads[count];
 }
@@ -58,6 +60,7 @@ void bq_add_workload(bq_reader *reader, size_t line, const bq_workload *mention,
     if (!own)
         return;
     own->asked_for |= mention->asked_for;
+    own->if_native &= mention->if_native;
     own->weight += mention->weight;
     own->token_range = own->token_range || mention->token_range;
 

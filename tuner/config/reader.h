@@ -14,7 +14,7 @@
 #include "tuner/base/memory.h"
 #include "tuner/base/text.h"
 #include "tuner/base/words.h"
-#include "tuner/model/engines.h"
+#include "tuner/model/model.h"
 
 /* The limits that docs/config.md states. */
 enum {
@@ -160,11 +160,11 @@ typedef struct bq_model_nodes {
     bq_node *model, *format, *activation, *tensor_parallel, *expert_parallel, *fqns, *unfused;
     bq_node *function, *gating, *quantize_activations, *scaling;
     const bq_engine_row *engine;
+    bool compare; /* weight-only, and each quantized form that the device has a native kernel for */
 } bq_model_nodes;
 
 void bq_read_models(bq_reader *reader, const bq_model_nodes *nodes, const bq_workload *mention,
                     const bq_filter *filter);
-void bq_config_models_free(bq_config *config);
 /* If the source, found at `path`, is a model, the text of a config for it, for free(). Otherwise
  * NULL. */
 bq_status bq_config_for_model(const bq_config_source *source, const char *path, char **text);
@@ -172,6 +172,15 @@ bq_status bq_config_for_model(const bq_config_source *source, const char *path, 
 /* ---- sequences.c ---- */
 
 void bq_add_model_sequences(bq_config *config);
+
+/* ---- variants.c ---- */
+
+/* Sets the model's `variant`, `setting` and `fqns`. */
+void bq_name_variant(bq_config_model *model, const bq_model_nodes *nodes,
+                     const bq_model_options *options, const bq_workload *mention);
+/* Leaves it no modules. */
+void bq_config_model_clear(bq_config_model *model);
+void bq_config_models_free(bq_config *config);
 
 /* ---- workload.c and misses.c ---- */
 

@@ -104,9 +104,15 @@ static void read_range(bq_reader *reader, bq_node *node, bq_workload *mention)
     append_range(mention, min, max);
 }
 
-static void append_usual_tokens(bq_workload *mention, const bq_engine_row *engine)
+/* A comparison has many problems, and a few counts from decoding to prefill settle it. */
+static void append_usual_tokens(bq_workload *mention, const bq_engine_row *engine, bool compare)
 {
     static const bq_token_run usual[] = { { 1, BQ_DEFAULT_MAX_TOKENS, 0 }, { 0 } };
+    static const int64_t compared[] = { 1, 16, 256, 2048 };
+    if (compare) {
+        append_tokens(mention, compared, BQ_COUNT(compared));
+        return;
+    }
     for (const bq_token_run *run = engine->tokens ? engine->tokens : usual; run->first; run++) {
         if (!run->step)
             append_range(mention, run->first, run->last);
@@ -299,17 +305,25 @@ static void add_training(bq_reader *reader, bq_node *const *values, bq_workload 
 
 enum { WEIGHT_ONLY, QUANTIZED, AUTO, SCALINGS = BQ_SCALING_PREQUANTIZED + 1 };
 
+static bool compares_forms(bq_node *const *values)
+{
+    const char *text =
+        values[QUANTIZE_ACTIVATIONS] ? bq_node_text(values[QUANTIZE_ACTIVATIONS]) : NULL;
+    return text && bq_word_means(text, "compare");
+}
+
 /* For each of those forms in turn, a bit for each scaling. */
 static unsigned read_forms(bq_reader *reader, bq_node *const *values)
 {
     static const char *const names[] = { "false", "true", "auto", NULL };
     unsigned scalings = values[SCALING] ? 0 : 1U << BQ_SCALING_DYNAMIC;
-    unsigned forms = values[QUANTIZE_ACTIVATIONS] ? 0 : 1;
+    bq_node *list = compares_forms(values) ? NULL : values[QUANTIZE_ACTIVATIONS];
+    unsigned forms = list ? 0 : 1;
     const char *key = keys[QUANTIZE_ACTIVATIONS];
     bq_node *item;
     for (size_t i = 0; (item = bq_read_item(reader, values[SCALING], "scaling", i)); i++)
         scalings |= 1U << bq_read_named(reader, item, "scaling", bq_scaling_name, INT_MAX);
-    for (size_t i = 0; (item = bq_read_item(reader, values[QUANTIZE_ACTIVATIONS], key, i)); i++) {
+    for (size_t i = 0; (item = bq_read_item(reader, list, key, i)); i++) {
         int form = bq_read_choice(reader, item, key, names);
         forms |= form == WEIGHT_ONLY ? 1 : scalings << form * SCALINGS;
     }
@@ -332,12 +346,16 @@ static void check_keys(bq_reader *reader, bq_node *node, bq_node *const *values)
                       "a workload has both %s and %s; expected one of them", keys[rivals[i][0]],
                       keys[rivals[i][1]]);
     for (size_t i = 0; values[MODEL] && keys[i]; i++) {
-        bool epilogue = i == index_of("function") || i == index_of("gating");
-        if (values[i] && (i == BACKWARD_OVERRIDE || (i >= KEY_COUNT && !epilogue)))
+        bool taken = i == index_of("function") || i == index_of("gating") ||
+                     i == index_of("activation_format");
+        if (values[i] && (i == BACKWARD_OVERRIDE || (i >= KEY_COUNT && !taken)))
             bq_refuse(reader, bq_node_line(values[i]), "%s is for a workload with shapes", keys[i]);
     }
     if (values[MODEL])
         return;
+    if (compares_forms(values))
+        bq_refuse(reader, bq_node_line(values[QUANTIZE_ACTIVATIONS]),
+                  "compare is for a workload with a model; expected [false, true] beside shapes");
     for (int key = MODEL + 1; key < KEY_COUNT; key++)
         if (values[key])
             bq_refuse(reader, bq_node_line(values[key]), "%s is for a workload with a model",
@@ -374,7 +392,7 @@ void bq_read_workload(bq_reader *reader, bq_node *node)
     int named = bq_read_named(reader, values[ENGINE], "engine", bq_engine_row_name, INT_MAX);
     const bq_engine_row *engine = values[ENGINE] ? bq_engine_row_at(named) : &bq_no_engine;
     if (!values[TOKENS])
-        append_usual_tokens(&mention, engine);
+        append_usual_tokens(&mention, engine, compares_forms(values));
     read_tokens(reader, values[TOKENS], &mention);
     const bq_filter_nodes filter = { values[STRATEGIES], values[FAMILIES], values[EXCLUDE_FAMILIES],
                                      values[AXES] };
@@ -389,7 +407,8 @@ void bq_read_workload(bq_reader *reader, bq_node *node)
                                    values[index_of("gating")],
                                    values[QUANTIZE_ACTIVATIONS],
                                    values[SCALING],
-                                   engine };
+                                   engine,
+                                   compares_forms(values) };
     const bq_filter *allowed = bq_read_filter(reader, &filter);
     unsigned forms = read_forms(reader, values);
     if (values[BACKWARD_OVERRIDE] && values[QUANTIZE_ACTIVATIONS] &&

@@ -231,10 +231,10 @@ static void add_vocabulary(const bq_block *block, const naming *names)
     table.n = bq_key_size(model, "vocab_size padded_vocab_size", 0, 0);
     if (table.n == 0)
         return;
-    bool tied = json_is_true(json_object_get(model->config, "tie_word_embeddings")) ||
-                bq_key_flag(model, "tie_word_embeddings", false);
+    model->tied = json_is_true(json_object_get(model->config, "tie_word_embeddings")) ||
+                  bq_key_flag(model, "tie_word_embeddings", false);
     add(block, names->embedding, names->embedding, table);
-    add(block, names->head, tied ? names->embedding : names->head, table);
+    add(block, names->head, model->tied ? names->embedding : names->head, table);
 }
 
 static bq_block first_block(bq_model *model, const naming *names, bq_spelling *spelling)

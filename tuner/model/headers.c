@@ -44,7 +44,8 @@ static void add_tied_head(bq_model *model)
             return;
         embedding = role->split == BQ_SPLIT_VOCABULARY ? each : embedding;
     }
-    if (embedding && bq_key_flag(model, "tie_word_embeddings", true))
+    model->tied = embedding && bq_key_flag(model, "tie_word_embeddings", true);
+    if (model->tied)
         bq_add_matrix(model, "lm_head", *embedding);
 }
 

@@ -1,99 +1,8 @@
 /*
- * From matrices to problems: choose them, take one rank's share, and then join the siblings that
- * run as one call, which are q, k and v, gate and up, or a layer's experts.
+ * From matrices to problems: take one rank's share of those that are chosen, and then join the
+ * siblings that run as one call, which are q, k and v, gate and up, or a layer's experts.
  */
 #include "tuner/model/private.h"
-
-enum { TAKEN, UNQUANTIZED, ELSEWHERE, KEPT, RAGGED, VERDICTS };
-static const char *const reasons[VERDICTS] = {
-    [UNQUANTIZED] = "leaving out modules that are not quantized",
-    [ELSEWHERE] = "leaving out modules outside the language model",
-    [KEPT] = "leaving out modules that the engine runs without libbq",
-    [RAGGED] = "leaving out modules whose k does not suit the format",
-};
-
-static bool is_kept(const bq_model_options *options, const bq_matrix *matrix)
-{
-    const bq_engine_row *engine = options->engine;
-    const char *name = matrix->name;
-    bool cut = options->tensor_parallel > 1 && bq_role_of(name)->split == BQ_SPLIT_K;
-    if (matrix->scheme.reordered && engine->name && !engine->reorders_apart &&
-        (cut || matrix->routed))
-        return true;
-    return (engine->kept && bq_matches(engine->kept, name)) ||
-           (engine->keeps_embeddings && bq_role_of(name)->kind == BQ_MODULE_EMBEDDING);
-}
-
-static int judge(const bq_parts *parts, bq_matrix *matrix, const bq_model_options *options,
-                 bool model_is_quantized)
-{
-    if (!bq_fqns_reach(&options->fqns, parts, matrix->name))
-        return ELSEWHERE;
-    if (matrix->scheme.storage == BQ_STORAGE_PLAIN &&
-        ((model_is_quantized && !options->format) ||
-         !bq_should_quantize(&options->fqns, parts, matrix->name, model_is_quantized)))
-        return UNQUANTIZED;
-    if (is_kept(options, matrix))
-        return KEPT;
-    if (options->format) /* `convert` declares activations only in the fp8 dialect */
-        matrix->scheme = (bq_scheme){ .storage = BQ_STORAGE_FORMAT,
-                                      .format = *options->format,
-                                      .activations = *options->format == BQ_FORMAT_FP8_BLOCK
-                                                         ? BQ_ACTIVATIONS_DYNAMIC
-                                                         : BQ_ACTIVATIONS_PLAIN };
-    if (!options->engine->name || bq_role_of(matrix->name)->kind == BQ_MODULE_EMBEDDING)
-        matrix->scheme.activations = BQ_ACTIVATIONS_PLAIN;
-    return options->format && matrix->k % bq_format_describe(*options->format)->k_multiple ? RAGGED
-                                                                                           : TAKEN;
-}
-
-/* An engine runs a part only within its whole, so naming either names all the parts. */
-static bool is_named(const bq_model_options *options, const bq_fqns *fqns, const char *name)
-{
-    bool joins = options->engine->name && !options->unfused;
-    const bq_fusion *fusion = joins ? bq_fusion_of(options->engine, name) : NULL;
-    char other[BQ_MODULE_NAME_BYTES];
-    for (size_t i = 0; fusion && i < BQ_MOST_FUSED_PARTS && fusion->parts[i]; i++)
-        if (bq_fqns_match(fqns, bq_sibling_name(name, fusion->parts[i], other)))
-            return true;
-    return bq_fqns_match(fqns, fusion ? bq_sibling_name(name, fusion->whole, other) : name);
-}
-
-static void warn_of_unmatched_fqns(bq_model *model, const bq_model_options *options)
-{
-    const bq_fqns *fqns = &options->fqns;
-    for (size_t i = 0; i < fqns->count; i++) {
-        bool matched = false;
-        for (size_t j = 0; !matched && j < model->matrix_count; j++)
-            matched = is_named(options, &(bq_fqns){ &fqns->items[i], 1 }, model->matrices[j].name);
-        if (!matched)
-            bq_model_warn_of(model, "no module matches this entry of fqns", &fqns->items[i], 1);
-    }
-}
-
-static bq_matrices choose(bq_model *model, const bq_model_options *options)
-{
-    bq_matrices chosen = { 0 };
-    json_t *left_out[VERDICTS] = { NULL, json_object(), json_object(), json_object(),
-                                   json_object() };
-    bool quantized = bq_model_is_quantized(model);
-    for (size_t i = 0; i < model->matrix_count; i++) {
-        bq_matrix matrix = model->matrices[i];
-        char pattern[BQ_MODULE_NAME_BYTES];
-        if (!is_named(options, &options->fqns, matrix.name))
-            continue;
-        int verdict = judge(&model->parts, &matrix, options, quantized);
-        if (verdict == TAKEN)
-            BQ_APPEND(chosen.items, chosen.count, matrix);
-        else if (bq_role_of(matrix.name)->kind != BQ_MODULE_EMBEDDING)
-            json_object_set_new(left_out[verdict], bq_name_pattern(matrix.name, pattern),
-                                json_true());
-    }
-    warn_of_unmatched_fqns(model, options);
-    for (int verdict = UNQUANTIZED; verdict < VERDICTS; verdict++)
-        bq_warn_of_keys(model, reasons[verdict], left_out[verdict]);
-    return chosen;
-}
 
 bq_scaling bq_shape_scaling(const bq_shape *shape)
 {
@@ -235,7 +144,7 @@ static void add_siblings(bq_model *model, const bq_model_options *options, bq_ma
     for (const bq_matrix *part = siblings.items; part < siblings.items + siblings.count; part++) {
         char name[BQ_MODULE_NAME_BYTES];
         if (part->routed && !engine->projection_op) {
-            bq_model_warn_of(model, reasons[KEPT],
+            bq_model_warn_of(model, BQ_KEPT_BY_ENGINE,
                              (const char *[]){ bq_name_pattern(part->name, name) }, 1);
             continue;
         }
@@ -257,20 +166,27 @@ static bool are_siblings(const char *a, const char *b)
     return length == (size_t)(bq_last_component(b) - b) && strncmp(a, b, length) == 0;
 }
 
+static void add_all(bq_model *model, const bq_model_options *options, bq_matrices all,
+                    bq_layers *layers)
+{
+    for (size_t first = 0, end = 0; first < all.count; first = end) {
+        while (end < all.count && are_siblings(all.items[first].name, all.items[end].name))
+            end++;
+        add_siblings(model, options, (bq_matrices){ all.items + first, end - first }, layers);
+    }
+}
+
 static bq_status layers_of_rank(bq_model *model, const bq_model_options *options, bool last_rank,
                                 bq_layers *layers)
 {
     *layers = (bq_layers){ 0 };
-    bq_matrices chosen = choose(model, options);
+    bq_matrices chosen = bq_choose_matrices(model, options);
     bq_status status =
         chosen.count ? bq_divide_among_ranks(model, options, last_rank, chosen.items, chosen.count)
                      : bq_fail(BQ_ERR_INPUT, "no module is left to work on%s",
                                options->fqns.count ? "; check the names in fqns" : "");
-    for (size_t first = 0, end = 0; status == BQ_OK && first < chosen.count; first = end) {
-        while (end < chosen.count && are_siblings(chosen.items[first].name, chosen.items[end].name))
-            end++;
-        add_siblings(model, options, (bq_matrices){ chosen.items + first, end - first }, layers);
-    }
+    if (status == BQ_OK)
+        add_all(model, options, chosen, layers);
     free(chosen.items);
     return bq_wrap(status == BQ_OK ? model->status : status, "%s", model->name);
 }
@@ -286,6 +202,56 @@ bq_status bq_model_layers(bq_model *model, const bq_model_options *options, bq_l
         find_or_add(layers, last.items[i].module, last.items[i].shape);
     bq_layers_free(&last);
     return status;
+}
+
+/* With a layer for each projection of the experts that are not one moe, whatever the engine. */
+static void add_share(bq_model *model, bq_model_options options, bq_matrices all, bq_layers *layers)
+{
+    bq_engine_row engine = *options.engine;
+    engine.projection_op = "grouped";
+    options.engine = &engine;
+    if (bq_divide_among_ranks(model, &options, false, all.items, all.count) != BQ_OK)
+        bq_model_warn_of(model, "counting untuned modules whole on each rank",
+                         (const char *[]){ bq_last_error() }, 1);
+    add_all(model, &options, all, layers);
+    free(all.items);
+}
+
+bq_layers bq_model_rest(bq_model *model, const bq_model_options *options, bool unquantized)
+{
+    bq_matrices others = { 0 }, experts = { 0 };
+    bool quantized = bq_model_is_quantized(model);
+    for (size_t i = 0; i < model->matrix_count; i++) {
+        bq_matrix matrix = model->matrices[i];
+        bq_fate fate = bq_fate_of(&model->parts, options, quantized, &matrix);
+        if (unquantized)
+            matrix.scheme = (bq_scheme){ 0 };
+        if (fate < BQ_ELSEWHERE && (unquantized || fate != BQ_TAKEN))
+            BQ_APPEND(others.items, others.count, matrix);
+        else if (fate == BQ_TAKEN && matrix.routed && !options->engine->projection_op)
+            BQ_APPEND(experts.items, experts.count, matrix);
+    }
+    bq_layers rest = { 0 }, routed = { 0 };
+    add_share(model, *options, others, &rest);
+    add_share(model, *options, experts, &routed);
+    for (const bq_layer *each = routed.items; each < routed.items + routed.count; each++)
+        if (!each->shape.hidden)
+            find_or_add(&rest, each->module, each->shape)->count += each->count;
+    bq_layers_free(&routed);
+    return rest;
+}
+
+bool bq_layer_is_tied(const bq_model *model, const bq_layer *layer, const bq_layers *all)
+{
+    const bq_shape *head = &layer->shape;
+    for (size_t i = 0; model->tied && i < all->count; i++) {
+        const bq_shape *other = &all->items[i].shape;
+        if (bq_role_of(layer->module)->kind == BQ_MODULE_HEAD &&
+            strcmp(other->op, "embedding") == 0 && other->n == head->n && other->k == head->k &&
+            strcmp(bq_scheme_name(&other->scheme), bq_scheme_name(&head->scheme)) == 0)
+            return true;
+    }
+    return false;
 }
 
 void bq_layers_free(bq_layers *layers)

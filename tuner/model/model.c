@@ -144,10 +144,21 @@ bq_dtype bq_model_activation(const bq_model *model, const bq_engine_row *engine)
                                                                          : BQ_DTYPE_BF16;
 }
 
+const char *bq_model_format(const bq_model *model)
+{
+    const bq_scheme *first = NULL;
+    for (size_t i = 0; i < model->matrix_count; i++) {
+        const bq_scheme *scheme = &model->matrices[i].scheme;
+        if (scheme->storage == BQ_STORAGE_PLAIN)
+            continue;
+        if (first && scheme->format != first->format)
+            return "mixed";
+        first = scheme;
+    }
+    return first ? bq_scheme_name(first) : NULL;
+}
+
 bool bq_model_is_quantized(const bq_model *model)
 {
-    for (size_t i = 0; i < model->matrix_count; i++)
-        if (model->matrices[i].scheme.storage != BQ_STORAGE_PLAIN)
-            return true;
-    return false;
+    return bq_model_format(model) != NULL;
 }

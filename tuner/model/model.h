@@ -17,6 +17,8 @@ void bq_model_close(bq_model *model);
 /* Its folder's, or in Hugging Face's cache its repository's. */
 const char *bq_model_name(const bq_model *model);
 bool bq_model_is_quantized(const bq_model *model);
+/* The name of the format that its quantized modules share, or "mixed". NULL if it has none. */
+const char *bq_model_format(const bq_model *model);
 /* What the engine computes in, unless it is told otherwise. */
 bq_dtype bq_model_activation(const bq_model *model, const bq_engine_row *engine);
 
@@ -55,7 +57,22 @@ typedef struct bq_layers {
 
 /* Fails if there are none. Free them whether or not it succeeds. */
 bq_status bq_model_layers(bq_model *model, const bq_model_options *options, bq_layers *layers);
+/*
+ * The first rank's share of the rest of the language model, as far as `fqns` reaches: what stays in
+ * floats, and what the engine runs without libbq. With `unquantized` it is all of it, in floats.
+ */
+bq_layers bq_model_rest(bq_model *model, const bq_model_options *options, bool unquantized);
 void bq_layers_free(bq_layers *layers);
+/* Whether it is the head, and one of `all`'s embeddings holds its weights. */
+bool bq_layer_is_tied(const bq_model *model, const bq_layer *layer, const bq_layers *all);
+
+/* What `options->format` does to the weights. NaN if the tensors are not there. */
+typedef struct bq_weight_error {
+    double relative; /* L2, over the modules that are to be converted, whether they fit or not */
+    double sampled;  /* the share of those weights that was read */
+} bq_weight_error;
+
+bq_status bq_model_error(const char *path, const bq_model_options *options, bq_weight_error *error);
 
 /* Warns "MODEL: WHAT: A, B and 3 more", unless there are no names or it has said so already. */
 void bq_model_warn_of(bq_model *model, const char *what, const char *const *names, size_t count);

@@ -37,6 +37,7 @@ struct bq_model {
     json_t *warnings;  /* that were given */
     bq_matrix *matrices;
     size_t matrix_count;
+    bool tied;        /* its head is its embedding */
     bq_status status; /* the first mistake in its files; its message is this thread's */
 };
 
@@ -162,6 +163,25 @@ bq_function bq_feed_forward_function(bq_model *model);
 void bq_derive_sparse(const bq_block *block);
 /* Whichever of those two the layer has. */
 void bq_derive_feed_forward(const bq_block *block);
+
+/* ---- choice.c ---- */
+
+/* What becomes of a matrix. Those before BQ_ELSEWHERE are the language model's. */
+typedef enum bq_fate {
+    BQ_TAKEN,
+    BQ_UNQUANTIZED,
+    BQ_KEPT,   /* by the engine */
+    BQ_RAGGED, /* it stays in floats, since its k is not whole blocks */
+    BQ_ELSEWHERE,
+    BQ_UNNAMED,
+} bq_fate;
+
+/* Gives the matrix the scheme that it will have. */
+bq_fate bq_fate_of(const bq_parts *parts, const bq_model_options *options, bool model_is_quantized,
+                   bq_matrix *matrix);
+/* Those that are taken, for free(). Warns of the others. */
+bq_matrices bq_choose_matrices(bq_model *model, const bq_model_options *options);
+#define BQ_KEPT_BY_ENGINE "leaving out modules that the engine runs without libbq"
 
 /* ---- fuse.c ---- */
 

@@ -13,6 +13,7 @@ enum { MOST_AXES = 15 };
 
 typedef struct page {
     json_t *problems, *failures, *devices, *runs;
+    bq_overviews overviews;
     char *entries;
     bq_report_totals totals;
 } page;
@@ -43,6 +44,8 @@ static bq_status gather(bq_db *db, page *all)
     bq_status status = BQ_OK;
     for (size_t i = 0; i < BQ_COUNT(answers) && status == BQ_OK; i++)
         status = bq_from_db(bq_db_ask(db, (bq_db_question)i, NULL, answers[i]));
+    if (status == BQ_OK)
+        status = bq_overviews_read(db, &all->overviews);
     size_t bytes = 0;
     FILE *entries = bq_text_open(&all->entries, &bytes);
     for (size_t i = 0; i < json_array_size(all->problems) && status == BQ_OK; i++)
@@ -71,9 +74,8 @@ static void write_head(FILE *out, const char *name)
     fprintf(out, "<style>\n%s</style></head>\n", embedded("report/page.css"));
 }
 
-static void write_summary(FILE *out, const page *all, const char *name)
+static void write_header(FILE *out, const page *all, const char *name)
 {
-    long long failures = sum_of(all->runs, "failures");
     bq_html(out, "<header><h1><span>bqtune</span> %s</h1><p>", name);
     for (size_t i = 0; i < json_array_size(all->devices); i++) {
         const json_t *device = json_array_get(all->devices, i);
@@ -81,12 +83,19 @@ static void write_summary(FILE *out, const page *all, const char *name)
         bq_html(out, "%s%s%s%s", i ? "; " : "", bq_column_text(device, "device"),
                 *driver ? ", driver " : "", driver);
     }
+    bq_html(
+        out,
+        "</p><nav><a href='#problems'>Problems</a><a href='#axes'>Axes</a>"
+        "<a href='#failures'>Failures</a><a href='#environment'>Environment</a></nav></header>\n");
+}
+
+static void write_summary(FILE *out, const page *all)
+{
+    long long failures = sum_of(all->runs, "failures");
     bq_html(out,
-            "</p><nav><a href='#problems'>Problems</a><a href='#axes'>Axes</a>"
-            "<a href='#failures'>Failures</a><a href='#environment'>Environment</a></nav>\n"
             "<ul class='tiles'><li><b>%zu</b>problem%s<li><b>%.2f×</b>the untuned speed"
             "<li><b>%.0f%%</b>of the roofline<li><b>%lld</b>timings<li><b>%lld</b>failure%s"
-            "</ul></header>\n",
+            "</ul>\n",
             all->totals.problems, bq_plural(all->totals.problems),
             bq_mean_value(all->totals.speedup), 100 * bq_mean_value(all->totals.roofline),
             sum_of(all->runs, "measurements"), failures, bq_plural(failures));
@@ -121,8 +130,12 @@ static void write_page(FILE *out, page *all)
     const char *name = bq_column_text(json_array_get(all->runs, 0), "name");
     write_head(out, name);
     bq_html(out, "<body>");
-    write_summary(out, all, name);
-    bq_html(out, "<main><h2 id='problems'>Problems</h2>\n");
+    write_header(out, all, name);
+    bq_html(out, "<main>");
+    for (size_t i = 0; i < all->overviews.count; i++)
+        bq_write_overview(out, &all->overviews.items[i]);
+    bq_html(out, "<h2 id='problems'>Problems</h2>\n");
+    write_summary(out, all);
     write_problems(out, all);
     bq_html(out,
             "<h2 id='axes'>Which axes mattered</h2><p class='note'>The best time found with "
@@ -149,6 +162,7 @@ bq_status bq_report_save(bq_db *db, const char *path)
     json_t *answers[] = { all.problems, all.failures, all.devices, all.runs };
     for (size_t i = 0; i < BQ_COUNT(answers); i++)
         json_decref(answers[i]);
+    bq_overviews_free(&all.overviews);
     free(all.entries);
     return bq_output_close(&output, status);
 }

@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "bq_base.h"
-#include "db/answers.h"
+#include "tuner/deploy/overview.h"
 
 /* A geometric mean, which passes over what is not a positive number. NaN while it has nothing. */
 typedef struct bq_mean {
@@ -59,6 +59,10 @@ void bq_axis_effects_add(bq_axis_effects *effects, const json_t *rows);
 /* Writes the `most` that mattered most. They can then only be freed. */
 void bq_axis_effects_write(bq_axis_effects *effects, size_t most, FILE *out);
 void bq_axis_effects_free(bq_axis_effects *effects);
+
+/* ---- models.c ---- */
+
+void bq_write_overview(FILE *out, const bq_overview *overview);
 
 /* ---- problem.c ---- */
 

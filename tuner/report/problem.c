@@ -8,11 +8,11 @@
 #include "tuner/report/parts.h"
 #include "tuner/store/store.h"
 
-enum { OPEN_AT_FIRST = 2, MOST_AXES = 5 };
+enum { OPEN_AT_FIRST = 2, MOST_AXES = 5, MOST_MODULES = 4 };
 
 typedef struct entry {
     const json_t *problem;
-    json_t *points, *ranges, *axes;
+    json_t *points, *ranges, *axes, *layers;
     bq_mean speedup, roofline;
 } entry;
 
@@ -21,6 +21,15 @@ static double size_of(const json_t *problem)
     double matrix = bq_column_real(problem, "n") * bq_column_real(problem, "k") +
                     bq_column_real(problem, "hidden") * bq_column_real(problem, "intermediate");
     return matrix * fmax(1, bq_column_real(problem, "experts"));
+}
+
+static void write_modules(FILE *out, const json_t *layers)
+{
+    size_t count = json_array_size(layers);
+    for (size_t i = 0; i < count && i < MOST_MODULES; i++)
+        bq_html(out, "%s%s", i ? ", " : " ", bq_column_text(json_array_get(layers, i), "module"));
+    if (count > MOST_MODULES)
+        bq_html(out, " and %zu more", count - MOST_MODULES);
 }
 
 static void write_heading(FILE *out, const entry *shown, bool name_table, bool open)
@@ -38,6 +47,11 @@ static void write_heading(FILE *out, const entry *shown, bool name_table, bool o
                 bq_column_text(problem, "timing"));
     if (bq_column_integer(problem, "stale"))
         bq_html(out, " <mark>stale</mark>");
+    if (json_array_size(shown->layers)) {
+        bq_html(out, "<small class='users'>");
+        write_modules(out, shown->layers);
+        bq_html(out, "</small>");
+    }
     bq_html(out, "</span>");
     bq_draw_strip(out, shown->points, shown->ranges);
     bq_html(out, "<span>%.2f×</span><span>%.0f%%</span></summary>\n", speedup, 100 * roofline);
@@ -124,9 +138,12 @@ bq_status bq_write_problem(bq_db *db, const json_t *problem, bool name_table,
     if (status == BQ_DB_OK)
         status = bq_db_ask(db, BQ_DB_AXES, problem, &shown.axes);
     if (status == BQ_DB_OK)
+        status = bq_db_ask(db, BQ_DB_LAYERS, problem, &shown.layers);
+    if (status == BQ_DB_OK)
         write_entry(out, &shown, name_table, totals);
     json_decref(shown.points);
     json_decref(shown.ranges);
     json_decref(shown.axes);
+    json_decref(shown.layers);
     return bq_from_db(status);
 }

@@ -3,6 +3,7 @@
  * reads where scripts are blocked; the script only finds and sorts problems.
  *
  *     page.c       the page, and its summary
+ *     models.c     a model's formats side by side, and where its time goes
  *     problem.c    one problem's entry
  *     charts.c     its charts
  *     axes.c       which axes mattered

@@ -111,6 +111,12 @@ bq_result bq_task_result(const bq_task *task, size_t point)
     return result;
 }
 
+bool bq_task_is_timed_in_full(const bq_task *task, size_t point)
+{
+    const bq_study *study = task->chosen;
+    return !study->site.device->driver->gpu || in_full(study->points[point].winner, point);
+}
+
 double bq_task_table_us(const bq_task *task, size_t point)
 {
     const bq_study *study = task->chosen;

@@ -1,10 +1,22 @@
-/* What a run says about the models that its config names. */
+/*
+ * What a run records of the models that its config names, before it tunes: their modules, their
+ * weights' errors, and their baselines. The database adds those up with the tuned times.
+ *
+ * This comes first so that Ctrl-C still leaves totals. It gets a share of the budget, and goes one
+ * token count at a time, the ends first, so that what it finishes is whole.
+ */
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tuner/base/text.h"
-#include "tuner/run/session.h"
+#include "tuner/deploy/modules.h"
+#include "tuner/model/model.h"
+#include "tuner/run/run.h"
+
+#define BASELINES_SHARE 0.2 /* of the budget, at most */
 
 /* NULL if the problem is another shard's. */
 static const bq_task *task_of(const bq_session *session, const bq_config_layer *layer)
@@ -38,73 +50,125 @@ bq_status bq_record_layers(const bq_session *session)
     return bq_from_db(status);
 }
 
-/* NaN where a call was not timed. */
-typedef struct times {
-    double tuned_us, untuned_us;
-} times;
-
-static times time_of_call(const bq_task *task, int64_t tokens)
+/* A format's error is the same in every form and split. */
+static bool has_same_weights(const bq_config_model *a, const bq_config_model *b)
 {
-    const bq_study *study = task ? task->chosen : NULL;
-    size_t at = study ? bq_study_point_from(study, tokens) : 0;
-    if (!study || at == study->point_count || !study->points[at].winner)
-        return (times){ NAN, NAN };
-    return (times){ bq_task_table_us(task, at), bq_task_result(task, at).default_us };
+    return a->converted == b->converted && a->layer_count && b->layer_count &&
+           strcmp(a->path, b->path) == 0 && strcmp(a->format, b->format) == 0 &&
+           strcmp(a->setting, b->setting) == 0;
 }
 
-static void print_cell(double value, const char *unit)
+/* Tuning needs no weights, so it goes on without the error of those that cannot be read. */
+static bq_weight_error find_error(const bq_config_model *listed)
 {
-    if (isfinite(value))
-        printf(" %11.*f%s", *unit ? 2 : 1, value, unit);
-    else
-        printf(" %*s", *unit ? 12 : 11, "-");
+    bq_weight_error error = { NAN, NAN };
+    if (!listed->layer_count || bq_stop_signal)
+        return error;
+    if (!listed->converted)
+        return (bq_weight_error){ 0, NAN };
+    bq_format format;
+    bq_model_options options = { .engine = listed->engine,
+                                 .tensor_parallel = 1,
+                                 .fqns = bq_fqns_split(listed->fqns),
+                                 .format = &format };
+    if (bq_format_find(listed->format, &format) != BQ_OK ||
+        bq_model_error(listed->path, &options, &error) != BQ_OK)
+        bq_cli_warn("%s: the weights' error in %s is unknown: %s", listed->name, listed->format,
+                    bq_last_error());
+    free((void *)options.fqns.items);
+    return error;
 }
 
-static void print_heading(const bq_config_model *model)
+static bq_status record_models(const bq_session *session, bool has_baseline)
 {
-    int64_t calls = 0;
-    bool experts = false;
-    const bq_problem *first = &model->layers[0].problem;
-    for (size_t i = 0; i < model->layer_count; i++) {
-        calls += model->layers[i].count;
-        experts |= model->layers[i].problem.op != BQ_OP_DENSE;
+    const bq_config *config = session->config;
+    bq_weight_error *errors = BQ_NEW(bq_weight_error, config->model_count);
+    bq_status status = BQ_OK;
+    for (size_t i = 0; i < config->model_count && status == BQ_OK; i++) {
+        const bq_config_model *model = &config->models[i];
+        size_t twin = 0;
+        while (twin < i && !has_same_weights(&config->models[twin], model))
+            twin++;
+        errors[i] = twin < i ? errors[twin] : find_error(model);
+        if (!bq_model_is_listed(model))
+            continue;
+        char *form = bq_config_model_form(model), *tokens = bq_counts_json(model);
+        char *modules = bq_modules_json(model, has_baseline);
+        status = bq_from_db(bq_db_model_store(
+            &session->run,
+            &(bq_db_model){ (int64_t)i, model->name, model->tensor_parallel, model->setting,
+                            model->format, form, tokens, modules, model->stored_as, model->note,
+                            errors[i].relative, errors[i].sampled }));
+        free(form);
+        free(tokens);
+        free(modules);
     }
-    printf("%s, %s, %s, tensor parallel %lld: the time of its %lld quantized %s%s", model->name,
-           bq_config_model_format(model, "mixed formats"), bq_dtype_name((int)first->activation),
-           (long long)model->tensor_parallel, (long long)calls, experts ? "module" : "dense matmul",
-           bq_plural(calls));
-    if (model->untuned_modules)
-        printf(",\nleaving out %lld quantized module%s with no kernel to tune",
-               (long long)model->untuned_modules, bq_plural(model->untuned_modules));
-    printf("\n%8s %11s %11s %12s\n", "tokens", "tuned_us", "untuned_us", "speedup");
+    free(errors);
+    return status;
 }
 
-static void print_model(const bq_session *session, const bq_config_model *model)
+typedef struct survey {
+    bq_session *session;
+    const bq_family *family;
+    bq_numbering tried;
+} survey;
+
+/* Only the database can fail it. A call that cannot be timed leaves its totals blank. */
+static bq_status record_baseline(survey *all, const bq_config_layer *layer, int64_t tokens)
 {
-    bool complete = true;
-    print_heading(model);
-    for (size_t i = 0; i < model->token_count; i++) {
-        times sum = { 0, 0 };
-        for (const bq_config_layer *layer = model->layers;
-             layer < model->layers + model->layer_count; layer++) {
-            times call =
-                time_of_call(task_of(session, layer), bq_layer_rows(layer, model->tokens[i]));
-            sum.tuned_us += (double)layer->count * call.tuned_us;
-            sum.untuned_us += (double)layer->count * call.untuned_us;
+    bq_session *session = all->session;
+    char shape[BQ_SHAPE_BYTES];
+    bq_db_baseline row = { .shape = bq_baseline_shape(layer, shape),
+                           .family = all->family->name,
+                           .tokens = bq_layer_rows(layer, tokens) };
+    size_t before = all->tried.count;
+    bool found = false;
+    if (!bq_thread_going(session->threads, INFINITY) ||
+        bq_number(&all->tried, bq_mix_text((uint64_t)row.tokens, shape)) < before)
+        return BQ_OK;
+    BQ_TRY(bq_from_db(bq_db_baseline_find(&session->run, shape, row.tokens, &found)));
+    if (found)
+        return BQ_OK;
+    if (isatty(STDERR_FILENO))
+        (void)fprintf(stderr, "Timing unquantized weights: %s, %lld token%s", shape,
+                      (long long)tokens, bq_plural((size_t)tokens));
+    bq_status status = bq_baseline_time(session->threads->worker, all->family, layer, &row);
+    bq_cli_clear_line();
+    if (status == BQ_OK)
+        return bq_from_db(bq_db_baseline_store(&session->run, &row));
+    if (bq_thread_going(session->threads, INFINITY))
+        bq_cli_warn("%s, unquantized, at %lld tokens: %s", layer->module, (long long)tokens,
+                    bq_last_error());
+    return BQ_OK;
+}
+
+/* Each model's first count, then each one's last, and then those between. */
+static bq_status record_baselines(survey *all)
+{
+    const bq_config *config = all->session->config;
+    for (size_t turn = 0, counts = 1; turn < counts; turn++) {
+        for (const bq_config_model *model = config->models;
+             model < config->models + config->model_count; model++) {
+            counts = (size_t)bq_max((int64_t)counts, (int64_t)model->token_count);
+            size_t at = turn == 1 ? model->token_count - 1 : turn - (turn > 1);
+            if (turn >= model->token_count || !bq_count_is_reported(model, at))
+                continue;
+            for (size_t i = 0; i < model->rest_count; i++)
+                if (bq_takes_baseline(&model->rest[i]))
+                    BQ_TRY(record_baseline(all, &model->rest[i], model->tokens[at]));
         }
-        printf("%8lld", (long long)model->tokens[i]);
-        print_cell(sum.tuned_us, "");
-        print_cell(sum.untuned_us, "");
-        print_cell(sum.untuned_us / sum.tuned_us, "x");
-        printf("\n");
-        complete &= isfinite(sum.tuned_us + sum.untuned_us);
     }
-    printf("%s\n", complete ? "" : "A dash: not all of its problems were timed at that count.\n");
+    return BQ_OK;
 }
 
-void bq_print_model_times(const bq_session *session)
+bq_status bq_survey_models(bq_session *session, bool with_baselines)
 {
-    for (size_t i = 0; i < session->config->model_count; i++)
-        if (session->config->models[i].layer_count)
-            print_model(session, &session->config->models[i]);
+    survey all = { session, bq_baseline_family(session->threads->worker), { 0 } };
+    BQ_TRY(record_models(session, all.family != NULL));
+    double cutoff = session->cutoff;
+    session->cutoff = fmin(cutoff, bq_now() + BASELINES_SHARE * session->budget_s);
+    bq_status status = all.family && with_baselines ? record_baselines(&all) : BQ_OK;
+    session->cutoff = cutoff;
+    bq_numbering_free(&all.tried);
+    return status;
 }

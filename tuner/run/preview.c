@@ -45,7 +45,7 @@ void bq_dry_run(const bq_config *config, double budget_s)
         if (workload->routing)
             printf("  routing %s", workload->routing->name);
         print_strategies(workload);
-        printf("  weight %g\n", workload->weight);
+        printf("  weight %g%s\n", workload->weight, workload->if_native ? "  if native" : "");
     }
     char budget[BQ_DURATION_BYTES] = "none";
     if (isfinite(budget_s))
@@ -177,7 +177,7 @@ bq_status bq_compile_only(bq_config *config, int compilers, double deadline)
     BQ_TRY(bq_wrap(bq_caps_of_target(config->expect, &caps), "%s:%zu: expect", config->path,
                    config->expect_line));
     if (config->workload_count)
-        BQ_TRY(bq_config_fit_backend(config, caps.backend));
+        BQ_TRY(bq_config_fit_device(config, &caps));
     BQ_TRY(bq_context_create_offline(&caps, &context));
     bq_status status = bq_context_device(context)->driver->compile ? bq_cache_check() : BQ_OK;
     if (status == BQ_OK)

@@ -213,11 +213,15 @@ static bq_status store_decisions(const bq_db_run *run, const bq_task *task)
         if (!point->listed || !point->winner)
             continue;
         bq_result result = bq_task_result(task, i);
+        double table_us = bq_task_table_us(task, i);
         bq_db_decision decision = { .tokens = point->tokens,
                                     .median_us = result.median_us,
                                     .spread = result.spread,
                                     .rel_error = result.rel_error,
                                     .default_us = result.default_us,
+                                    .table_us = isfinite(table_us) ? table_us : NAN,
+                                    .estimated =
+                                        !isfinite(table_us) || !bq_task_is_timed_in_full(task, i),
                                     .confirmed = !point->contested && point->timing_count > 1 };
         char params[BQ_JSON_BYTES];
         BQ_TRY(describe(study, point->winner, params, &decision.plan));

@@ -62,6 +62,7 @@ static inline bool bq_task_is_finished(const bq_task *task)
 
 /* What is reported of a point's winner in the chosen layout. `default_us` may be NaN. */
 bq_result bq_task_result(const bq_task *task, size_t point);
+bool bq_task_is_timed_in_full(const bq_task *task, size_t point);
 /* The time of the table's plan at such a point. Infinite if it was not timed there. */
 double bq_task_table_us(const bq_task *task, size_t point);
 
@@ -150,7 +151,5 @@ void bq_progress_advance(bq_thread *thread);
 
 /* models.c. Fills the `layers` view, once the tasks have their problems' ids. */
 bq_status bq_record_layers(const bq_session *session);
-/* For each model and token count, the time of all its matmuls, tuned and untuned. */
-void bq_print_model_times(const bq_session *session);
 
 #endif

@@ -105,7 +105,7 @@ static void warn_of_emulation(const bq_session *session)
     uint64_t told = 0;
     for (size_t i = 0; i < config->workload_count; i++) {
         const bq_problem *problem = &config->workloads[i].problem;
-        if (!is_emulated(session, problem))
+        if (config->workloads[i].if_native || !is_emulated(session, problem))
             continue;
         uint64_t kind = UINT64_C(1) << ((problem->op * 8 + problem->format) % 64);
         if (!(told & kind))

@@ -178,7 +178,7 @@ static void print_spending(const bq_session *session)
     printf(".\n");
 }
 
-void bq_print_summary(const bq_session *session)
+void bq_print_summary(const bq_session *session, const bq_overviews *overviews)
 {
     size_t tuned = 0;
     bool finished = true;
@@ -200,8 +200,8 @@ void bq_print_summary(const bq_session *session)
         free(table.items);
         printf("\n");
     }
-    bq_print_model_times(session);
     finished &= bq_print_sequences(session);
+    bq_overviews_print(overviews, session->run.id, stdout);
     char elapsed[BQ_DURATION_BYTES];
     printf("Tuned %zu of %zu problem%s on ", tuned, session->task_count,
            bq_plural(session->task_count));
