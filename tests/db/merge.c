@@ -10,6 +10,13 @@ static void add_pick(const bq_db_run *run, int64_t id, int tile)
         run, id, &(bq_db_pick){ 1, plan_of("fused", tile), "s", 1, 9, 9, .trials = tile }));
 }
 
+static void add_model(const bq_db_run *run, int64_t problem_id)
+{
+    DB_OK(bq_db_layer_store(run->db, &(bq_db_layer){ "model", "up", 1, 2, problem_id, "v", 1 }));
+    DB_OK(bq_db_model_store(run, &(bq_db_model){ 0, "model", 1, "bf16", "nvfp4", "W4A16", "[1]", "[]", .weight_error = 0.1 }));
+    DB_OK(bq_db_baseline_store(run, &(bq_db_baseline){ "shape", "vendor", "bf16", 1, .median_us = 5 }));
+}
+
 static void record(const char *path, setting given, int64_t n, int tile, double median_us)
 {
     bq_db *db = database(path);
@@ -18,10 +25,9 @@ static void record(const char *path, setting given, int64_t n, int tile, double 
     DB_OK(add_timing(&run, id, 1, plan_of("vendor", 1), 99));
     DB_OK(add_timing(&run, id, 1, plan_of("vendor", 1), 99));
     add_winner(&run, id, plan_of("fused", tile), median_us);
-    DB_OK(bq_db_layer_store(db,
-                            &(bq_db_layer){ "model", "up", 1, 2, problem_with_n(db, n), "v", 1 }));
     add_pick(&run, id, tile);
     DB_OK(bq_db_fit_store(&run, text_format("{\"fused\":{\"timings\":%d}}", tile), tile));
+    add_model(&run, id);
     DB_OK(bq_db_progress_store(&run, id, &(bq_db_progress){ .visits = tile }));
     DB_OK(bq_db_run_end(&run, "done", NULL));
     bq_db_close(db);
@@ -110,9 +116,9 @@ static void test_copy_of_a_live_run(void **state)
     bq_db_run run = begin_run(db, (setting){ 0 });
     int64_t id = problem_with_n(db, 10);
     add_winner(&run, id, plan_of("fused", 1), 9);
-    DB_OK(bq_db_layer_store(db, &(bq_db_layer){ "model", "up", 1, 2, id, "v", 1 }));
     add_pick(&run, id, 1);
     DB_OK(bq_db_fit_store(&run, NULL, 1));
+    add_model(&run, id);
     DB_OK(bq_db_progress_store(&run, id, &(bq_db_progress){ .visits = 1 }));
     expect_exit(BQTUNE("merge", "-o", "early.db", "live.db"), 0);
     add_winner(&run, id, plan_of("fused", 2), 8);

@@ -22,7 +22,7 @@ bq_add_run(export_lookups_gpu test_export_lookups cuda:0 LABELS gpu)
 set_property(TARGET test_export_agreement test_export_command APPEND PROPERTY COMPILE_DEFINITIONS
     BQ_C_COMPILER="${CMAKE_C_COMPILER}" BQ_CXX_COMPILER="${BQ_CXX_COMPILER}")
 
-bq_add_tests(model run engines LIBRARIES bq_test_models bq_test_run)
+bq_add_tests(model run engines totals LIBRARIES bq_test_models bq_test_run)
 foreach(subject shapes published)
     bq_add_test(model_${subject} SOURCES model/${subject}.c model/problems.c
         LIBRARIES bq_test_models PkgConfig::JANSSON)

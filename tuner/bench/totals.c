@@ -1,6 +1,6 @@
 /*
  * A model's total: the dispatched calls of all its modules, as the `models` view adds them up. What
- * is not quantized takes the `resident` time, if that comparison was asked for.
+ * is not quantized takes the baseline's time, if `resident` is among the comparisons.
  */
 #include <math.h>
 #include <stdlib.h>
@@ -18,7 +18,7 @@ typedef struct total {
 
 typedef struct adder {
     bq_bench *bench;
-    const bq_family *family; /* NULL for no baselines */
+    bool with_baselines;
     bq_numbering calls;
     bq_db_baseline *baselines; /* by their calls' numbers */
 } adder;
@@ -33,20 +33,6 @@ static const bq_bench_cell *cell_of(const bq_bench *bench, const bq_config_layer
     return NULL;
 }
 
-/* NaN unless a cell has timed that very product. */
-static double resident_us(const bq_bench *bench, const bq_problem *problem, int64_t rows)
-{
-    for (const bq_bench_cell *cell = bench->cells; cell < bench->cells + bench->cell_count;
-         cell++) {
-        const bq_problem *other = &cell->workload->problem;
-        if (problem->op == BQ_OP_DENSE && bq_problem_is_plain(other) && cell->tokens == rows &&
-            other->n == problem->n && other->k == problem->k &&
-            other->activation == problem->activation && cell->times_us[BQ_COMPARE_RESIDENT] > 0)
-            return cell->times_us[BQ_COMPARE_RESIDENT];
-    }
-    return NAN;
-}
-
 static bq_db_baseline baseline_of(adder *sums, const bq_config_layer *layer, int64_t rows)
 {
     bq_bench *bench = sums->bench;
@@ -56,10 +42,9 @@ static bq_db_baseline baseline_of(adder *sums, const bq_config_layer *layer, int
         bq_number(&sums->calls, bq_mix_text((uint64_t)rows, bq_baseline_shape(layer, shape)));
     if (at < known)
         return sums->baselines[at];
-    bq_db_baseline timed = { .tokens = rows,
-                             .median_us = resident_us(bench, &layer->problem, rows) };
-    if (isnan(timed.median_us) && !bench->options.abandon(bench->options.context) &&
-        bq_baseline_time(bench->worker, sums->family, layer, &timed) != BQ_OK) {
+    bq_db_baseline timed = { .tokens = rows, .median_us = NAN };
+    if (!bench->options.abandon(bench->options.context) &&
+        bq_baseline_time(bench->worker, layer, &timed) != BQ_OK) {
         bq_cli_warn_to(bench->log, "%s, unquantized, at %lld rows: %s", layer->module,
                        (long long)rows, bq_last_error());
         timed.median_us = NAN;
@@ -81,7 +66,7 @@ static total total_of(adder *sums, const bq_config_model *model, int64_t tokens)
     }
     for (const bq_config_layer *layer = model->rest; layer < model->rest + model->rest_count;
          layer++) {
-        if (!sums->family || !bq_takes_baseline(layer)) {
+        if (!sums->with_baselines || !bq_takes_baseline(layer)) {
             sum.left_out += layer->problem.op == BQ_OP_EMBEDDING ? 0 : layer->count;
             continue;
         }
@@ -142,12 +127,12 @@ bq_status bq_bench_print_totals(bq_bench *bench, FILE *out)
 {
     static const char *const columns[] = { "model",         "tp",         "setting",
                                            "format",        "form",       "tokens",
-                                           "total_us",      "default_us", "resident_us",
-                                           "over_resident", "estimated",  "left_out" };
+                                           "total_us",      "default_us", "baseline_us",
+                                           "over_baseline", "estimated",  "left_out" };
     const bq_config *config = bench->config;
-    adder sums = { .bench = bench };
-    if (bench->compare[BQ_COMPARE_RESIDENT])
-        sums.family = bq_baseline_family(bench->worker);
+    adder sums = {
+        bench, bench->compare[BQ_COMPARE_RESIDENT] && bq_has_baseline(bench->worker), { 0 }, NULL
+    };
     fprintf(out,
             "\nThe sum of each model's matmuls. `estimated` and `left_out` count those that were "
             "not timed as they run.\n");

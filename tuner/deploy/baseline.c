@@ -1,8 +1,8 @@
 /*
- * The time of a module on unquantized weights: the fastest of the vendor's plans, checked and timed
+ * The time of a module on unquantized weights: the fastest `resident` plan, checked and timed
  * as any other. It has no epilogue, which favours it.
  *
- * Vendors' GEMMs know no routing. So experts are estimated by dense products that read as many
+ * Those know no routing. So experts are estimated by dense products that read as many
  * weights and do as much arithmetic: the experts that a call reaches, stacked, with their mean
  * number of rows. That leaves out sorting and imbalance, and favours the baseline again. A product
  * too large for the device is timed in part and scaled, and is an estimate too.
@@ -25,16 +25,37 @@ static bq_problem dense_problem(bq_dtype activation, int64_t n, int64_t k)
                    .k = k);
 }
 
-const bq_family *bq_baseline_family(const bq_worker *worker)
+static size_t bytes_per_weight(const bq_family *family, bq_dtype activation)
 {
-    const bq_problem plain = dense_problem(BQ_DTYPE_BF16, 1, 1);
-    const bq_family *family;
-    for (size_t i = 0; (family = bq_family_at(i)); i++)
-        if (family->strategy == BQ_STRATEGY_RESIDENT &&
-            strcmp(family->backend, bq_worker_caps(worker)->backend) == 0 &&
-            bq_worker_library(worker, family) && bq_family_runs(family, &plain))
-            break;
-    return family;
+    enum { SIDE = 1024 };
+    bq_problem square = dense_problem(activation, SIDE, SIDE);
+    return bq_layout_find(family->layouts[0])->bytes(&square) / SIDE / SIDE;
+}
+
+/* The one that holds its weights in the fewest bytes, or NULL. */
+static const bq_family *family_for(bq_worker *worker, bq_dtype activation)
+{
+    const bq_family *family, *best = NULL;
+    for (size_t i = 0; (family = bq_family_at(i)); i++) {
+        if (family->strategy != BQ_STRATEGY_RESIDENT ||
+            strcmp(family->backend, bq_worker_caps(worker)->backend) != 0 ||
+            !bq_worker_library(worker, family))
+            continue;
+        bq_subject usual = { dense_problem(activation, 1024, 1024),
+                             bq_layout_find(family->layouts[0]), 1, NULL };
+        bq_candidate *plans = NULL;
+        size_t count = 0;
+        if (bq_worker_candidates(worker, &usual, family, &plans, &count) == BQ_OK && count &&
+            (!best || bytes_per_weight(family, activation) < bytes_per_weight(best, activation)))
+            best = family;
+        free(plans);
+    }
+    return best;
+}
+
+bool bq_has_baseline(bq_worker *worker)
+{
+    return family_for(worker, BQ_DTYPE_BF16) != NULL;
 }
 
 bool bq_takes_baseline(const bq_config_layer *layer)
@@ -94,19 +115,12 @@ static bq_status time_fastest(bq_worker *worker, const bq_family *family, const 
     return status;
 }
 
-/* A CPU's library has no 16-bit GEMM, so its layout holds floats. */
-static const char *type_held(const bq_layout *layout, bq_dtype activation)
-{
-    enum { SIDE = 1024 };
-    bq_problem square = dense_problem(activation, SIDE, SIDE);
-    bool floats = layout->bytes(&square) >= sizeof(float) * SIDE * SIDE;
-    return bq_dtype_name(floats ? BQ_DTYPE_F32 : (int)activation);
-}
-
-bq_status bq_baseline_time(bq_worker *worker, const bq_family *family, const bq_config_layer *layer,
-                           bq_db_baseline *row)
+bq_status bq_baseline_time(bq_worker *worker, const bq_config_layer *layer, bq_db_baseline *row)
 {
     bq_problem bare = bare_problem(&layer->problem);
+    const bq_family *family = family_for(worker, bare.activation);
+    if (!family)
+        return bq_fail(BQ_ERR_UNSUPPORTED, "the device has no GEMM for unquantized weights");
     bq_geometry sizes = bq_problem_geometry(&bare);
     double picks = (double)(row->tokens * sizes.picks);
     double reached =
@@ -116,7 +130,9 @@ bq_status bq_baseline_time(bq_worker *worker, const bq_family *family, const bq_
     bq_subject subject = { .layout = bq_layout_find(family->layouts[0]),
                            .tokens = bq_max(1, llround(picks / reached)) };
     int64_t most_weights = (int64_t)bq_worker_caps(worker)->memory_bytes / BYTES_PER_WEIGHT;
-    row->type = type_held(subject.layout, bare.activation);
+    bool floats = bytes_per_weight(family, bare.activation) >= sizeof(float);
+    row->family = family->name;
+    row->type = bq_dtype_name(floats ? BQ_DTYPE_F32 : (int)bare.activation);
     row->median_us = row->spread = 0;
     row->estimated = bare.experts > 0;
     for (int64_t i = 0; i < sizes.parts; i++) {

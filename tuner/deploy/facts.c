@@ -15,8 +15,8 @@
 #define NOISY_SPREAD 0.1
 enum { MOST_NAMES = 6 };
 
-#define FOR_EACH_DEPLOYMENT(deployment, overview)                                                    \
-    for (const bq_deployment *deployment = (overview)->items;                                        \
+#define FOR_EACH_DEPLOYMENT(deployment, overview)                                                  \
+    for (const bq_deployment *deployment = (overview)->items;                                      \
          deployment < (overview)->items + (overview)->count; deployment++)
 
 /* A set of names, as the keys of an object. */
@@ -45,35 +45,62 @@ static char *join(json_t *names)
 
 /* ---- Facts ---- */
 
-/* NaN unless it covers the whole model. */
-static double time_of(const bq_deployment *deployment, int64_t tokens)
+/* NaN if it leaves out more of the model than another does. */
+static double time_of(const bq_overview *overview, const bq_deployment *deployment, int64_t tokens)
 {
-    return bq_total_at(deployment, tokens, "left_out") > 0
-               ? NAN
-               : bq_total_at(deployment, tokens, "total_us");
-}
-
-/* Half of a spread lies on either side of the median. */
-static bool keeps_up(const bq_deployment *ours, const bq_deployment *theirs, int64_t tokens)
-{
-    double noise =
-        hypot(bq_total_at(ours, tokens, "spread"), bq_total_at(theirs, tokens, "spread"));
-    return time_of(ours, tokens) <= time_of(theirs, tokens) * (1 + fmax(TIE, noise / 2));
+    FOR_EACH_DEPLOYMENT (each, overview)
+        if (bq_total_at(each, tokens, "left_out") < bq_total_at(deployment, tokens, "left_out"))
+            return NAN;
+    return bq_total_at(deployment, tokens, "total_us");
 }
 
 static const bq_deployment *fastest_at(const bq_overview *overview, int64_t tokens)
 {
     const bq_deployment *best = NULL;
     FOR_EACH_DEPLOYMENT (each, overview)
-        if (time_of(each, tokens) < (best ? time_of(best, tokens) : INFINITY))
+        if (time_of(overview, each, tokens) < (best ? time_of(overview, best, tokens) : INFINITY))
             best = each;
     return best;
+}
+
+/* Half of a spread lies on either side of the median. */
+static bool keeps_up(const bq_overview *overview, const bq_deployment *ours,
+                     const bq_deployment *theirs, int64_t tokens)
+{
+    double noise =
+        hypot(bq_total_at(ours, tokens, "spread"), bq_total_at(theirs, tokens, "spread"));
+    return time_of(overview, ours, tokens) <=
+           time_of(overview, theirs, tokens) * (1 + fmax(TIE, noise / 2));
 }
 
 bool bq_is_fastest(const bq_overview *overview, const bq_deployment *deployment, int64_t tokens)
 {
     const bq_deployment *best = fastest_at(overview, tokens);
-    return best && keeps_up(deployment, best, tokens);
+    return best && keeps_up(overview, deployment, best, tokens);
+}
+
+/* Quantized activations have an error that is not measured, so they better only their own form. */
+static bool betters(const bq_overview *overview, const bq_deployment *ours,
+                    const bq_deployment *theirs)
+{
+    bool better = bq_column_real(ours->row, "weight_error") * (1 + TIE) <
+                      bq_column_real(theirs->row, "weight_error") &&
+                  bq_column_real(ours->row, "weight_bytes") <=
+                      bq_column_real(theirs->row, "weight_bytes") * (1 + TIE);
+    bool alike =
+        strcmp(bq_column_text(ours->row, "form"), bq_column_text(theirs->row, "form")) == 0;
+    for (size_t i = 0; i < overview->token_count; i++)
+        better = better && keeps_up(overview, ours, theirs, overview->tokens[i]) &&
+                 (alike || bq_total_at(ours, overview->tokens[i], "quantized") == 0);
+    return better;
+}
+
+const bq_deployment *bq_better_than(const bq_overview *overview, const bq_deployment *deployment)
+{
+    FOR_EACH_DEPLOYMENT (each, overview)
+        if (betters(overview, each, deployment))
+            return each;
+    return NULL;
 }
 
 static bool fits(const bq_deployment *deployment)
@@ -89,14 +116,14 @@ static void add_fastest(bq_findings *found, const bq_overview *overview, int64_t
     FOR_EACH_DEPLOYMENT (each, overview) {
         if (each != best && bq_is_fastest(overview, each, tokens))
             add_name(level, each->label);
-        if (fits(each) && isnan(time_of(each, tokens)))
+        if (fits(each) && isnan(time_of(overview, each, tokens)))
             add_name(absent, each->label);
-        rivals += each != best && !isnan(time_of(each, tokens));
+        rivals += each != best && !isnan(time_of(overview, each, tokens));
     }
     char *ties = join(level), *untimed = join(absent), time[BQ_FIGURE_BYTES];
     if (rivals) {
         double gain = bq_total_at(best, tokens, "over_baseline");
-        char *detail = bq_text("%s", bq_time_text(time_of(best, tokens), time));
+        char *detail = bq_text("%s", bq_time_text(time_of(overview, best, tokens), time));
         if (!best->baseline && gain > 0)
             bq_text_add(&detail, ", %.2fx %s's speed", gain, bq_baseline_name(overview));
         if (*ties)
@@ -164,41 +191,58 @@ static void add_note(bq_findings *found, char *note)
     BQ_APPEND(found->notes, found->note_count, note);
 }
 
-/* Its modules of one kind, for free(). */
-static char *modules_of(const bq_deployment *deployment, const char *kind)
+static bool has_module(const bq_deployment *deployment, const char *kind, const char *module)
 {
-    json_t *names = json_object();
     for (size_t i = 0; i < json_array_size(deployment->modules); i++) {
         const json_t *row = json_array_get(deployment->modules, i);
-        if (strcmp(bq_column_text(row, "kind"), kind) == 0)
-            add_name(names, bq_column_text(row, "module"));
+        if (strcmp(bq_column_text(row, "kind"), kind) == 0 &&
+            strcmp(bq_column_text(row, "module"), module) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Its modules of one kind: those that are so in every format, or else the others. For free(). */
+static char *modules_of(const bq_overview *overview, const bq_deployment *deployment,
+                        const char *kind, bool in_all)
+{
+    json_t *names = json_object();
+    size_t count = json_array_size(deployment->modules) / json_array_size(deployment->totals);
+    for (size_t i = 0; i < count; i++) {
+        const json_t *row = json_array_get(deployment->modules, i);
+        const char *module = bq_column_text(row, "module");
+        if (strcmp(bq_column_text(row, "kind"), kind) != 0)
+            continue;
+        bool all = true;
+        FOR_EACH_DEPLOYMENT (each, overview)
+            all = all && (each->baseline || !fits(each) || has_module(each, kind, module));
+        if (all == in_all)
+            add_name(names, module);
     }
     return join(names);
 }
 
-/* Says it once if it holds for every format. */
+bool bq_fits_in_part(const bq_overview *overview, const bq_deployment *deployment)
+{
+    char *modules = modules_of(overview, deployment, "unquantized", false);
+    bool any = *modules && !deployment->baseline;
+    free(modules);
+    return any;
+}
+
 static void note_modules(bq_findings *found, const bq_overview *overview, const char *kind,
                          const char *what)
 {
-    json_t *formats = json_object(); /* that have each list of modules */
-    FOR_EACH_DEPLOYMENT (each, overview) {
-        if (each->baseline || !fits(each))
-            continue;
-        char *modules = modules_of(each, kind);
-        if (!json_object_get(formats, modules))
-            bq_need_memory(json_object_set_new(formats, modules, json_object()) == 0);
-        add_name(json_object_get(formats, modules), bq_column_text(each->row, "format"));
-        free(modules);
+    for (int in_all = 1; in_all >= 0; in_all--) {
+        FOR_EACH_DEPLOYMENT (each, overview) {
+            char *modules = modules_of(overview, each, kind, in_all);
+            if (*modules && !each->baseline)
+                add_note(found,
+                         bq_text("%s%s%s: %s.", what, in_all ? "" : ", in ",
+                                 in_all ? "" : bq_column_text(each->row, "format"), modules));
+            free(modules);
+        }
     }
-    for (void *at = json_object_iter(formats); at; at = json_object_iter_next(formats, at)) {
-        char *which = join(json_incref(json_object_iter_value(at)));
-        bool all = json_object_size(formats) == 1;
-        if (*json_object_iter_key(at))
-            add_note(found, bq_text("%s%s%s: %s.", what, all ? "" : ", in ", all ? "" : which,
-                                    json_object_iter_key(at)));
-        free(which);
-    }
-    json_decref(formats);
 }
 
 /* The greatest value of a column among the totals of the baseline, or of the others. */
@@ -219,7 +263,7 @@ static void note_times(bq_findings *found, const bq_overview *overview)
         strcmp(bq_column_text(overview->items->row, "format"), "f32") != 0)
         add_note(found, bq_text("This device's library has no 16-bit GEMM, so unquantized modules "
                                 "are timed in F32, which reads twice the bytes."));
-    note_modules(found, overview, "unquantized", "Not quantized, and counted as such");
+    note_modules(found, overview, "unquantized", "Left unquantized, and counted so");
     note_modules(found, overview, "no kernel",
                  "Not run by libbq here, and counted at the unquantized time");
     if (most_of(overview, true, "estimated") > 0)
@@ -229,13 +273,13 @@ static void note_times(bq_findings *found, const bq_overview *overview)
     if (most_of(overview, false, "estimated") > 0)
         add_note(found,
                  bq_text("~ on a quantized time: up to %.0f matmuls are estimates, which the "
-                         "`modules` view names. A longer run times the tuned ones in full.",
+                         "modules view names. A longer run times the tuned ones in full.",
                          most_of(overview, false, "estimated")));
     if (most_of(overview, false, "left_out") > 0)
-        add_note(found,
-                 bq_text("The totals LEAVE OUT up to %.0f of %.0f matmuls, for which this "
-                         "device has no unquantized GEMM, or whose top_k is unknown.",
-                         most_of(overview, false, "left_out"), most_of(overview, false, "matmuls")));
+        add_note(found, bq_text("The totals LEAVE OUT up to %.0f of %.0f matmuls, for which this "
+                                "device has no unquantized GEMM, or whose top_k is unknown.",
+                                most_of(overview, false, "left_out"),
+                                most_of(overview, false, "matmuls")));
     if (most_of(overview, false, "untimed") > 0 || most_of(overview, true, "untimed") > 0)
         add_note(found, bq_text("A dash: some matmuls have no current time at that count. Run it "
                                 "again, with a larger budget, or merge the other shards."));
@@ -258,14 +302,14 @@ static void note_weights(bq_findings *found, const bq_overview *overview)
         return;
     }
     char *note =
-        bq_text("Weight error is the relative L2 error of what `bqtune convert` would write");
+        bq_text("Weight error is the relative L2 error of what bqtune convert would write");
     if (*stored)
         bq_text_add(&note, ", on top of the checkpoint's own (%s)", stored);
     if (sample < 1)
         bq_text_add(&note, ", from a sample of %.2g%% of the weights", 100 * sample);
     bq_text_add(&note, ". It is not the model's quality%s: evaluate the model that you choose.",
                 most_of(overview, false, "quantized") > 0 ? ", and quantized activations add to it"
-                                                        : "");
+                                                          : "");
     add_note(found, note);
 }
 
@@ -280,6 +324,12 @@ bq_findings bq_findings_of(const bq_overview *overview)
             add_note(&found, bq_text("%s", note));
         else if (*note)
             add_note(&found, bq_text("%s does not fit: %s.", each->label, note));
+    }
+    FOR_EACH_DEPLOYMENT (each, overview) {
+        const bq_deployment *better = bq_better_than(overview, each);
+        if (better)
+            bq_text_add(&found.bettered, "%s%s by %s", found.bettered ? "; " : "", each->label,
+                        better->label);
     }
     if (choices > 1)
         add_facts(&found, overview);
@@ -297,6 +347,7 @@ void bq_findings_free(bq_findings *findings)
     }
     for (size_t i = 0; i < findings->note_count; i++)
         free(findings->notes[i]);
+    free(findings->bettered);
     free(findings->facts);
     free((void *)findings->notes);
 }

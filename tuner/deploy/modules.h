@@ -6,7 +6,7 @@
  *     no kernel    quantized, but not by libbq; the baseline's time stands in, as an estimate
  *     lookup       an embedding, which counts for its memory
  *
- * The baseline is the vendor's GEMM on unquantized weights: the `resident` strategy.
+ * The baseline is a GEMM on unquantized weights: the `resident` strategy.
  */
 #ifndef BQ_TUNER_DEPLOY_MODULES_H
 #define BQ_TUNER_DEPLOY_MODULES_H
@@ -29,14 +29,12 @@ char *bq_modules_json(const bq_config_model *model, bool device_has_baseline);
 
 enum { BQ_SHAPE_BYTES = 192 };
 
-/* NULL if the device has none. */
-const bq_family *bq_baseline_family(const bq_worker *worker);
+bool bq_has_baseline(bq_worker *worker);
 /* False for a lookup, and for experts of which a token picks an unknown number. */
 bool bq_takes_baseline(const bq_config_layer *layer);
 /* Layers with the same words have the same baseline. Returns `shape`. */
 const char *bq_baseline_shape(const bq_config_layer *layer, char shape[BQ_SHAPE_BYTES]);
-/* Times one call of row->tokens rows, and sets the row's figures and type. */
-bq_status bq_baseline_time(bq_worker *worker, const bq_family *family, const bq_config_layer *layer,
-                           bq_db_baseline *row);
+/* Times one call of row->tokens rows, and sets the row's figures, family and type. */
+bq_status bq_baseline_time(bq_worker *worker, const bq_config_layer *layer, bq_db_baseline *row);
 
 #endif

@@ -57,7 +57,8 @@ typedef struct bq_fact {
 typedef struct bq_findings {
     bq_fact *facts; /* none, unless there is a choice */
     size_t fact_count;
-    char **notes; /* sentences */
+    char *bettered; /* "A by B; C by D", or NULL */
+    char **notes;   /* sentences */
     size_t note_count;
 } bq_findings;
 
@@ -65,6 +66,11 @@ bq_findings bq_findings_of(const bq_overview *overview);
 void bq_findings_free(bq_findings *findings);
 /* Whether it is as fast as any at that count, within the noise. */
 bool bq_is_fastest(const bq_overview *overview, const bq_deployment *deployment, int64_t tokens);
+
+/* Another that is as fast at every count, and as small, with less error; or NULL. */
+const bq_deployment *bq_better_than(const bq_overview *overview, const bq_deployment *deployment);
+/* Whether it leaves modules unquantized that another format takes. */
+bool bq_fits_in_part(const bq_overview *overview, const bq_deployment *deployment);
 
 /* Those that the run has a part in. */
 void bq_overviews_print(const bq_overviews *overviews, int64_t run_id, FILE *out);

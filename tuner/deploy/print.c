@@ -19,8 +19,8 @@ static void print_times(FILE *out, const bq_overview *overview, int width)
 {
     fprintf(out, "%8s  %-*s %12s   over %-4s %14s\n", "tokens", width, "format", "total_us",
             bq_baseline_name(overview), "over no table");
-    for (const int64_t *tokens = overview->tokens; tokens < overview->tokens + overview->token_count;
-         tokens++) {
+    for (const int64_t *tokens = overview->tokens;
+         tokens < overview->tokens + overview->token_count; tokens++) {
         for (const bq_deployment *each = overview->items; each < overview->items + overview->count;
              each++) {
             if (json_array_size(each->modules) == 0)
@@ -41,7 +41,8 @@ static void print_times(FILE *out, const bq_overview *overview, int width)
 static void print_weights(FILE *out, const bq_overview *overview, int width)
 {
     fprintf(out, "\n%8s  %-*s %12s %14s\n", "", width, "format", "memory", "weight error");
-    for (const bq_deployment *each = overview->items; each < overview->items + overview->count; each++) {
+    for (const bq_deployment *each = overview->items; each < overview->items + overview->count;
+         each++) {
         char bytes[BQ_FIGURE_BYTES];
         fprintf(out, "%8s  %-*s %12s", "", width, each->label,
                 bq_bytes_text(bq_column_real(each->row, "weight_bytes"), bytes));
@@ -80,14 +81,16 @@ static void print_overview(FILE *out, const bq_overview *overview)
     for (const bq_fact *fact = found.facts; fact < found.facts + found.fact_count; fact++)
         fprintf(out, "%s%s: %s (%s)\n", fact == found.facts ? "\n" : "", fact->heading,
                 fact->winner, fact->detail);
+    if (found.bettered)
+        fprintf(out, "Matched in speed and size, with less weight error: %s\n", found.bettered);
     fputc('\n', out);
     bq_findings_free(&found);
 }
 
 void bq_overviews_print(const bq_overviews *overviews, int64_t run_id, FILE *out)
 {
-    for (const bq_overview *overview = overviews->items; overview < overviews->items + overviews->count;
-         overview++) {
+    for (const bq_overview *overview = overviews->items;
+         overview < overviews->items + overviews->count; overview++) {
         bool ours = false;
         for (size_t i = 0; i < overview->count; i++)
             ours |= bq_column_integer(overview->items[i].row, "run_id") == run_id;

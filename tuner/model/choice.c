@@ -52,7 +52,7 @@ bq_fate bq_fate_of(const bq_parts *parts, const bq_model_options *options, bool 
         matrix->scheme.activations = BQ_ACTIVATIONS_PLAIN;
     if (is_kept(options, matrix))
         return BQ_KEPT;
-    return matrix->scheme.storage == BQ_STORAGE_PLAIN ? BQ_RAGGED : BQ_TAKEN;
+    return options->format && matrix->scheme.storage == BQ_STORAGE_PLAIN ? BQ_RAGGED : BQ_TAKEN;
 }
 
 static void warn_of_unmatched_fqns(bq_model *model, const bq_model_options *options)

@@ -11,7 +11,7 @@
 
 enum { MOST_COLUMNS = 4, HUES = 10 };
 
-/* The token counts that get a column: the ends, and some at even ratios between. */
+/* The token counts that get a column: the ends, and some at even steps between. */
 typedef struct columns {
     int64_t tokens[MOST_COLUMNS];
     size_t count;
@@ -21,7 +21,8 @@ static columns columns_of(const bq_overview *overview)
 {
     columns shown = { .count = (size_t)bq_min(MOST_COLUMNS, (int64_t)overview->token_count) };
     for (size_t i = 0; i < shown.count; i++)
-        shown.tokens[i] = overview->tokens[i ? i * (overview->token_count - 1) / (shown.count - 1) : 0];
+        shown.tokens[i] =
+            overview->tokens[i ? i * (overview->token_count - 1) / (shown.count - 1) : 0];
     return shown;
 }
 
@@ -47,11 +48,13 @@ static void write_label(FILE *out, const bq_deployment *deployment)
 }
 
 /* Whether none but the baseline has less of it. */
-static bool is_least(const bq_overview *overview, const bq_deployment *deployment, const char *column)
+static bool is_least(const bq_overview *overview, const bq_deployment *deployment,
+                     const char *column)
 {
     double own = bq_column_real(deployment->row, column);
     bool least = !deployment->baseline && own >= 0 && overview->count > 2;
-    for (const bq_deployment *each = overview->items; each < overview->items + overview->count; each++)
+    for (const bq_deployment *each = overview->items; each < overview->items + overview->count;
+         each++)
         least &= each->baseline || !(bq_column_real(each->row, column) * 1.001 < own);
     return least;
 }
@@ -62,7 +65,8 @@ static void write_weights(FILE *out, const bq_overview *overview, const bq_deplo
     double bytes = bq_column_real(deployment->row, "weight_bytes");
     double error = bq_column_real(deployment->row, "weight_error");
     bq_html(out, "<td data-of='memory' class='%s'><b>%s</b>",
-            is_least(overview, deployment, "weight_bytes") ? "best" : "", bq_bytes_text(bytes, text));
+            is_least(overview, deployment, "weight_bytes") ? "best" : "",
+            bq_bytes_text(bytes, text));
     write_bar(out, bytes / longest(overview, 0, "weight_bytes"));
     bq_html(out, "<td data-of='weight error' class='%s'><b>%.1f%s</b>",
             is_least(overview, deployment, "weight_error") ? "best" : "", 100 * error,
@@ -88,15 +92,26 @@ static void write_time(FILE *out, const bq_overview *overview, const bq_deployme
             bq_total_at(deployment, tokens, "speedup"));
 }
 
+static void write_remarks(FILE *out, const bq_overview *overview, const bq_deployment *deployment)
+{
+    const bq_deployment *better = bq_better_than(overview, deployment);
+    if (bq_fits_in_part(overview, deployment))
+        bq_html(out, "<em>suits only some of the modules</em>");
+    if (better)
+        bq_html(out, "<em>%s is as fast and as small, with less error</em>", better->label);
+}
+
 static void write_choices(FILE *out, const bq_overview *overview, columns shown)
 {
     bq_html(out, "<table class='choices'><tr><th>format<th>memory<th>weight error");
     for (size_t i = 0; i < shown.count; i++)
-        bq_html(out, "<th>%lld token%s", (long long)shown.tokens[i],
+        bq_html(out, "<th>time at %lld token%s", (long long)shown.tokens[i],
                 bq_plural((size_t)shown.tokens[i]));
-    for (const bq_deployment *each = overview->items; each < overview->items + overview->count; each++) {
+    for (const bq_deployment *each = overview->items; each < overview->items + overview->count;
+         each++) {
         bq_html(out, "\n<tr><th>");
         write_label(out, each);
+        write_remarks(out, overview, each);
         if (json_array_size(each->modules) == 0) {
             bq_html(out, "<td colspan='%zu' class='misfit'>does not fit this model",
                     2 + shown.count);
@@ -114,7 +129,7 @@ static void write_choices(FILE *out, const bq_overview *overview, columns shown)
 
 /* ---- Where the time goes ---- */
 
-/* From the layer's number on, where that leaves it unambiguous to the eye. */
+/* What follows the layer's number. */
 static const char *short_name(const char *module)
 {
     const char *number = strstr(module, ".*.");
@@ -169,7 +184,8 @@ static void write_stacks(FILE *out, const bq_overview *overview, int64_t tokens,
 {
     bq_html(out, "<figure><figcaption>At %lld token%s</figcaption><div class='stacks'>",
             (long long)tokens, bq_plural((size_t)tokens));
-    for (const bq_deployment *each = overview->items; each < overview->items + overview->count; each++) {
+    for (const bq_deployment *each = overview->items; each < overview->items + overview->count;
+         each++) {
         if (json_array_size(each->modules) == 0)
             continue;
         bq_html(out, "<span>");
@@ -248,10 +264,11 @@ void bq_write_overview(FILE *out, const bq_overview *overview)
 {
     bq_findings found = bq_findings_of(overview);
     columns shown = columns_of(overview);
-    bq_html(out,
-            "<section class='overview'><h2>%s <small>on %s, %s</small></h2><ul class='tiles facts'>",
-            overview->title, bq_column_text(overview->items->row, "device"),
-            bq_column_text(overview->items->row, "timing"));
+    bq_html(
+        out,
+        "<section class='overview'><h2>%s <small>on %s, %s</small></h2><ul class='tiles facts'>",
+        overview->title, bq_column_text(overview->items->row, "device"),
+        bq_column_text(overview->items->row, "timing"));
     for (const bq_fact *fact = found.facts; fact < found.facts + found.fact_count; fact++)
         bq_html(out, "<li>%s<b>%s</b><small>%s</small>", fact->heading, fact->winner, fact->detail);
     bq_html(out, "</ul>\n");

@@ -109,7 +109,6 @@ static bq_status record_models(const bq_session *session, bool has_baseline)
 
 typedef struct survey {
     bq_session *session;
-    const bq_family *family;
     bq_numbering tried;
 } survey;
 
@@ -119,7 +118,6 @@ static bq_status record_baseline(survey *all, const bq_config_layer *layer, int6
     bq_session *session = all->session;
     char shape[BQ_SHAPE_BYTES];
     bq_db_baseline row = { .shape = bq_baseline_shape(layer, shape),
-                           .family = all->family->name,
                            .tokens = bq_layer_rows(layer, tokens) };
     size_t before = all->tried.count;
     bool found = false;
@@ -132,7 +130,7 @@ static bq_status record_baseline(survey *all, const bq_config_layer *layer, int6
     if (isatty(STDERR_FILENO))
         (void)fprintf(stderr, "Timing unquantized weights: %s, %lld token%s", shape,
                       (long long)tokens, bq_plural((size_t)tokens));
-    bq_status status = bq_baseline_time(session->threads->worker, all->family, layer, &row);
+    bq_status status = bq_baseline_time(session->threads->worker, layer, &row);
     bq_cli_clear_line();
     if (status == BQ_OK)
         return bq_from_db(bq_db_baseline_store(&session->run, &row));
@@ -163,11 +161,12 @@ static bq_status record_baselines(survey *all)
 
 bq_status bq_survey_models(bq_session *session, bool with_baselines)
 {
-    survey all = { session, bq_baseline_family(session->threads->worker), { 0 } };
-    BQ_TRY(record_models(session, all.family != NULL));
+    survey all = { session, { 0 } };
+    bool has_baseline = session->config->model_count && bq_has_baseline(session->threads->worker);
+    BQ_TRY(record_models(session, has_baseline));
     double cutoff = session->cutoff;
     session->cutoff = fmin(cutoff, bq_now() + BASELINES_SHARE * session->budget_s);
-    bq_status status = all.family && with_baselines ? record_baselines(&all) : BQ_OK;
+    bq_status status = has_baseline && with_baselines ? record_baselines(&all) : BQ_OK;
     session->cutoff = cutoff;
     bq_numbering_free(&all.tried);
     return status;

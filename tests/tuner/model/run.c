@@ -15,29 +15,12 @@
     "SELECT DISTINCT model, module, tensor_parallel, count, n, k FROM layers"                      \
     " JOIN best USING (problem_id) ORDER BY 3, 2"
 
-static void expect_times(const char *summary, int tokens, int calls)
-{
-    const char *row = strstr(summary, text_format("\n%8d ", tokens));
-    assert_non_null(row);
-    char *next = NULL;
-    double tuned_us = strtod(row + 9, &next), untuned_us = strtod(next, NULL);
-    double default_us = number(text_format("SELECT sum(count * default_us) FROM layers JOIN best"
-                                           " USING (problem_id) WHERE tokens = %d",
-                                           tokens));
-    expect_between(tuned_us / (calls * best_scripted_us(tokens)), 0.999, 1.001);
-    expect_between(untuned_us / default_us, 0.999, 1.001);
-    assert_true(untuned_us > tuned_us);
-}
-
-static void test_the_summary_adds_up_the_model(void **state)
+static void test_layers_name_the_tuned_modules(void **state)
 {
     write_model("tiny", "{" SIZES ", " QUANTIZED ", " EXPERTS "}", NULL);
     configure("", "", "model: tiny, tokens: [16, 1]");
     finished result = tune();
     expect_text(result.err, "leaving out 2 x moe in nvfp4");
-    expect_text(result.out, "its 8 quantized dense matmuls,\nleaving out 2 quantized modules");
-    expect_times(result.out, 1, 8);
-    expect_times(result.out, 16, 8);
     expect_rows(LAYERS, "tiny,model.layers.*.mlp.down_proj,1,1,64,128\n"
                         "tiny,model.layers.*.mlp.gate_up_proj,1,1,256,64\n"
                         "tiny,model.layers.*.self_attn.o_proj,1,3,64,64\n"
@@ -197,7 +180,7 @@ static void test_a_submitted_model_needs_an_allowed_folder(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        FOLDER_TEST(test_the_summary_adds_up_the_model),
+        FOLDER_TEST(test_layers_name_the_tuned_modules),
         FOLDER_TEST(test_auto_reaches_every_matmul_and_only_when_asked),
         FOLDER_TEST(test_auto_leaves_embeddings_and_affine_layers_weight_only),
         FOLDER_TEST(test_layers_survive_shards_and_a_merge),
