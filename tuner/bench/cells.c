@@ -135,6 +135,15 @@ static bq_status time_cells(bq_bench *bench, bq_rows_format format, bq_rows *row
     return BQ_OK;
 }
 
+static bq_status fit_device(bq_config *config, const bq_caps *caps)
+{
+    bq_context *offline = NULL;
+    BQ_TRY(bq_context_create_offline(caps, &offline));
+    bq_status status = bq_config_fit_device(config, offline);
+    bq_context_destroy(offline);
+    return status;
+}
+
 bq_status bq_bench_run(bq_bench *bench, bq_rows_format format, FILE *out)
 {
     const bq_caps *caps = bq_worker_caps(bench->worker);
@@ -142,7 +151,7 @@ bq_status bq_bench_run(bq_bench *bench, bq_rows_format format, FILE *out)
     if (expect && strcasecmp(expect, caps->target) != 0)
         bq_cli_warn_to(bench->log, "the config expects %s, but %s is %s", expect, caps->name,
                        caps->target);
-    BQ_TRY(bq_config_fit_device(bench->config, caps));
+    BQ_TRY(fit_device(bench->config, caps));
     BQ_TRY(bq_bench_prepare(bench));
     bq_rows *rows = bq_bench_begin_rows(bench, format, out);
     BQ_TRY(bq_rows_end(rows, time_cells(bench, format, rows)));

@@ -17,8 +17,8 @@
 #include "tuner/model/arguments.h"
 #include "tuner/problem/label.h"
 #include "tuner/run/learn.h"
-#include "tuner/run/ranges.h"
 #include "tuner/report/report.h"
+#include "tuner/run/ranges.h"
 #include "tuner/run/run.h"
 
 enum { MOST_COMPILERS = 64 };
@@ -118,9 +118,8 @@ static bq_status publish(bq_session *session, const char *database, const char *
                name);
     else
         printf("Wrote %s.\n", database);
-    bq_status status = folder ? write_report(session, folder) : BQ_OK;
     (void)fflush(stdout);
-    return status;
+    return BQ_OK;
 }
 
 /* A shard's part of a table would pass for the whole. */
@@ -139,8 +138,10 @@ static bq_status conclude(bq_session *session, const request *asked, const char 
     bool faulted = false; /* then libbq needs the table, if only to keep clear of those plans */
     for (size_t i = 0; i < BQ_COUNT(session->faults); i++)
         faulted |= session->faults[i] > 0;
-    if ((tuned > 0 || faulted) && !session->database_failed)
+    bool publishes = (tuned > 0 || faulted) && !session->database_failed;
+    if (publishes)
         status = publish(session, database, writes_table(asked) ? folder : NULL);
+    bool reports = publishes && status == BQ_OK && writes_table(asked);
     if (status == BQ_OK)
         status = judge(session, shard, tuned, failed);
 
@@ -148,7 +149,10 @@ static bq_status conclude(bq_session *session, const request *asked, const char 
     if (session->database_failed)
         bq_db_set_patience(session->database, 0);
     bq_db_status ended = bq_db_run_end(&session->run, outcome, status ? bq_last_error() : NULL);
-    return status == BQ_OK ? bq_from_db(ended) : status;
+    if (status == BQ_OK)
+        status = bq_from_db(ended);
+    bq_status written = reports ? write_report(session, folder) : BQ_OK; /* with the run's outcome */
+    return written == BQ_OK ? status : written;
 }
 
 static bq_status prepare_outputs(bq_session *session, const char *folder)
@@ -205,7 +209,7 @@ static bq_status tune(bq_session *session, bq_config *config, const request *ask
     if (config->workload_count)
         status = bq_session_open_devices(session, asked->device ? asked->device : config->device);
     if (status == BQ_OK && config->workload_count)
-        status = bq_config_fit_device(config, &session->caps);
+        status = bq_config_fit_device(config, session->offline);
     if (status != BQ_OK && (config->workload_count || !asked->shard.count))
         return status;
     const char *folder = asked->folder ? asked->folder : ".";

@@ -21,28 +21,40 @@ bool bq_workload_is_left_out(const bq_workload *workload, const char *backend)
            (!workload->asked_for && lacks_kernel(backend, &workload->problem));
 }
 
-/* A native kernel has a layout of its own, or shares one with the weight-only kernels. */
-static bool is_native(const bq_caps *caps, const bq_problem *problem)
+static bool has_native_plan(const bq_site *site)
 {
-    bq_problem either = *problem;
-    either.quantize_auto = true;
-    bq_problem weight_only = bq_problem_form(&either, false);
-    bool found = !problem->quantize_auto && bq_backend_runs(caps->backend, problem) &&
-                 bq_layout_for(caps, problem) != bq_layout_for(caps, &weight_only);
-    for (size_t i = 0; !found && bq_layout_at(i); i++)
-        found = bq_layout_serves_both(bq_layout_at(i), caps, &either);
-    return found;
+    enum { TYPICAL_TOKENS = 1024 };
+    size_t count = 0;
+    for (size_t i = 0; !count && bq_family_at(i); i++) {
+        bq_candidate *plans = NULL;
+        if (bq_family_is_native(bq_family_at(i)))
+            (void)bq_plan_candidates(site, bq_family_at(i), TYPICAL_TOKENS, &plans, &count);
+        free(plans);
+    }
+    return count > 0;
+}
+
+static bool is_native(const bq_context *offline, const bq_problem *problem)
+{
+    bq_site site = { .device = bq_context_device(offline), .problem = problem };
+    const bq_caps *caps = &site.device->caps;
+    for (size_t i = 0; (site.layout = bq_layout_at(i)); i++)
+        if (problem->quantize_auto
+                ? bq_layout_serves_both(site.layout, caps, problem)
+                : strcmp(site.layout->backend, caps->backend) == 0 && has_native_plan(&site))
+            return true;
+    return false;
 }
 
 /* Modules with no native kernel stay weight-only. If that is all, the form is left out. */
 static void fit_form(bq_config_model *model, const bq_config_model *weight_only,
-                     const bq_caps *caps)
+                     const bq_context *offline)
 {
     bool mixes = false, any = false, any_mixed = false;
     for (size_t i = 0; i < model->layer_count; i++) {
         bq_problem *problem = &model->layers[i].problem;
         mixes |= problem->activation_format != BQ_X_FORMAT_WEIGHTS;
-        if (problem->quantize_activations && !is_native(caps, problem))
+        if (problem->quantize_activations && !is_native(offline, problem))
             *problem = weight_only->layers[i].problem;
         any |= problem->quantize_activations;
         any_mixed |= problem->activation_format != BQ_X_FORMAT_WEIGHTS;
@@ -52,13 +64,13 @@ static void fit_form(bq_config_model *model, const bq_config_model *weight_only,
 }
 
 /* A comparison's quantized forms come right after its weight-only one. */
-static void fit_forms(bq_config *config, const bq_caps *caps)
+static void fit_forms(bq_config *config, const bq_context *offline)
 {
     bq_config_model *end = config->models + config->model_count;
     for (bq_config_model *first = config->models, *next; first < end; first = next) {
         bool any = false;
         for (next = first + 1; next < end && next->if_native; next++) {
-            fit_form(next, first, caps);
+            fit_form(next, first, offline);
             any |= next->layer_count > 0;
         }
         if (!any && next > first + 1 && !first->note)
@@ -94,11 +106,11 @@ static void leave_out_layers(bq_config_model *model, const char *backend, bq_num
     model->layer_count = kept;
 }
 
-bq_status bq_config_fit_device(bq_config *config, const bq_caps *caps)
+bq_status bq_config_fit_device(bq_config *config, const bq_context *offline)
 {
-    const char *backend = caps->backend;
+    const char *backend = bq_context_device(offline)->caps.backend;
     BQ_TRY(bq_config_require_gradients(config, backend));
-    fit_forms(config, caps);
+    fit_forms(config, offline);
     bq_numbering said = { 0 };
     for (size_t i = 0; i < config->model_count; i++)
         leave_out_layers(&config->models[i], backend, &said);
@@ -107,7 +119,7 @@ bq_status bq_config_fit_device(bq_config *config, const bq_caps *caps)
     size_t kept = 0;
     for (size_t i = 0; i < config->workload_count; i++) {
         bq_workload workload = config->workloads[i];
-        if (workload.if_native ? !is_native(caps, &workload.problem)
+        if (workload.if_native ? !is_native(offline, &workload.problem)
                                : bq_workload_is_left_out(&workload, backend))
             continue;
         config->workloads[i] = config->workloads[kept];

@@ -130,7 +130,7 @@ void bq_config_free(bq_config *config);
  * Leaves out the modules of models that have no kernel, with a warning, and the compared forms that
  * have no native one. Fails if that is all.
  */
-bq_status bq_config_fit_device(bq_config *config, const bq_caps *caps);
+bq_status bq_config_fit_device(bq_config *config, const bq_context *offline);
 /* Whether that may leave it out, on some device of this back end. */
 bool bq_workload_is_left_out(const bq_workload *workload, const char *backend);
 

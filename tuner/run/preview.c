@@ -176,10 +176,10 @@ bq_status bq_compile_only(bq_config *config, int compilers, double deadline)
     build all = { .config = config };
     BQ_TRY(bq_wrap(bq_caps_of_target(config->expect, &caps), "%s:%zu: expect", config->path,
                    config->expect_line));
-    if (config->workload_count)
-        BQ_TRY(bq_config_fit_device(config, &caps));
     BQ_TRY(bq_context_create_offline(&caps, &context));
-    bq_status status = bq_context_device(context)->driver->compile ? bq_cache_check() : BQ_OK;
+    bq_status status = config->workload_count ? bq_config_fit_device(config, context) : BQ_OK;
+    if (status == BQ_OK && bq_context_device(context)->driver->compile)
+        status = bq_cache_check();
     if (status == BQ_OK)
         status = bq_compilers_create(&options, &caps,
                                      compilers ? compilers : bq_usable_processors(), &all.pool);

@@ -39,7 +39,7 @@ static bq_status pack(const bq_site *site, const bq_tensor *tensor, const bq_sur
     size_t stride = (size_t)padded(host.k);
     float *row = calloc(stride, sizeof *row);
     if (!row)
-        return bq_out_of_memory();
+        return bq_no_memory();
     bq_status status = BQ_OK;
     for (int64_t i = 0; i < host.n && status == BQ_OK; i++) {
         status = bq_dequantize(&host, i, 1, row);

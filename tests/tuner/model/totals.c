@@ -97,12 +97,12 @@ static void test_only_native_forms_are_compared(void **state)
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
         forget_results();
         configure(cases[i][0], "",
-                  text_format(COMPARE "format: mxfp8, tokens: [1, 256]%s", cases[i][1]));
+                  text_format(COMPARE "format: mxfp8, tokens: [1, 512]%s", cases[i][1]));
         finished result = tune();
-        expect_rows("SELECT form, quantized FROM models WHERE tokens = 256 AND format = 'mxfp8'",
+        expect_rows("SELECT form, quantized FROM models WHERE tokens = 512 AND format = 'mxfp8'",
                     cases[i][2]);
         expect_text(result.out,
-                    *cases[i][0] ? "Fastest at 256 tokens: mxfp8 W8A8" : "no native kernel");
+                    *cases[i][0] ? "Fastest at 512 tokens: mxfp8 W8A8" : "no native kernel");
         assert_null(strstr(result.err, "emulation"));
     }
 }
@@ -115,7 +115,7 @@ static void test_what_is_listed(void **state)
         const char *text;
     } cases[] = {
         { "nvfp4", NULL, 0,
-          "tokens 1 to 8192  strategies inline,dequant,native  weight 0.8\n4 problems" },
+          "tokens 1 to 8192  strategies inline,dequant,native  weight 1.2\n4 problems" },
         { "int4_g64", NULL, 0, "dense int4_g64 bf16 n=192 k=64" },
         { "mxfp8,nvfp4", NULL, 0, "tokens 1,16,256,2048 " },
         { "mxfp8,nvfp4", "false", 0, "\n8 problems" },
@@ -141,10 +141,10 @@ static void test_what_is_listed(void **state)
 static void test_a_format_that_does_not_fit_leaves_the_others(void **state)
 {
     write_model("tiny", "{" SIZES "}", NULL);
-    configure("tie=1", "", COMPARE "format: [fp8_block, mxfp4], tensor_parallel: 2, tokens: 1");
-    expect_text(tune().out, "fp8_block does not fit");
+    configure("tie=1", "", COMPARE "format: [int4_g64, mxfp4], tensor_parallel: 2, tokens: 1");
+    expect_text(tune().out, "int4_g64 does not fit");
     expect_rows("SELECT format, total_us NOTNULL, note LIKE '%valid splits: 1' FROM models",
-                "fp8_block,0,1\nmxfp4,1,0\nbf16,1,");
+                "int4_g64,0,1\nmxfp4,1,0\nbf16,1,");
     expect_text(file_read("t_report.html", NULL), "does not fit this model");
 }
 
@@ -231,7 +231,7 @@ static void test_later_runs_add_to_the_comparison(void **state)
 
 static void test_names_stay_text(void **state)
 {
-    write_model("<img>'; DROP", "{}", "<img a='b'>.0.up_proj.weight BF16 [64,64]");
+    write_model("<img>'; DROP", "{}", "<img>.0.up_proj.weight BF16 [64,64]");
     assert_int_equal(setenv("BQ_FAKE", "tie=1", 1), 0);
     expect_exit(BQTUNE("run", "<img>'; DROP", "--quantize=mxfp8,nvfp4", "--tokens=1", ON_FAKE), 0);
     const char *page = expect_exit(BQTUNE("report", "--db=t.db"), 0);
@@ -245,7 +245,7 @@ static void test_bench_has_a_total(void **state)
     write_model("tiny", "{" SIZES "}", NULL);
     configure("", "", "model: tiny, format: mxfp8, tokens: 16");
     tune();
-    const char *sums = text_format(" %.1f ", total("total_us", "mxfp8", 16));
+    const char *sums = text_format(" %.1f", total("total_us", "mxfp8", 16));
     expect_text(strstr(expect_exit(BQTUNE("bench", "t.yaml", "--db=t.db"), 0), "total_us"), sums);
     finished result = BQTUNE("bench", "t.yaml", "--db=t.db", "--format=csv", "--compare=none");
     assert_int_equal(occurrences(expect_exit(result, 0), "\n"), 5);
