@@ -1,6 +1,7 @@
 /* A model's totals in several formats, on the fake device: the views, summary, report and bench. */
 #include "tests/support/models.h"
 #include "tests/support/run.h"
+#include "tuner/config/config.h"
 
 /* Three layers of 192 x 64, 64 x 64, 256 x 64 and 64 x 128, and 256 x 64 for the vocabulary. */
 #define SIZES                                                                                      \
@@ -104,6 +105,42 @@ static void test_only_native_forms_are_compared(void **state)
         expect_text(result.out,
                     *cases[i][0] ? "Fastest at 512 tokens: mxfp8 W8A8" : "no native kernel");
         assert_null(strstr(result.err, "emulation"));
+    }
+}
+
+/* As docs/activations.md has them. */
+static void test_forms_of_each_generation(void **state)
+{
+    static const char *const cases[][2] = {
+        { "sm_80", "W8A16,W4A16,W4A16,W4A16," },
+        { "sm_90", "W8A16,W8A8,W4A16,W4A8 fp8_block,W4A16,W4A16,W4A8 fp8_block," },
+        { "sm_100", "W8A16,W8A8,W4A16,W4A4,W4A8 mxfp8,W4A16,W4A4,W4A16," },
+    };
+    write_model("tiny",
+                "{'hidden_size': 1024, 'num_hidden_layers': 1, 'num_attention_heads': 8, "
+                "'intermediate_size': 2048}",
+                NULL);
+    file_write("t.yaml", "workloads: {" COMPARE "format: [fp8_block, mxfp4, nvfp4, int4_g128]}");
+    for (size_t i = 0; i < BQ_COUNT(cases); i++) {
+        bq_caps caps = { .size = sizeof caps };
+        bq_context *offline = NULL;
+        bq_config *config = NULL;
+        if (bq_caps_of_target(cases[i][0], &caps) == BQ_ERR_NO_DEVICE) {
+            print_message("this build has no CUDA back end\n");
+            skip();
+        }
+        assert_int_equal(bq_context_create_offline(&caps, &offline), BQ_OK);
+        assert_int_equal(bq_config_load("t.yaml", &config), BQ_OK);
+        assert_int_equal(bq_config_fit_device(config, offline), BQ_OK);
+        const char *forms = "";
+        for (size_t j = 0; j < config->model_count; j++) {
+            char *form = bq_config_model_form(&config->models[j]);
+            forms = config->models[j].layer_count ? text_format("%s%s,", forms, form) : forms;
+            free(form);
+        }
+        assert_string_equal(forms, cases[i][1]);
+        bq_config_free(config);
+        bq_context_destroy(offline);
     }
 }
 
@@ -259,6 +296,7 @@ int main(void)
         FOLDER_TEST(test_totals_cover_the_whole_model),
         FOLDER_TEST(test_memory),
         FOLDER_TEST(test_only_native_forms_are_compared),
+        FOLDER_TEST(test_forms_of_each_generation),
         FOLDER_TEST(test_what_is_listed),
         FOLDER_TEST(test_a_format_that_does_not_fit_leaves_the_others),
         FOLDER_TEST(test_estimates_are_marked),

@@ -39,7 +39,8 @@ static void a_whole_mlx_model_is_tuned(void **state)
                 NULL);
     write_config("max_plans: 1",
                  "{model: m, fqns: [embed, head, mlp], tokens: 1, strategies: inline}");
-    expect_text(tune().out, "its 3 quantized modules\n");
+    tune();
+    expect_rows("SELECT kind, sum(count) FROM modules WHERE form = 'W4A16' AND kind <> 'unquantized' GROUP BY 1", "lookup,1\ntuned,2");
     expect_rows("SELECT op, format FROM best ORDER BY 1",
                 "dense,affine4_g64\nembedding,affine4_g64\nmoe,affine4_g64");
 }
