@@ -13,8 +13,10 @@ static void add_pick(const bq_db_run *run, int64_t id, int tile)
 static void add_model(const bq_db_run *run, int64_t problem_id)
 {
     DB_OK(bq_db_layer_store(run->db, &(bq_db_layer){ "model", "up", 1, 2, problem_id, "v", 1 }));
-    DB_OK(bq_db_model_store(run, &(bq_db_model){ 0, "model", 1, "bf16", "nvfp4", "W4A16", "[1]", "[]", .weight_error = 0.1 }));
-    DB_OK(bq_db_baseline_store(run, &(bq_db_baseline){ "shape", "vendor", "bf16", 1, .median_us = 5 }));
+    DB_OK(bq_db_model_store(run, &(bq_db_model){ 0, "model", 1, "bf16", "nvfp4", "W4A16", "[1]",
+                                                 "[]", .weight_error = 0.1 }));
+    DB_OK(bq_db_baseline_store(run,
+                               &(bq_db_baseline){ "shape", "vendor", "bf16", 1, .median_us = 5 }));
 }
 
 static void record(const char *path, setting given, int64_t n, int tile, double median_us)

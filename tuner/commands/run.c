@@ -151,7 +151,8 @@ static bq_status conclude(bq_session *session, const request *asked, const char 
     bq_db_status ended = bq_db_run_end(&session->run, outcome, status ? bq_last_error() : NULL);
     if (status == BQ_OK)
         status = bq_from_db(ended);
-    bq_status written = reports ? write_report(session, folder) : BQ_OK; /* with the run's outcome */
+    bq_status written =
+        reports ? write_report(session, folder) : BQ_OK; /* with the run's outcome */
     return written == BQ_OK ? status : written;
 }
 

@@ -53,7 +53,7 @@ typedef struct bq_config_model {
     const struct bq_engine_row *engine;
     const char *format; /* as asked for, or else as stored; a baseline's is its activation type */
     const char *stored_as; /* the checkpoint's format, "mixed", or NULL for floats */
-    bool converted, baseline, if_native;
+    bool converted, baseline, compared, if_native;
     char *note; /* why it does not fit, or which forms the device lacks; or NULL */
     int64_t tensor_parallel;
     int64_t *tokens; /* ascending and distinct */

@@ -149,6 +149,7 @@ static bq_config_model begin_model(const request *asked)
                               .stored_as = asked->stored_as,
                               .converted = format,
                               .baseline = asked->baseline,
+                              .compared = asked->nodes->compare,
                               .if_native = mention->if_native,
                               .tensor_parallel = asked->options.tensor_parallel,
                               .tokens = BQ_NEW(int64_t, mention->token_count) };

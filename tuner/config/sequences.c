@@ -114,8 +114,10 @@ static void add_model(bq_config *config, const bq_config_model *model)
     free((void *)layers);
 }
 
+/* A comparison's totals are of calls timed alone, so its budget goes to those. */
 void bq_add_model_sequences(bq_config *config)
 {
     for (size_t i = 0; i < config->model_count; i++)
-        add_model(config, &config->models[i]);
+        if (!config->models[i].compared)
+            add_model(config, &config->models[i]);
 }

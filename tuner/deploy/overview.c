@@ -103,7 +103,8 @@ bq_status bq_overviews_read(bq_db *db, bq_overviews *overviews)
 
 void bq_overviews_free(bq_overviews *overviews)
 {
-    for (bq_overview *overview = overviews->items; overview < overviews->items + overviews->count; overview++) {
+    for (bq_overview *overview = overviews->items; overview < overviews->items + overviews->count;
+         overview++) {
         for (size_t i = 0; i < overview->count; i++) {
             free(overview->items[i].label);
             json_decref(overview->items[i].totals);

@@ -280,7 +280,7 @@ static void test_names_stay_text(void **state)
 static void test_bench_has_a_total(void **state)
 {
     write_model("tiny", "{" SIZES "}", NULL);
-    configure("", "", "model: tiny, format: mxfp8, tokens: 16");
+    configure("", "", COMPARE "format: mxfp8, tokens: 16");
     tune();
     const char *sums = text_format(" %.1f", total("total_us", "mxfp8", 16));
     expect_text(strstr(expect_exit(BQTUNE("bench", "t.yaml", "--db=t.db"), 0), "total_us"), sums);

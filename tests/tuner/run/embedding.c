@@ -40,7 +40,9 @@ static void a_whole_mlx_model_is_tuned(void **state)
     write_config("max_plans: 1",
                  "{model: m, fqns: [embed, head, mlp], tokens: 1, strategies: inline}");
     tune();
-    expect_rows("SELECT kind, sum(count) FROM modules WHERE form = 'W4A16' AND kind <> 'unquantized' GROUP BY 1", "lookup,1\ntuned,2");
+    expect_rows("SELECT kind, sum(count) FROM modules WHERE form = 'W4A16' AND kind <> "
+                "'unquantized' GROUP BY 1",
+                "lookup,1\ntuned,2");
     expect_rows("SELECT op, format FROM best ORDER BY 1",
                 "dense,affine4_g64\nembedding,affine4_g64\nmoe,affine4_g64");
 }

@@ -177,7 +177,8 @@ static void a_models_experts_are_tuned(void **state)
     write_config("",
                  "{<<: *few, model: tiny, format: [mxfp4, fp8_block], fqns: experts, tokens: 2}");
     tune();
-    expect_rows("SELECT format, matmuls, untimed FROM models WHERE form LIKE 'W%'", "mxfp4,3,0\nfp8_block,3,0");
+    expect_rows("SELECT format, matmuls, untimed FROM models WHERE form LIKE 'W%'",
+                "mxfp4,3,0\nfp8_block,3,0");
     expect_rows("SELECT format, count, op, json_extract(problem, '$.gating') FROM layers"
                 " JOIN best USING (problem_id) ORDER BY 1",
                 "fp8_block,3,moe,separate\nmxfp4,3,moe,stacked");
