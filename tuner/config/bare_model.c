@@ -9,6 +9,9 @@
 #include "reader.h"
 #include "tuner/model/arguments.h"
 
+/* A finished search of every format would take long, and change no choice. */
+#define COMPARISON_BUDGET "3m"
+
 /* A config.json may also be one of ours, written as JSON. */
 static bool is_model(const char *path)
 {
@@ -89,15 +92,17 @@ static bq_status read_forms(const char *text, bq_formats formats, const char **f
 static char *write_config(const char *path, const bq_model_options *options, bq_formats formats,
                           const char *forms, json_t *tokens)
 {
+    bool compares = forms && strcmp(forms, "compare") == 0;
     json_t *fqns = options->fqns.count ? json_array() : NULL;
     for (size_t i = 0; i < options->fqns.count; i++)
         json_array_append_new(fqns, json_string_nocheck(options->fqns.items[i]));
-    json_t *config = json_pack("{s:[{s:s, s:s*, s:o*, s:s*, s:I, s:I, s:b, s:o*, s:O*}]}",
-                               "workloads", "model", path, "engine", options->engine->name,
-                               "format", names_of(formats), "quantize_activations", forms,
-                               "tensor_parallel", (json_int_t)options->tensor_parallel,
-                               "expert_parallel", (json_int_t)options->expert_parallel, "unfused",
-                               options->unfused, "fqns", fqns, "tokens", tokens);
+    json_t *config =
+        json_pack("{s:s*, s:[{s:s, s:s*, s:o*, s:s*, s:I, s:I, s:b, s:o*, s:O*}]}", "budget",
+                  compares ? COMPARISON_BUDGET : NULL, "workloads", "model", path, "engine",
+                  options->engine->name, "format", names_of(formats), "quantize_activations", forms,
+                  "tensor_parallel", (json_int_t)options->tensor_parallel, "expert_parallel",
+                  (json_int_t)options->expert_parallel, "unfused", options->unfused, "fqns", fqns,
+                  "tokens", tokens);
     char *text = config ? json_dumps(config, 0) : NULL;
     json_decref(config);
     return text;

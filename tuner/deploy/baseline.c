@@ -15,7 +15,7 @@
 #include "tuner/base/memory.h"
 #include "tuner/deploy/modules.h"
 
-enum { MOST_PLANS = 8, STACKED_WEIGHTS = 1 << 26 };
+enum { MOST_PLANS = 8, HOPELESS = 2, STACKED_WEIGHTS = 1 << 26 };
 /* Of memory, for each weight that is timed: the worker keeps copies, and the tuned problems too. */
 enum { BYTES_PER_WEIGHT = 64 };
 
@@ -96,6 +96,8 @@ static bq_status time_fastest(bq_worker *worker, const bq_family *family, const 
     bq_candidate *plans = NULL;
     size_t count = 0, fastest = 0;
     bq_status status = bq_worker_candidates(worker, subject, family, &plans, &count);
+    while (count > 1 && plans[count - 1].estimate_us > HOPELESS * plans[0].estimate_us)
+        count--;
     double best_us = INFINITY;
     for (size_t i = 0; status == BQ_OK && count > 1 && i < count && i < MOST_PLANS; i++) {
         status = bq_worker_screen(worker, subject, &plans[i].plan, best_us, timed);

@@ -3,7 +3,7 @@
  * weights' errors, and their baselines. The database adds those up with the tuned times.
  *
  * This comes first so that Ctrl-C still leaves totals. It gets a share of the budget, and goes one
- * token count at a time, the ends first, so that what it finishes is whole.
+ * token count at a time, fewest first, so that what it finishes is whole.
  */
 #include <math.h>
 #include <stdio.h>
@@ -16,7 +16,9 @@
 #include "tuner/model/model.h"
 #include "tuner/run/run.h"
 
-#define BASELINES_SHARE 0.2 /* of the budget, at most */
+/* Of the budget, at most. A comparison is run for its totals, and any other run for its table. */
+#define USUAL_SHARE 0.2
+#define COMPARED_SHARE 0.5
 
 /* NULL if the problem is another shard's. */
 static const bq_task *task_of(const bq_session *session, const bq_config_layer *layer)
@@ -140,23 +142,28 @@ static bq_status record_baseline(survey *all, const bq_config_layer *layer, int6
     return BQ_OK;
 }
 
-/* Each model's first count, then each one's last, and then those between. */
 static bq_status record_baselines(survey *all)
 {
     const bq_config *config = all->session->config;
-    for (size_t turn = 0, counts = 1; turn < counts; turn++) {
+    for (size_t at = 0, counts = 1; at < counts; at++) {
         for (const bq_config_model *model = config->models;
              model < config->models + config->model_count; model++) {
             counts = (size_t)bq_max((int64_t)counts, (int64_t)model->token_count);
-            size_t at = turn == 1 ? model->token_count - 1 : turn - (turn > 1);
-            if (turn >= model->token_count || !bq_count_is_reported(model, at))
-                continue;
-            for (size_t i = 0; i < model->rest_count; i++)
+            bool reported = at < model->token_count && bq_count_is_reported(model, at);
+            for (size_t i = 0; reported && i < model->rest_count; i++)
                 if (bq_takes_baseline(&model->rest[i]))
                     BQ_TRY(record_baseline(all, &model->rest[i], model->tokens[at]));
         }
     }
     return BQ_OK;
+}
+
+static double baselines_share(const bq_config *config)
+{
+    for (size_t i = 0; i < config->model_count; i++)
+        if (config->models[i].compared)
+            return COMPARED_SHARE;
+    return USUAL_SHARE;
 }
 
 bq_status bq_survey_models(bq_session *session, bool with_baselines)
@@ -165,7 +172,7 @@ bq_status bq_survey_models(bq_session *session, bool with_baselines)
     bool has_baseline = session->config->model_count && bq_has_baseline(session->threads->worker);
     BQ_TRY(record_models(session, has_baseline));
     double cutoff = session->cutoff;
-    session->cutoff = fmin(cutoff, bq_now() + BASELINES_SHARE * session->budget_s);
+    session->cutoff = fmin(cutoff, bq_now() + baselines_share(session->config) * session->budget_s);
     bq_status status = has_baseline && with_baselines ? record_baselines(&all) : BQ_OK;
     session->cutoff = cutoff;
     bq_numbering_free(&all.tried);

@@ -156,7 +156,7 @@ static void test_what_is_listed(void **state)
         { "int4_g64", NULL, 0, "dense int4_g64 bf16 n=192 k=64" },
         { "mxfp8,nvfp4", NULL, 0, "tokens 1,16,256,2048 " },
         { "mxfp8,nvfp4", "false", 0, "\n8 problems" },
-        { "mxfp8", "compare", 0, "if native\n8 problems" },
+        { "mxfp8", "compare", 0, "if native\n8 problems; timing graph,cold; budget 3m" },
         { "mxfp8,nvfp5", NULL, 2, "--quantize is \"nvfp5\"" },
         { "bf16", NULL, 2, "expected a format" },
         { "f16,nvfp4", NULL, 2, "expected a format" },
