@@ -11,6 +11,7 @@
 #include "base/json.h"
 #include "bq_checkpoint.h"
 #include "bq_driver.h"
+#include "bq_format.h"
 
 /* The limits that docs/checkpoints.md states. */
 enum {
@@ -182,6 +183,21 @@ static inline void bq_declare_activations(bq_scheme *scheme, bq_activation_schem
 {
     bool mx = scheme->format == BQ_FORMAT_MXFP8 || scheme->format == BQ_FORMAT_MXFP4;
     scheme->activations = declared && mx ? BQ_ACTIVATIONS_DYNAMIC : declared;
+}
+
+/*
+ * FP8 inputs to 4-bit weights, of which so many columns share a scale. Any other number means a
+ * row, which also stands in for a calibrated scale: it is finer, and never clips.
+ */
+static inline void bq_declare_fp8_inputs(bq_scheme *scheme, long long columns)
+{
+    const bq_format_info *info = bq_format_describe(scheme->format);
+    if (scheme->storage != BQ_STORAGE_FORMAT || info->code_bits != 4 || scheme->reordered)
+        return;
+    bool blocks = columns == 32 && info->k_multiple % 32 == 0;
+    scheme->activation_format = blocks           ? BQ_X_FORMAT_MXFP8
+                                : columns == 128 ? BQ_X_FORMAT_FP8_BLOCK
+                                                 : BQ_X_FORMAT_FP8_CHANNEL;
 }
 
 /* ---- modules.c, resolve.c, extras.c and orientation.c ---- */

@@ -97,8 +97,11 @@ static bq_status read_group(const json_t *group, const char *packing, target **n
     bq_scheme scheme;
     const char *own = bq_json_text(group, "format");
     BQ_TRY(read_scheme(weights, *own ? own : packing, &scheme));
-    bq_declare_activations(&scheme,
-                           read_activations(json_object_get(group, "input_activations"), weights));
+    const json_t *inputs = json_object_get(group, "input_activations");
+    bq_declare_activations(&scheme, read_activations(inputs, weights));
+    if (strcmp(bq_json_text(inputs, "type"), "float") == 0 &&
+        json_integer_value(json_object_get(inputs, "num_bits")) == 8)
+        bq_declare_fp8_inputs(&scheme, json_integer_value(json_object_get(inputs, "group_size")));
     for (size_t i = 0; i < json_array_size(targets); i++) {
         if (!json_is_string(json_array_get(targets, i)))
             return BQ_REFUSE("expected its targets to be strings");

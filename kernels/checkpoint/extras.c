@@ -103,6 +103,11 @@ static bool is_saved_with_activations(const bq_checkpoint *checkpoint, const bq_
 static void settle_activations(const bq_checkpoint *checkpoint, bq_stored_module *stored)
 {
     bq_scheme *scheme = &stored->scheme;
+    const json_t *saved = json_object_get(checkpoint->settings, "activation_formats");
+    bq_format inputs;
+    if (saved &&
+        bq_format_find(bq_json_text(saved, bq_format_name((int)scheme->format)), &inputs) == BQ_OK)
+        bq_declare_fp8_inputs(scheme, bq_format_describe(inputs)->block_columns);
     if (is_saved_with_activations(checkpoint, scheme))
         bq_declare_activations(scheme, stored->module.input_scale ? BQ_ACTIVATIONS_CALIBRATED
                                                                   : BQ_ACTIVATIONS_DYNAMIC);

@@ -32,6 +32,8 @@ static bq_status read_algorithm(bq_rules *rules, json_t *settings, bq_scheme *sc
             continue;
         *scheme = bq_scheme_of(algorithms[i].format);
         bq_declare_activations(scheme, algorithms[i].activations);
+        if (strncasecmp(name, "W4A8", strlen("W4A8")) == 0)
+            bq_declare_fp8_inputs(scheme, 0);
         long long columns = bq_format_describe(scheme->format)->block_columns;
         if (columns && group > 0 && group != columns)
             return BQ_REFUSE("%s with a group_size of %lld is not supported; expected %lld", name,

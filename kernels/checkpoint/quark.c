@@ -78,6 +78,8 @@ static bq_status read_scheme(const bq_rules *rules, const json_t *entry, bq_sche
         bq_declare_activations(scheme, json_is_true(json_object_get(last, "is_dynamic"))
                                            ? BQ_ACTIVATIONS_DYNAMIC
                                            : BQ_ACTIVATIONS_CALIBRATED);
+    if (strcmp(bq_json_text(first, "dtype"), "fp8_e4m3") == 0)
+        bq_declare_fp8_inputs(scheme, json_integer_value(json_object_get(first, "group_size")));
     return BQ_OK;
 }
 

@@ -265,6 +265,8 @@ bq_status bq_resolve_module(bq_stored_module *stored, const bq_scheme *expected)
     if (bq_format_describe(expected->format)->code_bits == bits &&
         !bq_format_is_integer(expected->format))
         bq_declare_activations(&stored->scheme, expected->activations);
+    if (stored->scheme.format == expected->format)
+        stored->scheme.activation_format = expected->activation_format;
     bool scaled = module->tensor_scale || !stored->may_lack_tensor_scale;
     return stored->scheme.format == BQ_FORMAT_NVFP4 && scaled ? check_tensor_scale(module) : BQ_OK;
 }

@@ -77,7 +77,7 @@ typedef enum bq_storage {
 
 /* What a checkpoint declares of a module's inputs. */
 typedef enum bq_activation_scheme {
-    BQ_ACTIVATIONS_PLAIN = 0,  /* not quantized, or not to the weights' format, as in W4A8 */
+    BQ_ACTIVATIONS_PLAIN = 0,  /* not quantized, or not to the weights' format */
     BQ_ACTIVATIONS_DYNAMIC,    /* quantized, with scales that are found at each call */
     BQ_ACTIVATIONS_CALIBRATED, /* with a stored scale: FP8's static one, or nvfp4's tensor scale */
 } bq_activation_scheme;
@@ -88,6 +88,7 @@ typedef struct bq_scheme {
     bq_dtype dtype;   /* BQ_STORAGE_PLAIN only */
     bq_activation_scheme activations;
     bool reordered; /* in activation order: a group's columns lie anywhere in the row */
+    bq_x_format activation_format; /* W4A8: the FP8 of its inputs, with dynamic scales; or else 0 */
 } bq_scheme;
 
 struct bq_module {

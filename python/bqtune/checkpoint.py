@@ -45,6 +45,7 @@ class StoredWeight:
     transposed: bool  # its n rows are the inputs
     activations: str = "plain"  # as declared: or "dynamic", or "calibrated"
     reordered: bool = False  # in activation order
+    activation_format: str = "weights"  # or, where it declares W4A8, the FP8 of its inputs
 
     @property
     def matrix(self) -> Matrix:
@@ -65,9 +66,11 @@ def _is_quantized(module: native.bq_module) -> bool:
 def _describe(module: native.bq_module) -> StoredWeight:
     name = runtime.bq_format_row_of(module.scheme.contents.format).contents.name.decode()
     format = name if _is_quantized(module) else "plain"
-    activations = _ACTIVATION_SCHEMES[module.scheme.contents.activations]
+    scheme = module.scheme.contents
+    activations = _ACTIVATION_SCHEMES[scheme.activations]
+    x_format = ("weights", *native.FORMATS)[scheme.activation_format]
     shape = module.matrices, module.n, module.k, module.stacked, module.transposed
-    return StoredWeight(format, *shape, activations, module.scheme.contents.reordered)
+    return StoredWeight(format, *shape, activations, scheme.reordered, x_format)
 
 
 class _Rows:

@@ -58,6 +58,7 @@ def load_model(
     decoded: bool = False,
     fuse: bool = True,
     quantize_activations: Form | None = None,
+    activation_format: str | None = None,
     device_map: DeviceMap | None = None,
     **options: Any,
 ) -> Any:
@@ -65,9 +66,11 @@ def load_model(
 
     With `decoded`, it is plain PyTorch on the same weights, decoded to `dtype`. Activations are
     "auto" where the checkpoint declares them quantized, unless `quantize_activations` is given.
+    `activation_format` gives 4-bit layers FP8 activations (W4A8), as a checkpoint may declare.
     The other arguments are those of `from_pretrained`.
     """
-    _check_arguments(device, device_map, quantize_activations, options)
+    asked = forms.Asked(quantize_activations, activation_format)
+    _check_arguments(device, device_map, options)
     dtype = options.pop("torch_dtype", None) or dtype
     max_memory, gives_report = (
         options.pop("max_memory", None),
@@ -103,7 +106,7 @@ def load_model(
         wanted = next(each for each in (device_map, device, "cpu") if each is not None)
         placement = Placement(model, wanted, max_memory, sizes)
         if not decoded:
-            packer = _Packer(model, checkpoint, holders, placement, quantize_activations)
+            packer = _Packer(model, checkpoint, holders, placement, asked)
             jobs = list(packer.jobs(matrices, experts, fuse))
             _replace(model, {k: v for made in pool.map(_run, jobs) for k, v in made.items()})
 
@@ -117,11 +120,9 @@ def load_model(
     return (model, report) if gives_report else model
 
 
-def _check_arguments(device: Any, device_map: Any, form: Any, options: dict[str, Any]) -> None:
+def _check_arguments(device: Any, device_map: Any, options: dict[str, Any]) -> None:
     if device is not None and device_map is not None:
         raise ValueError("device and device_map are both given; expected one of them")
-    if form not in (None, False, True, "auto"):
-        raise ValueError(f'quantize_activations is {form!r}; expected None, False, True or "auto"')
     if refused := sorted(key for key in _REFUSED if options.get(key) not in (None, False)):
         raise ValueError(f"load_model does not take {', '.join(refused)}")
 
@@ -265,7 +266,7 @@ class _Packer:
     checkpoint: Checkpoint
     holders: dict[str, list[str]]
     placement: Placement
-    form: Form | None
+    form: forms.Asked
 
     def jobs(
         self, matrices: list[str], experts: dict[str, StoredExperts], fuse: bool
@@ -308,6 +309,7 @@ class _Packer:
                 stored.format,
                 stored.k,
                 stored.activations,
+                stored.activation_format,
                 path[0],
                 self.placement.devices["".join(path)],
             )

@@ -187,6 +187,7 @@ class bq_scheme(ctypes.Structure):
         ("dtype", c_int),
         ("activations", c_int),
         ("reordered", c_bool),
+        ("activation_format", c_int),
     )
 
 

@@ -15,10 +15,10 @@ from typing import Any, cast
 import torch
 from torch.nn import functional
 
-from .canonical import Device, Form
+from .canonical import Device
 from .checkpoint import Checkpoint
 from .experts import Experts, Gather, projection_order
-from .forms import form_of, largest_scale
+from .forms import Asked, form_of, largest_scale
 from .reordered import ReorderedGather
 
 _NAME = re.compile(
@@ -245,7 +245,7 @@ def _name_scales_as_held(experts: Experts, state: dict[str, Any], prefix: str, *
 
 
 def experts_module(
-    plain: Any, stored: StoredExperts, device: Device, dtype: torch.dtype, asked: Form | None
+    plain: Any, stored: StoredExperts, device: Device, dtype: torch.dtype, asked: Asked
 ) -> torch.nn.Module | None:
     """What stands in for Transformers' module. None if libbq cannot run these experts."""
     formats = stored.formats()

@@ -31,6 +31,7 @@ class Scheme:
     divides: bool = False  # whether tensor scales and input scales are stored as reciprocals
     packing: words.Packing | None = None  # of integers
     reordered: bool = False  # in activation order
+    activation_format: str = "weights"  # or under W4A8, the FP8 of its inputs
 
     @property
     def bits(self) -> int:

@@ -7,6 +7,7 @@ are of no use for loading: each picks a kernel as it is made, and refuses shapes
 
 import copy
 import re
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -39,6 +40,19 @@ def _integers(bits: int, group: int, symmetric: bool) -> str:
     if bits not in (4, 8) or group not in (32, 64, 128, -1):
         raise Declined(f"libbq has no int{bits} in groups of {group}")
     return f"{'' if symmetric else 'u'}int{bits}_{'channel' if group == -1 else f'g{group}'}"
+
+
+def _with_inputs(scheme: Scheme, inputs: Any) -> Scheme:
+    """For inputs that are not in the weights' format. As kernels/checkpoint reads them."""
+    is_w4a8 = inputs and (scheme.bits, inputs.type, inputs.num_bits) == (4, "float", 8)
+    is_w4a8 = is_w4a8 and not scheme.reordered
+    if inputs and is_strict() and not (is_w4a8 and inputs.dynamic is True):
+        raise Declined("libbq cannot quantize its activations as they are declared")
+    if not is_w4a8:
+        return scheme
+    blocks = {128: "fp8_block"} | ({32: "mxfp8"} if scheme.block()[1] % 32 == 0 else {})
+    x_format = blocks.get(inputs.group_size, "fp8_channel")
+    return replace(scheme, activations="dynamic", activation_format=x_format)
 
 
 class Dialect:
@@ -130,8 +144,6 @@ class CompressedTensors(Dialect, compressed_tensors.CompressedTensorsConfig):
         weights, packing = group["weights"], group.get("format") or self.quant_format
         if packing != "pack-quantized" or weights.strategy not in ("group", "channel"):
             raise Declined(f"libbq has no integers by {weights.strategy} in {packing}")
-        if group["input_activations"] and is_strict():
-            raise Declined("libbq cannot quantize its activations as they are declared")
         size = weights.group_size if weights.strategy == "group" else -1
         reordered = size > 0 and "reordered" in weights.observer_kwargs
         names: Names = _SCALED | {"codes": "weight_packed", "shape": "weight_shape"}
@@ -142,7 +154,8 @@ class CompressedTensors(Dialect, compressed_tensors.CompressedTensorsConfig):
         if group["input_activations"] and group["input_activations"].dynamic is not True:
             names |= _INPUT
         format = _integers(weights.num_bits, size, weights.symmetric)
-        return Scheme(format, "plain", names, packing="rows", reordered=reordered)
+        scheme = Scheme(format, "plain", names, packing="rows", reordered=reordered)
+        return _with_inputs(scheme, group["input_activations"])
 
     def _group_of(self, layer: Any, prefix: str) -> Any:
         if not isinstance(layer, RoutedExperts):
@@ -171,9 +184,7 @@ class CompressedTensors(Dialect, compressed_tensors.CompressedTensorsConfig):
         if inputs and inputs.dynamic is not True:  # nvfp4's is "local"
             names = names | {"input_scales": "input_global_scale" if divides else "input_scale"}
         if not inputs or (inputs.type, inputs.num_bits) != (weights.type, weights.num_bits):
-            if inputs and is_strict():
-                raise Declined(f"libbq cannot quantize its activations to {inputs.num_bits} bits")
-            return Scheme(format, "plain", names, divides)
+            return _with_inputs(Scheme(format, "plain", names, divides), inputs)
         return Scheme(format, "dynamic" if inputs.dynamic is True else "calibrated", names, divides)
 
 

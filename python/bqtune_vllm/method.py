@@ -59,6 +59,7 @@ class Method:
         self.form: dict[str, Any] = {
             "quantize_activations": form,
             "scaling": scheme.scaling if form else "dynamic",
+            "activation_format": scheme.activation_format if form else "weights",
         }
         self.is_calibrated = bool(form) and scheme.activations == "calibrated"
         self.module: QuantizedModule | None = None

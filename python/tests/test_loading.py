@@ -44,6 +44,8 @@ def test_from_pretraineds_arguments(mixed):
         ({"device_map": {"model": "cpu", "lm_head": "disk"}}, 'on "disk"'),
         ({"device_map": "auto", "max_memory": {"cpu": 1000}}, "for want of memory"),
         ({"quantize_activations": "yes"}, "quantize_activations is 'yes'"),
+        ({"activation_format": "nvfp4"}, "activation_format is 'nvfp4'"),
+        ({"activation_format": "mxfp8", "quantize_activations": False}, "turned off"),
         ({"dtype": "int8"}, "expected bfloat16"),
         ({"variant": "fp16", "tp_plan": "auto"}, "does not take tp_plan, variant"),
         ({"devise": "cpu"}, "devise"),
@@ -175,6 +177,38 @@ def test_activations_follow_the_checkpoint(
     ours, theirs = model.state_dict(), again.state_dict()
     assert all(ours[key].float().equal(theirs[key].float()) for key in ours | theirs)
     again.load_state_dict(ours)
+
+
+@pytest.mark.parametrize(
+    ("format", "declares", "options", "form", "x_format"),
+    [
+        ("int4_g32", True, {}, "auto", "fp8_channel"),
+        ("mxfp4", True, {"quantize_activations": True}, True, "fp8_channel"),
+        ("mxfp4", True, {"quantize_activations": False}, False, "weights"),
+        ("nvfp4", False, {"activation_format": "fp8_block"}, "auto", "fp8_block"),
+        ("mxfp8", False, {"activation_format": "fp8_block"}, False, "weights"),
+    ],
+)
+def test_w4a8(make_model, convert, tmp_path, format, declares, options, form, x_format):
+    def declare(_, config):
+        for group in config["quantization_config"]["config_groups"].values():
+            inputs = {"type": "float", "num_bits": 8, "strategy": "token", "dynamic": True}
+            group["input_activations"] = inputs if declares else None
+
+    def forms(model):
+        problems = (problem for each in layers_of(model) for problem in each.problems)
+        return {(each.quantize_activations, each.activation_format) for each in problems}
+
+    sparse = make_model("qwen3_moe", **QWEN, hidden_size=192, head_dim=64, mlp_only_layers=[0])
+    source = convert(sparse, "--to", format, "--dialect", "compressed-tensors", *OURS)
+    folder = edited(source, tmp_path / "declared", declare)
+    model = load_model(folder, **options, **FLOATS)
+    assert forms(model) == {(form, x_format)}
+    error = relative_error(logits(model), logits(load_model(folder, decoded=True, **FLOATS)))
+    assert 1e-3 < error < 0.3 if form is True else error <= 1e-4
+    if format != "int4_g32":
+        model.save_pretrained(tmp_path / "saved")
+        assert forms(load_model(tmp_path / "saved", **FLOATS)) == {(form and "auto", x_format)}
 
 
 def test_fused_parts_load_the_largest_input_scale(checkpoints):

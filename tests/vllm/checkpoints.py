@@ -75,7 +75,7 @@ MODELS = {
 @dataclass(frozen=True)
 class Encoding:
     format: str
-    activations: str = "dynamic"  # or "static", which stores a scale; or "none"
+    activations: str = "dynamic"  # or "static", which stores a scale; "fp8", for W4A8; or "none"
     shares_scales: bool = False  # whether all matrices have the same tensor scale
 
 
@@ -127,6 +127,8 @@ class CompressedTensors:
             "fp8_block": {"strategy": "group", "group_size": 128, "block_structure": None},
             "nvfp4": {"dynamic": "local"},
         }.get(encoding.format, {})
+        if encoding.activations == "fp8":
+            inputs = {"type": "float", "num_bits": 8, "strategy": "token", "dynamic": True}
         return {
             "targets": targets,
             "format": packing,
@@ -221,6 +223,7 @@ QUANTIZATIONS = {
     "fp8_static": (Fp8(), [E("fp8_tensor", "static")]),
     "fp8_mx": (Fp8(), [E("mxfp8")]),
     "compressed_nvfp4": (CompressedTensors(), [E("nvfp4", "static", True)]),
+    "compressed_w4a8": (CompressedTensors(), [E("mxfp4", "fp8"), E("nvfp4", "fp8", True)]),
     "compressed_mixed": (
         CompressedTensors(),
         [

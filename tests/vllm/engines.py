@@ -64,13 +64,16 @@ def describe(problem):
     return " ".join(map(str, [problem["op"], problem["format"], *sizes, *words]))
 
 
+def activations_of(problem):
+    """As `bqtune shapes` prints them."""
+    mixed = problem.activation_format != "weights"
+    return problem.quantize_activations and (problem.x_format if mixed else problem.scaling)
+
+
 def bound_problems(llm):
     problems = (each for layer in our_layers(llm) for each in layer.quant_method.module.problems)
     return sorted(
-        {
-            describe(vars(each) | {"activations": each.quantize_activations and each.scaling})
-            for each in problems
-        }
+        {describe(vars(each) | {"activations": activations_of(each)}) for each in problems}
     )
 
 

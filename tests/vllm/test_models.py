@@ -30,6 +30,7 @@ CASES = [
     ("ragged_moe", "fp8_block"),
     ("moe", "fp8_static"),
     ("moe", "fp8_mx"),
+    slow("moe", "compressed_w4a8"),
     ("gpt_oss", "gpt_oss"),
     slow("mla", "compressed_int4"),
     ("llama", "gptq_reordered"),

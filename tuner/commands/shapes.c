@@ -1,6 +1,7 @@
 /* bqtune shapes: a row for each distinct problem of a model. */
 #include <stdlib.h>
 
+#include "bq_rows.h"
 #include "tuner/base/memory.h"
 #include "tuner/base/rows.h"
 #include "tuner/base/text.h"
@@ -17,6 +18,13 @@ enum { ENGINE_COLUMNS = 3 };
 static bq_cell size_cell(int64_t size)
 {
     return size ? BQ_INTEGER(size) : BQ_TEXT(NULL);
+}
+
+static const char *activations_of(const bq_shape *shape)
+{
+    if (shape->scheme.activation_format)
+        return bq_field_find("activation_format")->name((int)shape->scheme.activation_format);
+    return shape->scheme.activations ? bq_scaling_name((int)bq_shape_scaling(shape)) : NULL;
 }
 
 /* Adds the row of a layer and those like it, unless an earlier layer's row covers them. */
@@ -50,7 +58,7 @@ static bq_status add_row(bq_rows *rows, const bq_layers *layers, size_t first)
         BQ_INTEGER(count),
         BQ_TEXT(modules),
         BQ_TEXT(shape->hidden || shape->gating ? bq_gating_name((int)shape->gating) : NULL),
-        BQ_TEXT(shape->scheme.activations ? bq_scaling_name((int)bq_shape_scaling(shape)) : NULL),
+        BQ_TEXT(activations_of(shape)),
         BQ_TEXT(shape->function ? bq_function_name((int)shape->function) : NULL),
     };
     bq_status status = bq_rows_add(rows, cells);

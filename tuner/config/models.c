@@ -53,18 +53,21 @@ static bool has_native_family(const bq_problem *problem)
 static void set_form(const request *asked, const bq_shape *shape, bq_problem *problem)
 {
     const bq_problem *given = &asked->mention.problem;
-    bool declared = !asked->nodes->quantize_activations && shape->scheme.activations;
-    bool either = declared || given->quantize_auto;
     const bq_format_row *row = bq_format_row_of(problem->format);
-    bq_x_format x_format =
-        row->info.code_bits == 4 ? given->activation_format : BQ_X_FORMAT_WEIGHTS;
+    bool narrow = row->info.code_bits == 4 && !bq_format_is_affine(problem->format);
+    bq_x_format x_format = narrow ? given->activation_format : BQ_X_FORMAT_WEIGHTS;
+    if (!x_format && !asked->nodes->compare)
+        x_format = shape->scheme.activation_format;
+    bool declared = !asked->nodes->quantize_activations && (shape->scheme.activations || x_format);
+    bool either = declared || given->quantize_auto;
     if (problem->op == BQ_OP_EMBEDDING || (either && !row->activations && !x_format))
         return;
-    problem->activation_format = x_format;
     problem->quantize_auto = either;
     problem->quantize_activations = either || given->quantize_activations;
-    if (problem->quantize_activations)
-        problem->scaling = asked->nodes->scaling ? given->scaling : bq_shape_scaling(shape);
+    if (!problem->quantize_activations)
+        return;
+    problem->activation_format = x_format;
+    problem->scaling = asked->nodes->scaling ? given->scaling : bq_shape_scaling(shape);
 }
 
 static bq_config_layer layer_of(const request *asked, const bq_layer *layer)

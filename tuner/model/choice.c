@@ -48,8 +48,10 @@ bq_fate bq_fate_of(const bq_parts *parts, const bq_model_options *options, bool 
         return BQ_UNQUANTIZED;
     if (options->format && matrix->k % bq_format_describe(*options->format)->k_multiple == 0)
         matrix->scheme = converted_to(*options->format);
-    if (!options->engine->name || bq_role_of(matrix->name)->kind == BQ_MODULE_EMBEDDING)
+    if (!options->engine->name || bq_role_of(matrix->name)->kind == BQ_MODULE_EMBEDDING) {
         matrix->scheme.activations = BQ_ACTIVATIONS_PLAIN;
+        matrix->scheme.activation_format = BQ_X_FORMAT_WEIGHTS;
+    }
     if (is_kept(options, matrix))
         return BQ_KEPT;
     return options->format && matrix->scheme.storage == BQ_STORAGE_PLAIN ? BQ_RAGGED : BQ_TAKEN;

@@ -13,7 +13,8 @@ void bq_add_matrix(bq_model *model, const char *name, bq_matrix matrix)
 bool bq_same_scheme(const bq_scheme *a, const bq_scheme *b)
 {
     return a->storage == b->storage && a->format == b->format && a->dtype == b->dtype &&
-           a->activations == b->activations && a->reordered == b->reordered;
+           a->activations == b->activations && a->activation_format == b->activation_format &&
+           a->reordered == b->reordered;
 }
 
 void bq_model_warn_of(bq_model *model, const char *what, const char *const *names, size_t count)

@@ -271,6 +271,34 @@ static void test_activations_are_as_declared(void **state)
     bq_checkpoint_close(model);
 }
 
+static void test_w4a8_is_as_declared(void **state)
+{
+#define MX "'num_bits': 4, 'group_size': 32"
+#define GROUPS(size) "{'type': 'float', 'num_bits': 8, 'group_size': " #size "}"
+    static const struct {
+        const char *config, *tensors;
+        bq_x_format format;
+    } cases[] = {
+        { INPUTS(MX, FLOATS(8, "true")), MX4, BQ_X_FORMAT_FP8_CHANNEL },
+        { INPUTS(MX, GROUPS(32)), MX4, BQ_X_FORMAT_MXFP8 },
+        { INPUTS(MX, GROUPS(128)), MX4, BQ_X_FORMAT_FP8_BLOCK },
+        { INPUTS(NV, GROUPS(32)), W4, BQ_X_FORMAT_FP8_CHANNEL },
+        { INPUTS(MX, "{'type': 'int', 'num_bits': 8}"), MX4, BQ_X_FORMAT_WEIGHTS },
+        { INPUTS(MX, FLOATS(4, "true")), MX4, BQ_X_FORMAT_WEIGHTS },
+        { INPUTS("'num_bits': 8", FLOATS(8, "true")), W8, BQ_X_FORMAT_WEIGHTS },
+        { SETTINGS("'quant_algo': 'W4A8_MXFP4_FP8'"), MX4, BQ_X_FORMAT_FP8_CHANNEL },
+        { SETTINGS("'quant_algo': 'W4A8_MXFP4_FP8'"), W8, BQ_X_FORMAT_WEIGHTS },
+    };
+    for (size_t i = 0; i < BQ_COUNT(cases); i++) {
+        bq_checkpoint *model =
+            open_model(write_model(text_format("%zu", i), cases[i].config, cases[i].tensors));
+        bq_x_format found = module_of(model, "w")->scheme->activation_format;
+        if (found != cases[i].format)
+            fail_msg("case %zu: %d", i, found);
+        bq_checkpoint_close(model);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -278,6 +306,7 @@ int main(void)
         FOLDER_TEST(test_block_size_is_not_guessed_from_shapes),
         FOLDER_TEST(test_settings_give_each_name_its_scheme),
         FOLDER_TEST(test_activations_are_as_declared),
+        FOLDER_TEST(test_w4a8_is_as_declared),
         FOLDER_TEST(test_modelopt_side_file_is_enough),
         FOLDER_TEST(test_older_side_files_are_enough),
         FOLDER_TEST(test_activation_order_is_read_only_on_request),
