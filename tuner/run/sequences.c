@@ -142,7 +142,8 @@ static double needed_from_s(const descents *all, size_t first)
 /* The latest request is compiled first, so this goes backwards. */
 static void prepare(bq_thread *thread, descents *all)
 {
-    for (bq_descent *descent = all->items + all->count; descent-- > all->items;) {
+    for (size_t left = all->count; left > 0; left--) {
+        bq_descent *descent = &all->items[left - 1];
         for (size_t i = 0;
              i < descent->seat_count && bq_thread_going(thread, thread->session->deadline); i++)
             if (!(thread->task = descent->seats[i].task)->loaded)
@@ -249,7 +250,7 @@ bool bq_print_sequences(const bq_session *session)
         finished &= descent->over;
         if (!bq_descent_pick(descent))
             continue;
-        if (shown != descent->sequence)
+        if (!shown || shown != descent->sequence)
             printf("%s%s: %zu call%s in sequence, against plans tuned alone\n%8s %11s %11s %12s "
                    "%11s\n",
                    shown ? "\n" : "", descent->sequence->name, descent->sequence->call_count,
