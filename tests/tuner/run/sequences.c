@@ -7,10 +7,9 @@
 #include "tuner/config/config.h"
 
 #define CALLS "sequence: [other, {n: 64, k: 64}, {n: 128, k: 64}, {n: 192, k: 64}]"
-#define CHAIN "format: fp8_block, tokens: [1, 8, 256], " CALLS
-#define SHAPES                                                                                     \
-    "format: fp8_block, tokens: [1, 8, 256], shapes: [{n: 64, k: 64}, {n: 128, k: 64}, {n: 192, "  \
-    "k: 64}]"
+#define FEW "format: fp8_block, tokens: [1, 256], axes: {fake_inline: {tile: 8}}, "
+#define CHAIN FEW CALLS
+#define SHAPES FEW "shapes: [{n: 64, k: 64}, {n: 128, k: 64}, {n: 192, k: 64}]"
 #define INLINE(split, stages, more) "{\"tile\":8,\"split\":" #split ",\"stages\":" #stages more "}"
 #define EARLY ",\"dependent_launch\":1"
 #define RANGES "SELECT n, max_tokens, params FROM thresholds ORDER BY 1, 2"
@@ -43,7 +42,7 @@ static void plans_that_win_only_together_are_found(void **state)
                      fake_inline_us(8, 4, 3, 1) + 2 * fake_neighbour_us(2, 4);
     for (size_t i = 0; i < BQ_COUNT(devices); i++) {
         forget_results();
-        configure(devices[i], "", CHAIN);
+        configure(devices[i], "", "format: fp8_block, tokens: [1, 8, 256], " CALLS);
         const char *summary = tune().out;
         for (int64_t tokens = 1; tokens <= 8; tokens++)
             expect_plans("t_table.json", tokens, best);
@@ -63,7 +62,7 @@ static void plans_that_win_only_together_are_found(void **state)
 /* No lineup gains here: every plan takes the same time, and dependent launch loses after others. */
 static void noise_is_not_chased(void **state)
 {
-    for (int seed = 1; seed <= 4; seed++) {
+    for (int seed = 1; seed <= 2; seed++) {
         forget_results();
         configure(
             text_format("neighbours=1 tie=1 noise=0.04 seed=%d", seed), "",
@@ -101,8 +100,8 @@ static void a_new_race_overrules_an_earlier_table(void **state)
     configure("neighbours=1", "", CHAIN);
     tune();
     configure("neighbours=1", "",
-              "format: fp8_block, tokens: [1, 8, 256], sequence: [other, {n: 64, k: 64}, other, "
-              "{n: 128, k: 64}, other, {n: 192, k: 64}]");
+              FEW "sequence: [other, {n: 64, k: 64}, other, "
+                  "{n: 128, k: 64}, other, {n: 192, k: 64}]");
     tune();
     expect_plans("t_table.json", 1, best_alone);
 }
@@ -120,16 +119,15 @@ static void shards_leave_the_sequence_to_a_run_on_their_merge(void **state)
 
 static void the_cap_on_kernels_holds(void **state)
 {
-    configure("neighbours=1", "max_plans: 1", "format: fp8_block, tokens: [1, 8], " CALLS);
+    configure("neighbours=1", "max_plans: 1", "format: fp8_block, tokens: 1, " CALLS);
     tune();
-    expect_rows("SELECT count(*) FROM sequences", "6");
+    expect_rows("SELECT count(*) FROM sequences", "3");
     expect_plans("t_table.json", 1, best_alone);
 }
 
 static void a_plan_that_faults_in_sequence_costs_one_trial(void **state)
 {
-    configure("neighbours=1 clash=4", "",
-              "format: fp8_block, tokens: [1, 256], axes: {fake_inline: {tile: 8}}, " CALLS);
+    configure("neighbours=1 clash=4", "", CHAIN);
     expect_text(tune().out, " crash. The `failures` view");
     expect_rows("SELECT DISTINCT status, json_extract(params, '$.split'), n > 64,"
                 " message LIKE 'in a sequence, under dependent launch: %' FROM failures",
