@@ -265,9 +265,10 @@ static void add_fusions(bq_context *context)
         int64_t tokens;
         enum { WHOLE, GATED, QUANTIZED } kind;
     } rows[] = {
-        { 80, "cuda_mma", 512, WHOLE },     { 90, "cuda_wgmma", 1, WHOLE },
-        { 90, "cuda_wgmma", 4096, WHOLE },  { 90, "cuda_wgmma", 32, GATED },
-        { 90, "cuda_fp8", 512, QUANTIZED }, { 100, "cuda_tcgen05", 512, WHOLE },
+        { 80, "cuda_mma", 512, WHOLE },      { 90, "cuda_wgmma", 1, WHOLE },
+        { 90, "cuda_wgmma", 4096, WHOLE },   { 90, "cuda_wgmma", 32, GATED },
+        { 90, "cuda_fp8", 4096, QUANTIZED }, { 90, "cuda_emulated_plain", 1, QUANTIZED },
+        { 100, "cuda_tcgen05", 512, WHOLE },
     };
     for (size_t i = 0; i < BQ_COUNT(rows); i++) {
         bq_problem problem = rows[i].kind == GATED ? layers[BQ_COUNT(layers) - 1].problem

@@ -3,6 +3,7 @@
  * and DECODED. Blocks take their tiles as those of wgmma/dense.cu do.
  */
 #include "fp8/boxes.cuh"
+#include "fp8/ending.cuh"
 
 /* What each of the warps after those that multiply moves. */
 enum Cargo { WEIGHTS, X, SCALES, Y };
@@ -96,8 +97,12 @@ DEVICE void consume(const Call &call, const Extras &extras, int warp)
         bool finishes = note.token + first_token(warp) < note.end &&
                         (SPLIT > 1 ? gather(warp, totals)
                                    : exchange<WARPS>(call, work, schedule.deal.quota, totals));
+        if (FINISHES_NORM && finishes)
+            finish_norm(work, warp, totals);
         if (finishes)
             finish_rows(work, totals);
+        if ((RESIDUAL || STARTS_NORM) && finishes)
+            end_block(work, warp, totals);
         bool boxed = goes_by_boxes(call, extras, work, warp);
         if constexpr (BOXES > 0)
             offer_boxes(work, warp, boxed, parity, totals);

@@ -10,6 +10,20 @@
 constexpr int OUTPUTS = GATE ? ROWS / 2 : ROWS; /* of a tile */
 constexpr bool REQUANTIZES = LISTED && !SCATTERED && BY_BLOCK && FUNCTION && OUTPUTS == DEPTH;
 
+/* Applies each token's factor, for the norm that the matmul finishes. */
+DEVICE void finish_norm(const Work &work, int warp, float (&totals)[TOTALS])
+{
+#pragma unroll
+    for (int i = 0; i < 2 * STRIPS; i++) {
+        int place = first_token(warp) + strip_start(0, i / 2) + threadIdx.x % 32 / 4 + i % 2 * 8;
+        float factor =
+            __ldcg(work.product.fusion.x_squares + min(work.token + place, work.product.m - 1));
+#pragma unroll
+        for (int j = 0; j < ROWS / 4; j++)
+            totals[i / 2 * SUMS + j / 2 * 4 + i % 2 * 2 + j % 2] *= factor;
+    }
+}
+
 /* Applies what belongs to a row of the weights: its scale, unless that was a block's, and its bias.
  */
 DEVICE void finish_rows(const Work &work, float (&totals)[TOTALS])
