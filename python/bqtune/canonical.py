@@ -76,6 +76,17 @@ class Problem:
         """Of its quantized activations."""
         return self.format if self.activation_format == "weights" else self.activation_format
 
+    @property
+    def folds_norms(self) -> bool:
+        """Whether it can, and loses no speed by it on any device.
+
+        A fixed scale would meet x before its norm. cuBLASLt, which may be all that runs activations
+        that are always quantized, and some affine kernels have no epilogues.
+        """
+        if self.quantize_activations != "auto":
+            return not (self.quantize_activations or self.format.startswith("affine"))
+        return self.scaling == "dynamic" and self.x_format == self.format != "nvfp4"
+
     def in_form(
         self, form: Form, scaling: str = "dynamic", activation_format: str = "weights"
     ) -> Self:

@@ -85,11 +85,8 @@ class Linear(MatrixModule):
         return h, Normed(gained, squares, epsilon)
 
     def _fuses(self, x: torch.Tensor) -> bool:
-        """Activations are quantized only after a whole norm. Affine kernels may lack epilogues."""
-        problem = self.problem
-        is_usual = not (self.is_part or self.is_reordered or problem.format.startswith("affine"))
         is_cast = torch.is_autocast_enabled(x.device.type)
-        return is_usual and not problem.quantize_activations and not is_cast
+        return self.problem.folds_norms and not (self.is_part or self.is_reordered or is_cast)
 
     def _ends_block(self, x: torch.Tensor, residual: torch.Tensor) -> bool:
         return self.problem.function == "none" and residual.dtype == x.dtype and self._fuses(x)

@@ -16,6 +16,10 @@ class Normed(NamedTuple):
     squares: torch.Tensor | None = None
     epsilon: float = 0.0
 
+    @property
+    def shape(self) -> torch.Size:
+        return self.values.shape
+
     def tensor(self) -> torch.Tensor:
         """The finished norm, for a layer that is not bqtune's."""
         if self.squares is None:

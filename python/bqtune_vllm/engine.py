@@ -13,7 +13,7 @@ import bqtune
 from bqtune.canonical import Form
 from bqtune.module import QuantizedModule
 
-from . import logger
+from . import logger, norms
 
 FORMS: dict[str, Form] = {"auto": "auto", "true": True, "false": False}
 
@@ -74,6 +74,7 @@ class Engine:
         self._lines: set[tuple[str, str]] = set()
         self._unpacked: weakref.WeakSet[object] = weakref.WeakSet()
         self._unbound: list[QuantizedModule] = []
+        self._may_fold_norms, self._hashed = norms.are_foldable(config), config.additional_config
 
     def check(self, problems: Sequence[bqtune.Problem], dtype: Any) -> None:
         reasons = (bqtune.why_not(problem, self.device, dtype) for problem in problems)
@@ -89,12 +90,12 @@ class Engine:
     def note_created(self, method: object) -> None:
         self._unpacked.add(method)
 
-    def _bind(self, module: QuantizedModule) -> bool:
+    def _bind(self, module: QuantizedModule, fields: dict[str, bool]) -> bool:
         """Whether a table covers it."""
         counts = self._token_counts
         bqtune.set_binding(self.device, max_tokens=counts[-1])
         covered = [
-            any(module.explain(tokens, product).source == "table" for tokens in counts)
+            any(module.explain(tokens, product, **fields).source == "table" for tokens in counts)
             for product in range(len(module.problems))
         ]
         return all(covered)
@@ -105,7 +106,9 @@ class Engine:
         self._unpacked.discard(method)
         if self._unpacked:
             return
-        covered = [self._bind(each) for each in self._unbound]
+        fields = norms.fold(self) if self._may_fold_norms else {}
+        self._hashed.setdefault("bqtune", {})["folds_norms"] = bool(fields)
+        covered = [self._bind(each, fields.get(each, {})) for each in self._unbound]
         self._unbound.clear()
         advice = "; `bqtune run MODEL --engine vllm` makes one, for BQ_TABLE"
         advice += "; if it came from that, set BQ_MISS_LOG and tune the log" * any(covered)

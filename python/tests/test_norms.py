@@ -96,6 +96,18 @@ def test_quantized_activations_are_those_of_the_whole_norm(device):
     assert block(x, residual)[0].equal(h + block.down(block.gate_up(normed)))
 
 
+@pytest.mark.parametrize(
+    ("form", "folds"),
+    [({}, True), ({"scaling": "static", "input_scale": 0.1}, False)],
+)
+def test_auto_folds_unless_its_scale_is_fixed(form, folds, device):
+    block, given = Block(device, quantize_activations="auto", **form), inputs([3], device)
+    assert_close(block(*given), block.reference(*given), 0.06)
+    with Operators() as names:
+        block(*given)
+    assert names == (FUSED if folds else ["linear"] * 3)
+
+
 def test_a_float32_residual_stays_so(device):
     block, (x, residual) = Block(device), inputs([5], device)
     h, _ = block.output.add_norm(x, residual.float(), block.gain, EPSILON)

@@ -220,6 +220,7 @@ E = Encoding
 # A dialect, and the encoding of each layer. In a mixed model the head has the last.
 QUANTIZATIONS = {
     "fp8_block": (Fp8(), [E("fp8_block")]),
+    "fp8_twice": (Fp8(), [E("fp8_block")] * 2),
     "fp8_static": (Fp8(), [E("fp8_tensor", "static")]),
     "fp8_mx": (Fp8(), [E("mxfp8")]),
     "compressed_nvfp4": (CompressedTensors(), [E("nvfp4", "static", True)]),
@@ -278,6 +279,8 @@ def randomize(weights):
             values = torch.eye(*old.shape)
         elif "embed_tokens" in name:
             values[:, :EXPERTS] = torch.rand(WORDS, EXPERTS).argsort() - 1.5
+        elif name.endswith(("input_layernorm.weight", "attention_layernorm.weight")):
+            values = old.float() + values * (torch.arange(len(old)) >= EXPERTS) / 8
         elif "norm" in name or "router" in name or "correction" in name:
             values = old.float()
         elif "sinks" in name:  # which vLLM 0.26 never reloads

@@ -85,6 +85,7 @@ static const example everywhere[] = {
     { MATMUL(FP8_TENSOR, 72, 100, .starts_norm = true) },
     { MATMUL(NVFP4, 130, 144, .residual = true, F16) },
     { MATMUL(FP8_BLOCK, 256, 256, ENDS, BEGINS, QUANTIZED) },
+    { MATMUL(FP8_BLOCK, 1024, 512, ENDS, .quantize_auto = true), .family = "cuda_fp8" },
     { MATMUL(FP8_CHANNEL, 256, 384, SWIGLU, BEGINS, QUANTIZED) },
     { MATMUL(MXFP4, 256, 256, ENDS, BEGINS, QUANTIZED,
              .activation_format = BQ_X_FORMAT_FP8_BLOCK) },
@@ -97,6 +98,9 @@ static const example everywhere[] = {
     .family = "cuda_wgmma",                                                                        \
     .params.values = { rows, tokens, depth, k_groups, split, 1, 3, 0, 4, 0, tail }
 
+#define FP8(rows, tokens, split)                                                                   \
+    .family = "cuda_fp8", .params.values = { rows, tokens, 1, 3, 4, 0, 0, split, 1 }
+
 /* Residuals that are held and that roll; factors of a block's own, of a new tile, and of a kernel.
  */
 static const example hopper[] = {
@@ -104,6 +108,8 @@ static const example hopper[] = {
     { MATMUL(NVFP4, 203, 608, ENDS, BEGINS), WGMMA(128, 56, 128, 1, 3, 0) },
     { MATMUL(NVFP4, 512, 4160, SWIGLU, BEGINS), WGMMA(128, 24, 256, 1, 1, 0) },
     { MATMUL(MXFP4, 330, 320, ENDS, BEGINS), WGMMA(128, 72, 64, 1, 1, 1) },
+    { MATMUL(FP8_BLOCK, 264, 264, ENDS, BEGINS, QUANTIZED), FP8(128, 64, 1) },
+    { MATMUL(FP8_CHANNEL, 203, 300, ENDS, BEGINS, QUANTIZED), FP8(96, 128, 1) },
     { 0 },
 };
 

@@ -1,0 +1,84 @@
+"""The forwards of modules whose norms are folded. norms.py mixes them into vLLM's own classes.
+
+o_proj and down_proj defer their calls to the norm that follows, which has the gain and the
+residual. That hands the next projection a `Normed` to finish. None of these is a tensor, so code
+that took one for a tensor would fail, and not give a wrong answer.
+"""
+
+from typing import Any
+
+import torch
+from vllm.model_executor.layers.layernorm import RMSNorm
+
+from bqtune import Normed
+from bqtune.operands import Output, squares_of
+
+Tensor = torch.Tensor
+
+
+class Deferred:
+    """A projection's call. vLLM's layers give the norm the residual, and Transformers' add it."""
+
+    def __init__(self, *operands: Any) -> None:
+        self.operands = operands
+        self.residual: Tensor | None = None
+        self.sum: Tensor | None = None  # once the call is made
+
+    def __radd__(self, residual: Tensor) -> "Deferred":
+        self.residual = residual
+        return self
+
+    def __add__(self, later: "Deferred") -> "Deferred":
+        assert self.sum is not None
+        return later.__radd__(self.sum)
+
+    def start(self, norm: Any, residual: Tensor | None) -> Normed:
+        assert (residual is None) != (self.residual is None)
+        residual = self.residual if residual is None else residual
+        self.sum, gained, squares = torch.ops.bqtune.fused_linear_norm(
+            *self.operands, None, 0.0, residual, norm.weight
+        )
+        return Normed(gained, squares, norm.variance_epsilon)
+
+
+def _weights_of(layer: Any) -> tuple[Any, ...]:
+    return layer.payload, layer.bias, layer.quant_method.outputs, layer.quant_method.k
+
+
+class DeferringLinear(torch.nn.Module):
+    def forward(self, x: Tensor) -> Any:
+        y = Deferred(x, *_weights_of(self))
+        return (y, None) if self.return_bias else y
+
+
+class FinishingLinear(torch.nn.Module):
+    def forward(self, x: Normed) -> Any:
+        y = torch.ops.bqtune.fused_linear(x.values, *_weights_of(self), x.squares, x.epsilon, None)
+        return (y, None) if self.return_bias else y
+
+
+class StartingNorm(torch.nn.Module):
+    def forward(self, call: Deferred, residual: Tensor | None = None) -> Any:
+        normed = call.start(self, residual)
+        return normed if residual is None else (normed, call.sum)
+
+
+class FirstNorm(torch.nn.Module):
+    """No matmul precedes it, so it is whole, and leaves the next a factor of 1."""
+
+    def forward(self, x: Tensor) -> Normed:
+        shape, dtype = squares_of(Output(tuple(x.shape), x.dtype))
+        return Normed(_whole_norm(self, x), x.new_zeros(shape, dtype=dtype), 1.0)
+
+
+class LastNorm(torch.nn.Module):
+    """The head is given a tensor."""
+
+    def forward(self, call: Deferred, residual: Tensor | None = None) -> Any:
+        call.start(self, residual)
+        normed = _whole_norm(self, call.sum)
+        return normed if residual is None else (normed, call.sum)
+
+
+def _whole_norm(norm: Any, x: Tensor | None) -> Any:
+    return RMSNorm.forward(norm, x)
