@@ -19,18 +19,15 @@ Tensor = torch.Tensor
 class Deferred:
     """A projection's call. vLLM's layers give the norm the residual, and Transformers' add it."""
 
-    def __init__(self, *operands: Any) -> None:
+    def __init__(self, *operands: Any, sum: Tensor | None = None) -> None:
         self.operands = operands
         self.residual: Tensor | None = None
-        self.sum: Tensor | None = None  # once the call is made
-
-    def __radd__(self, residual: Tensor) -> "Deferred":
-        self.residual = residual
-        return self
+        self.sum = sum  # once the call is made
 
     def __add__(self, later: "Deferred") -> "Deferred":
         assert self.sum is not None
-        return later.__radd__(self.sum)
+        later.residual = self.sum
+        return later
 
     def start(self, norm: Any, residual: Tensor | None) -> Normed:
         assert (residual is None) != (self.residual is None)
@@ -66,9 +63,17 @@ class StartingNorm(torch.nn.Module):
 class FirstNorm(torch.nn.Module):
     """No matmul precedes it, so it is whole, and leaves the next a factor of 1."""
 
-    def forward(self, x: Tensor) -> Normed:
+    def forward(self, given: Tensor | Deferred) -> Normed:
+        x: Any = given.sum if isinstance(given, Deferred) else given
         shape, dtype = squares_of(Output(tuple(x.shape), x.dtype))
         return Normed(_whole_norm(self, x), x.new_zeros(shape, dtype=dtype), 1.0)
+
+
+class FirstLayer(torch.nn.Module):
+    """Of Transformers. Dynamo cannot add a Deferred to a tensor, so its input becomes one."""
+
+    def forward(self, x: Tensor, *arguments: Any, **keywords: Any) -> Any:
+        return super().forward(Deferred(sum=x), *arguments, **keywords)
 
 
 class LastNorm(torch.nn.Module):

@@ -16,7 +16,14 @@ from vllm.model_executor.layers.layernorm import RMSNorm
 from bqtune.module import QuantizedModule
 
 from .choice import RELEASES
-from .deferring import DeferringLinear, FinishingLinear, FirstNorm, LastNorm, StartingNorm
+from .deferring import (
+    DeferringLinear,
+    FinishingLinear,
+    FirstLayer,
+    FirstNorm,
+    LastNorm,
+    StartingNorm,
+)
 
 # In each of RELEASES these do nothing else between the modules. tuner/config/norms.c has the same.
 _FAMILIES = "Llama", "Mistral", "Qwen3"
@@ -59,6 +66,8 @@ def are_foldable(config: Any) -> bool:
 
 
 def _suits(module: Any, mixin: type, engine: object) -> bool:
+    if mixin is FirstLayer:
+        return True
     if mixin not in _FIELDS:
         is_plain = isinstance(module, RMSNorm) and not module.variance_size_override
         return bool(is_plain and module.has_weight and module.variance_epsilon > 0)
@@ -83,6 +92,8 @@ def _mixins_of(model: Any) -> dict[Any, type]:
         mixins |= {modules[name]: mixin for name, mixin in _PROJECTIONS.items()}
         mixins[layer.input_layernorm] = FirstNorm if layer is model.layers[0] else StartingNorm
         mixins[layer.post_attention_layernorm] = StartingNorm
+    if type(model).__module__.startswith("transformers."):
+        mixins[model.layers[0]] = FirstLayer
     return mixins
 
 

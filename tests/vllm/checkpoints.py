@@ -336,7 +336,7 @@ def write(folder, model, quantization, seed=0):
         is_head = name == "lm_head" and not isinstance(dialect, Packed)
         if STACKED.search(key):
             arrays, decoded[key] = quantize_stack(key, values)
-        elif model != "gpt_oss" and (LINEAR.search(key) or (is_head and len(encodings) > 1)):
+        elif model != "gpt_oss" and (LINEAR.search(key) or (is_head and len({*encodings}) > 1)):
             used[name] = encodings[-1 if is_head else int(name.split(".")[2])]
             arrays, decoded[key] = quantize_matrix(name, values, dialect, used[name])
         elif values.dim() == 2 and name != key and "embed" not in name:

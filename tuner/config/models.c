@@ -178,6 +178,8 @@ static bq_config_model describe(const request *asked, const share *all)
         else
             BQ_APPEND(model.rest, model.rest_count, kept);
     }
+    if (bq_model_may_fold_norms(asked->model, &asked->options, &all->tuned))
+        bq_fold_norms(&model);
     bq_name_variant(&model, asked->nodes, &asked->options, &asked->mention);
     return model;
 }

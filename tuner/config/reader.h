@@ -131,6 +131,9 @@ void bq_filters_free(bq_filter *filters);
 
 /* The config owns the result. NULL is uniform. */
 const bq_routing *bq_read_routing(bq_reader *reader, bq_node *node);
+/* norms.c: for all of its projections, or else none. */
+void bq_fold_norms(bq_config_model *model);
+
 /* counts.c */
 bq_status bq_load_counts(const char *path, bq_routing *routing);
 

@@ -46,6 +46,7 @@ static const bq_engine_row engines[] = {
     { .name = "vllm",
       .fusions = vllm_fusions,
       .kept = "*.@(indexer.wk|compressor.*|wo_a)",
+      .folds_norms = "@(llama|mistral|qwen3)",
       .tokens = vllm_tokens,
       .vocabulary_multiple = 64,
       .keeps_embeddings = true,

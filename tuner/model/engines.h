@@ -30,6 +30,7 @@ typedef struct bq_engine_row {
     const bq_fusion *fusions;
     const char *never_fused;     /* a pattern of modules' names, or NULL */
     const char *kept;            /* the same, for modules that it runs without libbq */
+    const char *folds_norms;     /* the same, for the types of model in which it does; or NULL */
     const char *projection_op;   /* for experts that are not one moe; NULL if it keeps those */
     const bq_token_run *tokens;  /* or NULL for a config's usual ones */
     int64_t vocabulary_multiple; /* that it pads to, before dividing among ranks */

@@ -254,6 +254,18 @@ bool bq_layer_is_tied(const bq_model *model, const bq_layer *layer, const bq_lay
     return false;
 }
 
+/* Converting only some modules leaves the others in floats. */
+bool bq_model_may_fold_norms(bq_model *model, const bq_model_options *options,
+                             const bq_layers *layers)
+{
+    const char *types = options->engine->folds_norms;
+    for (size_t i = 0; i < layers->count; i++)
+        if (layers->items[i].shape.scheme.reordered)
+            return false;
+    return types && options->tensor_parallel == 1 && !(options->format && options->fqns.count) &&
+           bq_matches(types, bq_key_word(model, "model_type", 0));
+}
+
 void bq_layers_free(bq_layers *layers)
 {
     for (size_t i = 0; i < layers->count; i++)

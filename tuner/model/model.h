@@ -63,6 +63,9 @@ bq_status bq_model_layers(bq_model *model, const bq_model_options *options, bq_l
  */
 bq_layers bq_model_rest(bq_model *model, const bq_model_options *options, bool unquantized);
 void bq_layers_free(bq_layers *layers);
+/* Whether the engine folds this model's residuals and norms, provided that its problems allow. */
+bool bq_model_may_fold_norms(bq_model *model, const bq_model_options *options,
+                             const bq_layers *layers);
 /* Whether it is the head, and one of `all`'s embeddings holds its weights. */
 bool bq_layer_is_tied(const bq_model *model, const bq_layer *layer, const bq_layers *all);
 

@@ -9,6 +9,7 @@
 #define LLAMA                                                                                      \
     "'hidden_size': 512, 'num_hidden_layers': 2, 'num_attention_heads': 8, 'head_dim': 128, "      \
     "'num_key_value_heads': 2, 'intermediate_size': 1536, 'vocab_size': 1001"
+#define QWEN3 LLAMA ", 'model_type': 'qwen3'"
 #define LATENT                                                                                     \
     LLAMA ", 'q_lora_rank': 384, 'kv_lora_rank': 256, 'qk_nope_head_dim': 128, "                   \
           "'qk_rope_head_dim': 64, 'v_head_dim': 128, 'index_head_dim': 128, 'index_n_heads': 5"
@@ -101,6 +102,15 @@ static void test_each_engine_has_its_own_problems(void **state)
         { QUANTIZED(ALGORITHM("NVFP4"), LLAMA ", 'torch_dtype': 'float16'"), NULL,
           "--engine transformers --fqns lm_head", "nvfp4 bf16 n=1001 k=512" AUTO },
         { "{" LLAMA "}", NULL, "--engine vllm --quantize mxfp8 --fqns o_proj", "n=512 k=1024" },
+        /* Norms are folded on one rank, unless a scale is fixed or the type is F16. */
+        { QUANTIZED(FP8_BLOCKS, QWEN3), NULL, "--engine vllm",
+          "n=1536 k=512" AUTO " finishes_norm; n=512 k=1024" AUTO " residual starts_norm"
+          "; silu stacked" AUTO " finishes_norm; n=512 k=1536" AUTO " residual starts_norm" },
+        { QUANTIZED(FP8_BLOCKS, QWEN3), NULL, "--engine vllm --fqns o_proj --tp 2", "k=512" AUTO },
+        { QUANTIZED(ALGORITHM("FP8"), QWEN3), NULL, "--engine vllm --fqns o_proj",
+          "k=1024" STATIC },
+        { QUANTIZED(FP8_BLOCKS, QWEN3 ", 'torch_dtype': 'float16'"), NULL,
+          "--engine vllm --fqns o_proj", "k=1024" AUTO },
         /* q and k end inside a block. */
         { QUANTIZED(FP8_BLOCKS, LLAMA ", 'head_dim': 96"), NULL, "--engine vllm --fqns qkv",
           "n=960 k=512" AUTO "; n=192 k=512" AUTO },
