@@ -146,10 +146,9 @@ bq_status bq_load_constants(bq_context *context)
 
 static bool knows_all(const bq_constants *constants, json_t *object)
 {
-    const char *name = NULL;
-    json_t *value = NULL;
-    json_object_foreach(object, name, value) if (find_constant(constants, name, &(double){ 0 }) ==
-                                                 SIZE_MAX) return false;
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at))
+        if (find_constant(constants, json_object_iter_key(at), &(double){ 0 }) == SIZE_MAX)
+            return false;
     return true;
 }
 

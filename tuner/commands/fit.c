@@ -80,9 +80,9 @@ static bq_status fit_evidence(const request *asked, const bq_evidence *evidence)
     bq_fitted fit = bq_fit_start(evidence);
     bq_judgement judgement = bq_fit_finish(evidence, &fit);
     bq_judgement_print(&judgement, stderr);
-    if (judgement.why_not)
+    if (judgement.lacking || judgement.fitted.regret > judgement.shipped.regret)
         return bq_fail(BQ_ERR_UNSUPPORTED, "the shipped constants should stay: %s",
-                       judgement.why_not);
+                       judgement.lacking ? judgement.lacking : "the fit chooses worse");
     return write_constants(asked->path, caps->target, &fit.constants,
                            changed_models(&fit.constants));
 }

@@ -85,6 +85,11 @@ static void finish_experiment(reader *state)
     state->count = 0;
 }
 
+static uint64_t half_octaves(int64_t size)
+{
+    return (uint64_t)lround(2 * log2((double)bq_max(size, 1)));
+}
+
 /* Its layout is NULL if it is of no use: estimates know only uniform routing. */
 static bq_contest new_contest(bq_evidence *evidence, const bq_db_timing *row)
 {
@@ -93,8 +98,8 @@ static bq_contest new_contest(bq_evidence *evidence, const bq_db_timing *row)
         bq_problem_from_json(row->problem, &contest.problem) != BQ_OK)
         return contest;
     bq_geometry sizes = bq_problem_geometry(&contest.problem);
-    uint64_t shape =
-        bq_mix(bq_mix((uint64_t)sizes.width, (uint64_t)sizes.inputs), (uint64_t)sizes.experts);
+    uint64_t shape = bq_mix(bq_mix(half_octaves(sizes.width), half_octaves(sizes.inputs)),
+                            half_octaves(sizes.experts));
     contest.shape = bq_number(&evidence->shapes, shape);
     contest.layout = bq_layout_find(row->plan.layout);
     return contest;

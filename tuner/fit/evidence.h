@@ -20,7 +20,7 @@ typedef struct bq_contest {
     bq_problem problem;
     const bq_layout *layout;
     int64_t problem_id, tokens;
-    size_t shape; /* numbered from 0; formats and forms of one size share it */
+    size_t shape; /* numbered from 0; problems of much the same size share it */
     bq_sample *samples;
     size_t count;
 } bq_contest;

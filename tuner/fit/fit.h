@@ -54,6 +54,7 @@ typedef struct bq_score {
 typedef struct bq_judgement {
     size_t timings, shapes;
     bq_score shipped, fitted; /* the latter on shapes that were left out, if there are several */
+    const char *lacking;      /* NULL if there is enough to judge by */
     const char *why_not;      /* NULL if the fit is shown to serve other shapes better */
 } bq_judgement;
 

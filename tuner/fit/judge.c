@@ -104,15 +104,20 @@ static void compare(const bq_evidence *evidence, bq_fold fold, const bq_constant
     bq_numbering_free(&shapes);
 }
 
-static const char *why_not(const comparison *sums)
+static const char *lacking(const comparison *sums)
 {
     if (sums->shapes < LEAST_SHAPES)
-        return "it takes searches of three shapes to vouch for others";
-    if (sums->contests < LEAST_CONTESTS)
-        return "too few token counts were searched";
+        return "it takes searches of three unlike shapes to vouch for others";
+    return sums->contests < LEAST_CONTESTS ? "too few token counts were searched" : NULL;
+}
+
+static const char *why_not(const comparison *sums)
+{
+    if (lacking(sums))
+        return lacking(sums);
     double gain = (sums->regrets[0] - sums->regrets[1]) / sums->contests;
     double variance = fmax(sums->gain_squares / sums->contests - gain * gain, 0) / sums->contests;
-    return gain > LEAST_GAIN + sqrt(variance) ? NULL : "it chooses no better than they do";
+    return gain > LEAST_GAIN + sqrt(variance) ? NULL : "the fit chooses no better";
 }
 
 bq_judgement bq_fit_finish(const bq_evidence *evidence, bq_fitted *fit)
@@ -132,6 +137,7 @@ bq_judgement bq_fit_finish(const bq_evidence *evidence, bq_fitted *fit)
                            evidence->shapes.count,
                            { typical(sums.errors[0]), sums.regrets[0] / sums.contests },
                            { typical(sums.errors[1]), sums.regrets[1] / sums.contests },
+                           lacking(&sums),
                            why_not(&sums) };
 }
 

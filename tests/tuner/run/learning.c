@@ -107,22 +107,22 @@ static void expect_the_fit_to_outlive_its_database(void)
     static const char *const lost[] = { JSON, "t_table.h" };
     for (size_t i = 0; i < BQ_COUNT(lost); i++) {
         assert_int_equal(unlink("t.db") | unlink(lost[i]), 0);
-        expect_text(tune().out, "it takes searches of three shapes");
+        expect_text(tune().out, "it takes searches of three unlike shapes");
         assert_string_equal(strstr(file_read(JSON, NULL), "\"fit\""), fit);
         assert_false(file_exists("t_table.earlier-1.json") || file_exists("t_table.earlier-1.h"));
     }
+    expect_message(BQTUNE("fit", "--db", "t.db", "--plugin", MIRROR, "-o", "new.json"), 1,
+                   "should stay");
+    assert_false(file_exists("new.json"));
 }
 
-/* What `fit` writes can take the shipped constants' place. Then there is no more to gain. */
+/* What `fit` writes can take the shipped constants' place. */
 static void expect_constants_to_ship(double best_us)
 {
     expect_message(BQTUNE("fit", "--db", "t.db", "--plugin", MIRROR, "-o", "new.json"), 0,
                    "On shapes left out");
     setenv("BQ_CONSTANTS", "new.json", 1);
     expect_between(best_us / mean_us(NULL, false, ON_OTHERS), 0.92, 1.05);
-    expect_message(BQTUNE("fit", "--db", "t.db", "--plugin", MIRROR, "-o", "again.json"), 1,
-                   "no better");
-    assert_false(file_exists("again.json"));
 }
 
 /* Returns the other shapes' mean time under a sweep. */
