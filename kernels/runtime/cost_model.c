@@ -147,7 +147,8 @@ static shortlist sift_families(const bq_site *site, const bq_bars *bars, const b
     bq_sieve sieve = { { tokens, INFINITY, NULL }, site, NULL, keep, &list };
     for (size_t i = 0; i < families->count; i++) {
         sieve.family = families->families[i];
-        list.caution = caution(fit, sieve.family, tokens);
+        /* A sifting serves the cells below it too. */
+        list.caution = fmin(caution(fit, sieve.family, tokens), caution(fit, sieve.family, tokens / 2 + 1));
         if (isfinite(list.caution))
             bq_sieve_run(&sieve);
     }

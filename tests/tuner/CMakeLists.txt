@@ -31,7 +31,11 @@ endforeach()
 bq_add_tests(run command complaints faults kills shards study experts embedding gradients forms unproven sequences
     LIBRARIES bq_test_run bq_test_models)
 if(BQ_HAVE_CUDA)
-    bq_add_tests(run quality learning LIBRARIES bq_test_run mirror)
+    bq_add_tests(run quality LIBRARIES bq_test_run mirror)
+    bq_add_test(run_learning SOURCES run/learning.c LIBRARIES bq_test_run mirror ARGUMENTS one_*)
+    if(NOT BQ_SANITIZE) # the second seed takes much the same paths
+        bq_add_run(run_learning_again test_run_learning another_*)
+    endif()
     bq_add_test(run_blackwell SOURCES run/blackwell.c LIBRARIES bq_test_run LABELS compile)
 endif()
 if(BQ_HAVE_CUDA AND BQ_HIP)

@@ -16,6 +16,8 @@
 /* The simulated card takes about this many in three minutes, under BQ_MIRROR_LIVE. */
 enum { MOST_TRIALS = 16000 };
 
+static const char plugin[] = MIRROR, includes[] = BQ_SOURCE_DIR "/kernels/include";
+
 static const int64_t tuned_counts[] = { 1, 32, 256, 2048 };
 static const int64_t other_counts[] = { 1, 4, 16, 64, 128, 512, 1024, 4096 };
 
@@ -82,6 +84,17 @@ static double mean_us(const char *table, bool sweep, const shape *shapes, size_t
 #define ON_LLAMA llama, BQ_COUNT(llama), tuned_counts, BQ_COUNT(tuned_counts)
 #define ON_OTHERS others, BQ_COUNT(others), other_counts, BQ_COUNT(other_counts)
 
+static void expect_binding_to_name_the_fit(void)
+{
+    for (int ignored = 0; ignored < 2; ignored++) {
+        bound binding =
+            bind_problem("mirror", JSON, BQ_INIT(bq_problem, .format = FP4, .n = 32, .k = 32),
+                         BQ_INIT(bq_op_options, .ignore_tables = ignored));
+        assert_int_equal(occurrences(choice_at(&binding, 16).reason, "a table fitted"), !ignored);
+        unbind(&binding);
+    }
+}
+
 /* The same database gives the same fit by every way out of it, and the header holds it too. */
 static void expect_the_fit_to_travel(void)
 {
@@ -93,8 +106,8 @@ static void expect_the_fit_to_travel(void)
     file_write("user.c",
                "#include <bq.h>\n#include \"t_table.h\"\n"
                "int main(void) { return bq_table_t.entries[8].max_tuned != BQ_FITTED; }\n");
-    expect_exit(RUN("cc", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-I",
-                    BQ_SOURCE_DIR "/kernels/include", "user.c", "-o", "user"),
+    expect_exit(RUN("cc", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-I", includes, "user.c",
+                    "-o", "user"),
                 0);
     expect_exit(RUN("./user"), 0);
 }
@@ -111,7 +124,7 @@ static void expect_the_fit_to_outlive_its_database(void)
         assert_string_equal(strstr(file_read(JSON, NULL), "\"fit\""), fit);
         assert_false(file_exists("t_table.earlier-1.json") || file_exists("t_table.earlier-1.h"));
     }
-    expect_message(BQTUNE("fit", "--db", "t.db", "--plugin", MIRROR, "-o", "new.json"), 1,
+    expect_message(BQTUNE("fit", "--db", "t.db", "--plugin", plugin, "-o", "new.json"), 1,
                    "should stay");
     assert_false(file_exists("new.json"));
 }
@@ -119,7 +132,7 @@ static void expect_the_fit_to_outlive_its_database(void)
 /* What `fit` writes can take the shipped constants' place. */
 static void expect_constants_to_ship(double best_us)
 {
-    expect_message(BQTUNE("fit", "--db", "t.db", "--plugin", MIRROR, "-o", "new.json"), 0,
+    expect_message(BQTUNE("fit", "--db", "t.db", "--plugin", plugin, "-o", "new.json"), 0,
                    "On shapes left out");
     setenv("BQ_CONSTANTS", "new.json", 1);
     expect_between(best_us / mean_us(NULL, false, ON_OTHERS), 0.92, 1.05);
@@ -154,9 +167,16 @@ static double expect_to_learn(unsigned short seed)
     return others_us;
 }
 
-static void a_card_is_learnt_and_its_fit_is_kept(void **state)
+static void one_card_is_learnt_and_its_fit_is_kept(void **state)
 {
     expect_to_learn(1);
+    /* No family proposes these. They are a step from a leader. */
+    expect_between(
+        number(
+            "SELECT count(*) FROM trials WHERE family = 'mirror_wgmma' AND (json_extract(params, "
+            "'$.stages') = 2 OR json_extract(params, '$.prefetch_kb') = 0)"),
+        1, MOST_TRIALS);
+    expect_binding_to_name_the_fit();
     expect_the_fit_to_travel();
     expect_the_fit_to_outlive_its_database();
 }
@@ -166,24 +186,25 @@ static void another_is_learnt_and_its_constants_can_ship(void **state)
     expect_constants_to_ship(expect_to_learn(2));
 }
 
-static void fit_says_what_it_lacks(void **state)
+static void one_without_constants_is_left_alone(void **state)
 {
     unsetenv("BQ_CONSTANTS");
+    static const char fake[] = BQ_FAKE_PLUGIN;
     configure("", "", ONE_SHAPE ", tokens: 4");
     assert_null(strstr(tune().out, "Cost model"));
     expect_message(BQTUNE("fit"), 2, "give --db");
     expect_message(BQTUNE("fit", "--target", "sm_91"), 2, "is not sm_80");
-    expect_message(BQTUNE("fit", "--db", "t.db", "--plugin", BQ_FAKE_PLUGIN), 2,
-                   "no constants to fit");
+    expect_message(BQTUNE("fit", "--db", "t.db", "--plugin", fake), 2, "no constants to fit");
     expect_message(BQTUNE("fit", "--target", "sm_90", "-o", "t.db"), 2, "database");
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+    cmocka_set_test_filter(argc > 1 ? argv[1] : NULL);
     const struct CMUnitTest tests[] = {
-        FOLDER_TEST(a_card_is_learnt_and_its_fit_is_kept),
+        FOLDER_TEST(one_card_is_learnt_and_its_fit_is_kept),
         FOLDER_TEST(another_is_learnt_and_its_constants_can_ship),
-        FOLDER_TEST(fit_says_what_it_lacks),
+        FOLDER_TEST(one_without_constants_is_left_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
