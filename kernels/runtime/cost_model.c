@@ -148,7 +148,8 @@ static shortlist sift_families(const bq_site *site, const bq_bars *bars, const b
     for (size_t i = 0; i < families->count; i++) {
         sieve.family = families->families[i];
         /* A sifting serves the cells below it too. */
-        list.caution = fmin(caution(fit, sieve.family, tokens), caution(fit, sieve.family, tokens / 2 + 1));
+        list.caution =
+            fmin(caution(fit, sieve.family, tokens), caution(fit, sieve.family, tokens / 2 + 1));
         if (isfinite(list.caution))
             bq_sieve_run(&sieve);
     }
