@@ -108,13 +108,15 @@ static const bq_entry *find_lender(bq_context *context, const bq_site *site)
 {
     char why[BQ_REASON_BYTES];
     bq_problem bare = bq_problem_unfused(site->problem);
-    const bq_entry *entry = bq_entry_find(context, &bare, site->layout, site->dependent_launch, why);
+    const bq_entry *entry =
+        bq_entry_find(context, &bare, site->layout, site->dependent_launch, why);
     bare.function = BQ_FUNCTION_NONE;
     bare.gating = BQ_GATING_NONE;
     return entry ? entry : bq_entry_find(context, &bare, site->layout, site->dependent_launch, why);
 }
 
-/* In place of the model's plan. Its kernel was not the one measured, so it counts as the model's. */
+/* In place of the model's plan. Its kernel was not the one measured, so it counts as the model's.
+ */
 static void borrow(const scheduler *state, int64_t first, bq_span *span)
 {
     const bq_table_range *range = range_at(state->lender, first);

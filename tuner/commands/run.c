@@ -16,8 +16,8 @@
 #include "tuner/export/export.h"
 #include "tuner/model/arguments.h"
 #include "tuner/problem/label.h"
-#include "tuner/run/learn.h"
 #include "tuner/report/report.h"
+#include "tuner/run/learn.h"
 #include "tuner/run/ranges.h"
 #include "tuner/run/run.h"
 
