@@ -106,6 +106,7 @@ static entry *derive(roster *all, const bq_engine *const *engines, bq_derivation
     family.propose = engine->experts_only ? bq_propose_groups : family.propose;
     family.defaults = dense ? engine->defaults : axes.defaults;
     family.needs_table = engine->needs_table;
+    family.order = engine->order && derivation != BQ_DERIVE_DECODED ? bq_chain_order : NULL;
     family.library = engine->library;
     family.carried_over = engine->carried_over;
 

@@ -195,9 +195,10 @@ typedef struct bq_problem {
     bool quantize_auto;
     bq_x_format activation_format;
     /* For dense: what stands between a layer's matmuls. bq_args has their operands. */
-    bool residual;      /* is added to y */
-    bool starts_norm;   /* of y: RMSNorm, but for each token's factor */
-    bool finishes_norm; /* of x, which such a problem left: applies that factor */
+    bool residual;        /* is added to y */
+    bool starts_norm;     /* of y: RMSNorm, but for each token's factor */
+    bool finishes_norm;   /* of x, which such a problem left: applies that factor */
+    bool batch_invariant; /* a row's bits depend on nothing else in its call */
     uint32_t reserved[12];
 } bq_problem;
 

@@ -14,6 +14,7 @@
 
 #define BQ_MAX_AXES 16
 #define BQ_MAX_KERNELS 8
+#define BQ_ORDER_BYTES 192
 
 /* An axis with no values is open: it takes whatever its family proposes. */
 typedef struct bq_axis {
@@ -250,6 +251,12 @@ struct bq_family {
     bool needs_table;
     /* Optional. Those whose constants its estimates read; ends with NULL. */
     const bq_cost_model *const *costs;
+    /*
+     * Names the plan's order of summation, in a string that starts empty. Plans with one name, of
+     * any family, must give a row the same bits whatever else is in the call. False if this plan's
+     * bits depend on that. Without it, a family is offered no batch_invariant problem.
+     */
+    bool (*order)(const bq_site *site, const bq_params *params, char name[BQ_ORDER_BYTES]);
     uint64_t reserved[1];
 };
 

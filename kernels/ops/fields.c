@@ -93,6 +93,7 @@ static const bq_field fields[] = {
     { MEMBER(residual, FLAG) },
     { MEMBER(starts_norm, FLAG) },
     { MEMBER(finishes_norm, FLAG) },
+    { MEMBER(batch_invariant, FLAG), .by_runs = true }, /* a family's `order` declares it */
 };
 
 _Static_assert(BQ_COUNT(fields) <= BQ_MOST_FIELDS, "callers have room for every field");

@@ -2,6 +2,8 @@
 #ifndef BQ_OPS_OPS_H
 #define BQ_OPS_OPS_H
 
+#include <stdio.h>
+
 #include "base/base.h"
 #include "bq_family.h"
 #include "bq_rows.h"
@@ -72,6 +74,15 @@ static inline const void *bq_element_at(const bq_host_call *of, const void *arra
 {
     return array ? (const char *)array + (size_t)index * bq_dtype_bytes(of->problem.activation)
                  : NULL;
+}
+
+/* bq_family.order, where all of a family's plans add alike. */
+static inline bool bq_one_order(const bq_site *site, const bq_params *params,
+                                char name[BQ_ORDER_BYTES])
+{
+    (void)params;
+    snprintf(name, BQ_ORDER_BYTES, "%s", site->family->name);
+    return true;
 }
 
 #endif

@@ -102,6 +102,9 @@ static bq_status check(bq_problem *problem)
     const bq_operation_row *row = bq_operation_describe(problem->op);
     if (problem->backward_override && !bq_is_gradient(problem->op))
         return bq_fail(BQ_ERR_INPUT, "backward_override is for gradients, and op is %s", row->name);
+    if (problem->batch_invariant && (bq_is_gradient(problem->op) || !row->matmuls))
+        return bq_fail(BQ_ERR_INPUT, "batch_invariant is for forward products, and op is %s",
+                       row->name);
     if (row->check)
         BQ_TRY(row->check(problem));
     BQ_TRY(check_quantizing(problem));

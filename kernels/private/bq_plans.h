@@ -86,6 +86,27 @@ BQ_API bq_status bq_plan_default(const bq_site *site, int64_t tokens, bq_plan *p
 /* The one that it uses if the context's tables lack the problem, but may hold a fit. */
 BQ_API bq_status bq_plan_untuned(const bq_site *site, int64_t tokens, bq_plan *plan);
 
+/* A key for a legal plan's order of summation and its form, and the order's name. 0 for none. */
+BQ_API uint64_t bq_plan_order(const bq_site *site, const bq_plan *plan, char name[BQ_ORDER_BYTES]);
+/* Whether it has that key. Any plan keeps to 0. */
+BQ_API bool bq_keeps_order(const bq_site *site, const bq_plan *plan, uint64_t order);
+
+typedef struct bq_order {
+    uint64_t key;
+    double estimate_us; /* in the geometric mean over the counts */
+} bq_order;
+
+typedef struct bq_order_rules {
+    int64_t min_tokens, max_tokens; /* that matter; 0 for any */
+    bool (*allows)(const void *user, const bq_plan *plan);
+    const void *user;
+} bq_order_rules;
+
+/* The orders that the cost model likes best, in turn. Any places left over get the key 0. */
+enum { BQ_RANKED_ORDERS = 3 };
+BQ_API bq_status bq_orders_rank(const bq_site *site, const bq_order_rules *rules,
+                                bq_order best[BQ_RANKED_ORDERS]);
+
 /* Plans with equal keys run the same compiled kernels. 0 if it compiles none. */
 BQ_API bq_status bq_plan_kernel_key(const bq_site *site, const bq_plan *plan, uint64_t *key);
 

@@ -92,6 +92,7 @@ static void keep(bq_sieve *sieve, const bq_candidate *proposed)
             return;
     /* Opening a vendor's library is slow, so that waits until its family could win. */
     if (place == KEPT_PER_SIFTING || bq_barred(list->bars, &candidate->plan, BQ_SOURCE_MODEL) ||
+        !bq_keeps_order(sieve->site, &candidate->plan, list->bars->order) ||
         !bq_family_has_library(sieve->family))
         return;
     if (list->count < KEPT_PER_SIFTING)
@@ -307,6 +308,35 @@ static void pick_plans(const pool *all, bq_defaults *model)
     }
 }
 
+typedef struct eligibility {
+    roster families;
+    const bq_bars *bars;
+} eligibility;
+
+static bool is_eligible(const void *user, const bq_plan *plan)
+{
+    const eligibility *rules = user;
+    bool listed = false;
+    for (size_t i = 0; i < rules->families.count; i++)
+        listed |= rules->families.families[i] == plan->family;
+    return listed && !bq_barred(rules->bars, plan, BQ_SOURCE_MODEL) &&
+           bq_family_has_library(plan->family);
+}
+
+static bq_status pick_order(const bq_site *site, const roster *excluded, bq_bars *bars)
+{
+    eligibility eligible = { .bars = bars };
+    list_families(site, excluded, false, &eligible.families);
+    bq_order best[BQ_RANKED_ORDERS];
+    BQ_TRY(
+        bq_orders_rank(site, &(bq_order_rules){ .allows = is_eligible, .user = &eligible }, best));
+    bq_plan last_resort;
+    if (!best->key && bq_last_resort(site, bars, &last_resort))
+        best->key = bq_plan_order(site, &last_resort, (char[BQ_ORDER_BYTES]){ 0 });
+    bars->order = best->key;
+    return BQ_OK;
+}
+
 static bq_status choose(const bq_site *site, const bq_bars *bars, const roster *excluded, pool *all,
                         bq_defaults *model)
 {
@@ -345,13 +375,16 @@ static bq_status choose_with(const bq_site *site, const bq_bars *bars, const ros
 static bq_status choose_twice(const bq_site *site, const bq_bars *bars, const roster *excluded,
                               const bq_cost_fit *fit, bq_defaults *model)
 {
-    BQ_TRY(choose_with(site, bars, excluded, NULL, model));
+    bq_bars ordered = *bars; /* with no fit, so that another problem's table changes no bits */
+    if (site->problem->batch_invariant && !bars->order)
+        BQ_TRY(pick_order(site, excluded, &ordered));
+    BQ_TRY(choose_with(site, &ordered, excluded, NULL, model));
     bool covered = false;
     for (size_t cell = 0; fit && cell < CELLS; cell++) {
         model->fitted[cell] = isfinite(caution(fit, model->plans[cell].family, cell_tokens(cell)));
         covered |= model->fitted[cell];
     }
-    return covered ? choose_with(site, bars, excluded, fit, model) : BQ_OK;
+    return covered ? choose_with(site, &ordered, excluded, fit, model) : BQ_OK;
 }
 
 /* Families are only ever added, and only ever excluded, so two counts tell when a model is old. */
@@ -405,7 +438,7 @@ bq_status bq_defaults_get(const bq_site *site, const bq_bars *bars, const bq_cos
                                .layout = site->layout,
                                .dependent_launch = site->dependent_launch,
                                .family_count = bq_family_count(),
-                               .bars_hash = bars->hash,
+                               .bars_hash = bars->hash + bars->order,
                                .fit = fit };
     roster excluded = { .count = 0 };
     if (!context || !recall(context, &wanted, &excluded)) {

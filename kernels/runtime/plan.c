@@ -51,6 +51,7 @@ static bool runs_form(const bq_family *family, const bq_problem *problem)
             ? family->runs & BQ_RUNS_QUANTIZED
             : (family->runs & BQ_RUNS_QUANTIZED_ONLY) != BQ_RUNS_QUANTIZED_ONLY;
     return bq_family_takes(family, problem->format) &&
+           (family->order || !problem->batch_invariant) &&
            !bq_undeclared_field(problem, family->fields) && takes_activations &&
            (family->runs ? family->runs : BQ_RUNS_PLAIN) & kind;
 }
@@ -75,6 +76,10 @@ bq_status bq_require_family(const bq_device *device, const bq_problem *problem)
     if (bq_backend_runs(device->caps.backend, problem))
         return BQ_OK;
     const bq_field *field = bq_undeclared_field(problem, NULL);
+    bq_problem any_order = *problem;
+    any_order.batch_invariant = false;
+    if (bq_backend_runs(device->caps.backend, &any_order))
+        field = bq_field_find("batch_invariant");
     bool epilogue = problem->op == BQ_OP_DENSE && !bq_problem_is_plain(problem);
     return bq_fail(
         BQ_ERR_UNSUPPORTED, "%s %s%s%s%s is unsupported on %s: that back end has no kernel for it",
@@ -233,7 +238,11 @@ static const char *why_not_params(const bq_site *site, const bq_family *family,
             return "there are more parameters than axes";
     bq_problem form;
     bq_site own = bq_site_for(site, family, &form);
-    return family->why_not(&own, params);
+    const char *reason = family->why_not(&own, params);
+    if (!reason && form.batch_invariant &&
+        !family->order(&own, params, (char[BQ_ORDER_BYTES]){ 0 }))
+        return "its order of summation depends on the batch";
+    return reason;
 }
 
 double bq_plan_estimate_us(const bq_site *site, const bq_plan *plan, int64_t tokens)

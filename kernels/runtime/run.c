@@ -276,9 +276,23 @@ static size_t route_of(const bq_op *op, int64_t tokens)
     return low;
 }
 
+/* Whether every plan declines the call's weights as such, so that all calls on them fall back. */
+static bool needs_last_resort(const bq_op *op, const bq_call *call)
+{
+    bq_call any = contiguous_call(&op->problem, 1);
+    any.too_narrow = call->too_narrow;
+    any.too_narrow_across = call->too_narrow_across;
+    any.unfoldable = call->unfoldable;
+    for (size_t i = 0; i < op->schedule.count; i++)
+        if (!declines(op->routes[i].loaded, &any))
+            return false;
+    return true;
+}
+
 /*
  * Tries the other routes in order of the ratio between their token counts and the call's. Under
- * `auto`, being declined never costs a call accuracy.
+ * `auto`, being declined never costs a call accuracy. A batch-invariant problem's routes all have
+ * one order and form, but its last resort has its own.
  */
 static const bq_loaded *nearest_willing(const bq_op *op, size_t route, const bq_call *call)
 {
@@ -290,10 +304,13 @@ static const bq_loaded *nearest_willing(const bq_op *op, size_t route, const bq_
                                     (double)first_tokens(op, above) / tokens <=
                                         tokens / (double)op->routes[below - 1].max_tokens);
         const bq_loaded *loaded = op->routes[go_up ? above++ : --below].loaded;
-        bool allowed = !(op->problem.quantize_auto && loaded->form.quantize_activations);
+        bool allowed = op->problem.batch_invariant ||
+                       !(op->problem.quantize_auto && loaded->form.quantize_activations);
         if (allowed && !declines(loaded, call) && fits(loaded, call))
             return loaded;
     }
+    if (op->problem.batch_invariant && !needs_last_resort(op, call))
+        return NULL;
     return op->last_resort && fits(op->last_resort, call) ? op->last_resort : NULL;
 }
 
@@ -316,8 +333,9 @@ static bq_status decide(const bq_op *op, const bq_weight *weight, const bq_call 
     if (out->declined) {
         const bq_loaded *other = nearest_willing(op, route, call);
         if (!other)
-            return bq_fail(BQ_ERR_UNSUPPORTED, "%s declines this call: %s", own->family->name,
-                           out->declined);
+            return bq_fail(
+                BQ_ERR_UNSUPPORTED, "%s declines this call: %s%s", own->family->name, out->declined,
+                op->problem.batch_invariant ? "; any other plan would give other bits" : "");
         out->loaded = other;
     }
     size_t needed = workspace_of(out->loaded, call->tokens);

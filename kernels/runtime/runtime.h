@@ -76,6 +76,7 @@ typedef struct bq_bars {
     bq_bar *items; /* for free() */
     size_t count;
     uint64_t hash;
+    uint64_t order; /* that the cost model must keep to; 0 leaves it the choice */
     bool doubted; /* some plan failed on this device, so those that no table measured are checked */
 } bq_bars;
 

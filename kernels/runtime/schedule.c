@@ -19,7 +19,8 @@ enum { MOST_DEPENDENT_TOKENS = 128 };
 typedef struct scheduler {
     const bq_site *site;
     const bq_op_options *options;
-    const bq_bars *bars;
+    bq_bars bars;                   /* with the order of summation of a batch-invariant entry */
+    bq_plan sample;                 /* of that order */
     const bq_cost_fit *fit;         /* or NULL */
     const bq_entry *entry;          /* or NULL */
     char no_entry[BQ_REASON_BYTES]; /* why not */
@@ -59,9 +60,11 @@ static const char *why_unusable(const scheduler *state, const bq_plan *plan)
 {
     if (plan->family->strategy == BQ_STRATEGY_RESIDENT)
         return "it is only a yardstick";
-    const char *reason = bq_barred(state->bars, plan, BQ_SOURCE_TABLE);
+    const char *reason = bq_barred(&state->bars, plan, BQ_SOURCE_TABLE);
     if (!reason)
         reason = bq_plan_why_not(state->site, plan);
+    if (!reason && !bq_keeps_order(state->site, plan, state->bars.order))
+        reason = "it sums in another order than the plans before it";
     return reason || bq_family_has_library(plan->family) ? reason : "its library is missing";
 }
 
@@ -73,14 +76,41 @@ static bool follows_ours(const scheduler *state, const bq_span *span)
 {
     const bq_site *site = state->site;
     return site->problem->finishes_norm && span->max_tokens <= MOST_DEPENDENT_TOKENS &&
-           !bq_check_is_due(site->device, state->bars, &span->plan, false);
+           !bq_check_is_due(site->device, &state->bars, &span->plan, false);
+}
+
+/* An entry may have been merged or edited. Its first usable plan sets the order. */
+static bq_status take_order(scheduler *state)
+{
+    const bq_entry *entry = state->entry;
+    for (size_t i = 0; i < entry->range_count && !state->bars.order; i++) {
+        bq_status parsed =
+            bq_plan_from_json(entry->ranges[i].family, entry->ranges[i].params, &state->sample);
+        if (parsed == BQ_ERR_MEMORY)
+            return parsed;
+        if (parsed == BQ_OK && !why_unusable(state, &state->sample))
+            state->bars.order =
+                bq_plan_order(state->site, &state->sample, (char[BQ_ORDER_BYTES]){ 0 });
+    }
+    return BQ_OK;
+}
+
+/* The model may know no plan of a table's order. */
+static bq_status load_model(scheduler *state)
+{
+    bq_status status = bq_defaults_get(state->site, &state->bars, state->fit, &state->model);
+    if (status != BQ_ERR_UNSUPPORTED || !state->bars.order)
+        return status;
+    for (size_t cell = 0; cell < BQ_CELLS; cell++)
+        state->model.plans[cell] = state->sample;
+    return BQ_OK;
 }
 
 /* The model's plan from `first` tokens on. The span is cut where that plan's cell ends. */
 static bq_status ask_model(scheduler *state, int64_t first, bq_span *span)
 {
     if (!state->has_model)
-        BQ_TRY(bq_defaults_get(state->site, state->bars, state->fit, &state->model));
+        BQ_TRY(load_model(state));
     state->has_model = true;
     size_t cell = bq_cell_of(first);
     span->max_tokens = bq_min(span->max_tokens, bq_cell_end(cell));
@@ -123,7 +153,7 @@ static void borrow(const scheduler *state, int64_t first, bq_span *span)
     bq_plan plan;
     span->max_tokens = bq_min(span->max_tokens, range->max_tokens);
     if (bq_plan_from_json(range->family, range->params, &plan) != BQ_OK || plan.family->library ||
-        why_unusable(state, &plan) || bq_barred(state->bars, &plan, BQ_SOURCE_MODEL) ||
+        why_unusable(state, &plan) || bq_barred(&state->bars, &plan, BQ_SOURCE_MODEL) ||
         estimate_us(state->site, &span->plan, first) * MODEL_ADVANTAGE <
             estimate_us(state->site, &plan, first))
         return;
@@ -200,13 +230,16 @@ static bq_status from_table(scheduler *state, int64_t first, bq_span *span)
 bq_status bq_schedule_make(bq_context *context, const bq_site *site, const bq_op_options *options,
                            const bq_bars *bars, bq_schedule *schedule)
 {
-    scheduler state = { site, options, bars, .no_entry = "tables are ignored" };
+    scheduler state = { site, options, *bars, .no_entry = "tables are ignored" };
     if (!options->ignore_tables) {
         state.entry = bq_entry_find(context, site->problem, site->layout, site->dependent_launch,
                                     state.no_entry);
         state.fit = bq_tables_fit(context, site->dependent_launch);
     }
-    if (!options->ignore_tables && !state.entry && bq_problem_fuses(site->problem))
+    bool invariant = site->problem->batch_invariant;
+    if (state.entry && invariant)
+        BQ_TRY(take_order(&state));
+    if (!options->ignore_tables && !state.entry && !invariant && bq_problem_fuses(site->problem))
         state.lender = find_lender(context, site);
 
     bool one_form = site->problem->quantize_auto &&

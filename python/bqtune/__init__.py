@@ -12,7 +12,7 @@ from .experts import Experts, Gather
 from .fusing import linear_problems
 from .native import FORMATS, Error
 from .norms import Normed
-from .payload import storage_bytes
+from .payload import set_batch_invariant, storage_bytes
 from .weight import why_not
 
 __version__: str = native.runtime.bq_version().decode()
@@ -32,6 +32,7 @@ __all__ = [
     "add_table",
     "linear_problems",
     "quantize",
+    "set_batch_invariant",
     "set_binding",
     "storage_bytes",
     "training",

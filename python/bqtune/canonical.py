@@ -58,6 +58,7 @@ class Problem:
     residual: bool = False
     starts_norm: bool = False
     finishes_norm: bool = False
+    batch_invariant: bool = False
 
     @property
     def part_count(self) -> int:

@@ -25,6 +25,7 @@ from dataclasses import astuple, dataclass, field, replace
 
 import torch
 
+from . import invariance
 from .canonical import Device, Matrix, Problem, QuantizedTensor
 from .devices import allocate
 from .native import ALIGNMENT, STORAGE_ALIGNMENT, compiled
@@ -122,6 +123,18 @@ def _drop(shelf: _Shelf, doomed: Callable[[int, int], bool] = lambda *_: True) -
         if doomed(address, length):
             compiled.bq_torch_forget(address, shelf[address, length].weights[0].handle)
             del shelf[address, length]
+
+
+def set_batch_invariant(enabled: bool = True) -> None:
+    """From the next call on, gives each token the same bits whatever else is in its batch.
+
+    Set it before making layers, so that they get the layouts of a table that was tuned for it.
+    """
+    with _lock:
+        invariance.enabled = enabled
+        for shelf in _entries.values():
+            for address, _ in shelf:
+                compiled.bq_torch_forget(address, None)
 
 
 def _vacate(payload: torch.Tensor) -> _Shelf:

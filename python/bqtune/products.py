@@ -13,6 +13,7 @@ import torch
 from . import native
 from .canonical import Problem
 from .devices import allocate, context_of, current_stream
+from .invariance import as_bound
 from .native import runtime
 from .weight import Site
 
@@ -72,7 +73,7 @@ def _launch(
 
 def forward(x: Tensor, master: Tensor, offsets: Tensor) -> Tensor:
     experts, n, k = master.shape
-    problem = Problem("grouped", "mxfp8", n, k, experts, quantize_activations=True)
+    problem = as_bound(Problem("grouped", "mxfp8", n, k, experts, quantize_activations=True))
     operation, layout = _bind(
         problem, x.device, lambda: _quantize(problem, master, Site(x.device))[0]
     )

@@ -11,6 +11,7 @@ import torch
 from . import native
 from .canonical import Device, Problem, QuantizedTensor, struct_of
 from .devices import context_of, current_stream
+from .invariance import as_bound
 from .native import runtime
 
 Parts = Sequence[QuantizedTensor]  # expert by expert, as bq_experts.h lists them
@@ -47,7 +48,7 @@ class Site:
         if self.layout:
             return self
         name, context = ctypes.c_char_p(), context_of(self.device)
-        runtime.bq_weight_choose_layout(context.handle, problem.struct(self.dtype), name)
+        runtime.bq_weight_choose_layout(context.handle, as_bound(problem).struct(self.dtype), name)
         return replace(self, layout=(name.value or b"").decode())
 
     def packed_bytes(self, problem: Problem) -> int:
@@ -130,6 +131,7 @@ class Weight:
         ]
 
     def operation(self, problem: Problem, dtype: torch.dtype) -> ctypes.c_void_p:
+        problem = as_bound(problem)
         with self._binding:
             if (problem, dtype) not in self._operations:
                 bound = ctypes.c_void_p()

@@ -79,8 +79,6 @@ def _why_not(stock: str, settings: dict[str, Any], hf_config: Any) -> str | None
 
     keys = set(_keys_set(settings))
     known = {*ARCHITECTURES, *os.environ.get("BQ_VLLM_ARCHITECTURES", "").split(",")}
-    if vllm.envs.VLLM_BATCH_INVARIANT:
-        return "libbq's answers depend on the batch, which VLLM_BATCH_INVARIANT forbids"
     if stock not in DIALECTS:
         return "the plug-in does not read that dialect"
     if foreign := keys & FOREIGN_KEYS:

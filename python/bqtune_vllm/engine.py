@@ -66,6 +66,8 @@ class Engine:
     def __init__(self, config: Any, quantization: object) -> None:
         self.device = config.device_config.device
         self.form = _chosen_form()  # of layers whose checkpoint declares quantized activations
+        self.is_invariant = bool(vllm.envs.VLLM_BATCH_INVARIANT)
+        bqtune.set_batch_invariant(self.is_invariant)
         self.is_dummy = config.load_config.load_format == "dummy"
         self._refusal = _why_no_layer(config, quantization)
         ranks = config.parallel_config.data_parallel_size  # experts get the tokens of them all
@@ -110,7 +112,8 @@ class Engine:
         self._hashed.setdefault("bqtune", {})["folds_norms"] = bool(fields)
         covered = [self._bind(each, fields.get(each, {})) for each in self._unbound]
         self._unbound.clear()
-        advice = "; `bqtune run MODEL --engine vllm` makes one, for BQ_TABLE"
+        options = "--engine vllm" + " --batch-invariant" * self.is_invariant
+        advice = f"; `bqtune run MODEL {options}` makes one, for BQ_TABLE"
         advice += "; if it came from that, set BQ_MISS_LOG and tune the log" * any(covered)
         logger.info(
             "bqtune %s runs %d layers, and a table covers %d of them%s",

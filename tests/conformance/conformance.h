@@ -180,7 +180,7 @@ void add_plain_jobs(void), add_layout_jobs(void), add_hook_jobs(void), add_exper
     add_extreme_examples(void), add_quantized_examples(void), add_embedding_examples(void),
     add_integer_examples(void), add_gradient_examples(void), add_master_examples(void),
     add_random_examples(void), add_tile_examples(void), add_group_examples(void),
-    add_fusion_examples(void);
+    add_order_examples(void), add_fusion_examples(void);
 int integer_format_at(int index);
 
 /* worker.c */

@@ -172,7 +172,7 @@ void plan_jobs(void)
         add_hook_jobs,         add_layout_jobs,     add_quantized_examples, add_extreme_examples,
         add_gradient_examples, add_master_examples, add_expert_examples,    add_embedding_examples,
         add_integer_examples,  add_random_examples, add_tile_examples,      add_group_examples,
-        add_fusion_examples,   add_plain_jobs,
+        add_fusion_examples,   add_order_examples,  add_plain_jobs,
     };
     for (size_t i = 0; i < BQ_COUNT(adders); i++)
         adders[i]();

@@ -28,7 +28,8 @@ foreach(subject shapes published)
         LIBRARIES bq_test_models PkgConfig::JANSSON)
 endforeach()
 
-bq_add_tests(run command complaints faults kills shards study experts embedding gradients forms unproven sequences
+bq_add_tests(run command complaints faults kills shards study experts embedding gradients forms unproven
+    sequences invariance
     LIBRARIES bq_test_run bq_test_models)
 if(BQ_HAVE_CUDA)
     bq_add_tests(run quality LIBRARIES bq_test_run mirror)

@@ -62,40 +62,31 @@ CSF = {"weight_scale_encoding": "csf"}
 
 
 @pytest.mark.parametrize(
-    ("quantization", "changes", "variable", "stock", "reason"),
+    ("quantization", "changes", "stock", "reason"),
     [
-        ("fp8_block", {}, "VLLM_BATCH_INVARIANT", "fp8", "depend on the batch"),
-        ("modelopt_nvfp4", {}, "VLLM_BATCH_INVARIANT", "modelopt_fp4", "depend on the batch"),
         (
             "fp8_block",
             {"settings": {"quant_method": "torchao"}},
-            None,
             "torchao",
             "not read that dialect",
         ),
-        ("gptq", {"settings": MARLIN}, None, "auto_gptq", "its checkpoint_format, marlin"),
-        ("modelopt_nvfp4", {"settings": CSF}, None, "modelopt_fp4", "its weight_scale_encoding"),
+        ("gptq", {"settings": MARLIN}, "auto_gptq", "its checkpoint_format, marlin"),
+        ("modelopt_nvfp4", {"settings": CSF}, "modelopt_fp4", "its weight_scale_encoding"),
         (
             "modelopt_mixed",
             {"settings": {"quantized_layers": None}},
-            None,
             "modelopt_mixed",
             "does not list its quantized_layers",
         ),
         (
             "fp8_block",
             {"architectures": ["GraniteForCausalLM"]},
-            None,
             "fp8",
             "GraniteForCausalLM is untested",
         ),
     ],
 )
-def test_leaves_a_model(
-    checkpoint, tmp_path, monkeypatch, log, quantization, changes, variable, stock, reason
-):
-    if variable:
-        monkeypatch.setenv(variable, "1")
+def test_leaves_a_model(checkpoint, tmp_path, log, quantization, changes, stock, reason):
     folder = edited(checkpoint("dense", quantization), tmp_path, **changes)
     assert EngineArgs(model=str(folder), **OPTIONS).create_model_config().quantization == stock
     (line,) = log

@@ -86,6 +86,19 @@ def test_norms_are_folded(checkpoint, monkeypatch, model, quantization, options,
         }
 
 
+def test_follows_the_switch_for_batch_invariance(checkpoint, monkeypatch, log, tmp_path):
+    misses = tmp_path / "misses.jsonl"
+    monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
+    monkeypatch.setenv("BQ_MISS_LOG", str(misses))
+    folder = checkpoint("moe", "fp8_block")
+    with engine(folder) as llm:
+        assert error(decoded_model(folder), answers(llm)) <= BOUND
+    lines = misses.read_text().splitlines()
+    assert any('"moe"' in line for line in lines)
+    assert all('"batch_invariant":true' in line for line in lines)
+    assert "--engine vllm --batch-invariant" in log[-1]
+
+
 def test_every_served_architecture_has_a_case():
     import transformers
 

@@ -17,6 +17,7 @@
 #include "tuner/model/arguments.h"
 #include "tuner/problem/label.h"
 #include "tuner/report/report.h"
+#include "tuner/run/invariance.h"
 #include "tuner/run/learn.h"
 #include "tuner/run/ranges.h"
 #include "tuner/run/run.h"
@@ -34,6 +35,7 @@ typedef struct request {
 static size_t warn_of_tasks(const bq_session *session, size_t *tuned)
 {
     size_t failed = 0;
+    const bq_study *noisiest = NULL;
     for (const bq_task *task = session->tasks; task < session->tasks + session->task_count;
          task++) {
         char label[BQ_LABEL_BYTES];
@@ -43,14 +45,15 @@ static size_t warn_of_tasks(const bq_session *session, size_t *tuned)
         if (task->chosen && task->chosen->table.over_cap)
             bq_cli_warn("%s: no %d plans work at every count, so the table has more", label,
                         session->config->max_plans);
-        if (task->chosen && bq_ranges_tie(task->chosen) > 3 * BQ_TIE)
-            bq_cli_warn("%s: the device is noisy, with timings that vary by %.0f%% from round to "
-                        "round, so the table ignores differences under %.1f%%",
-                        label, 100 * bq_study_noise(task->chosen),
-                        100 * bq_ranges_tie(task->chosen));
+        if (task->chosen && (!noisiest || bq_study_noise(task->chosen) > bq_study_noise(noisiest)))
+            noisiest = task->chosen;
         *tuned += bq_task_is_tuned(task);
         failed += !bq_task_is_tuned(task) && bq_task_is_finished(task);
     }
+    if (noisiest && bq_ranges_tie(noisiest) > 3 * BQ_TIE)
+        bq_cli_warn("the device is noisy: timings vary by up to %.0f%% from round to round, so the "
+                    "table ignores differences of up to %.1f%%",
+                    100 * bq_study_noise(noisiest), 100 * bq_ranges_tie(noisiest));
     return failed;
 }
 
@@ -250,6 +253,7 @@ static bq_status run(const char *path, request *asked)
     if (asked->max_plans)
         config->max_plans = (int)max_plans;
     bq_config part = bq_shard_config(config, asked->shard);
+    bq_add_twins(&part);
     session.config = &part;
     session.compiler_count = (int)compilers;
     session.deadline = session.start + session.budget_s;

@@ -90,19 +90,19 @@ static bq_status read_forms(const char *text, bq_formats formats, const char **f
 }
 
 static char *write_config(const char *path, const bq_model_options *options, bq_formats formats,
-                          const char *forms, json_t *tokens)
+                          const char *forms, bool invariant, json_t *tokens)
 {
     bool compares = forms && strcmp(forms, "compare") == 0;
     json_t *fqns = options->fqns.count ? json_array() : NULL;
     for (size_t i = 0; i < options->fqns.count; i++)
         json_array_append_new(fqns, json_string_nocheck(options->fqns.items[i]));
     json_t *config =
-        json_pack("{s:s*, s:[{s:s, s:s*, s:o*, s:s*, s:I, s:I, s:b, s:o*, s:O*}]}", "budget",
+        json_pack("{s:s*, s:[{s:s, s:s*, s:o*, s:s*, s:I, s:I, s:b, s:o*, s:o*, s:O*}]}", "budget",
                   compares ? COMPARISON_BUDGET : NULL, "workloads", "model", path, "engine",
                   options->engine->name, "format", names_of(formats), "quantize_activations", forms,
                   "tensor_parallel", (json_int_t)options->tensor_parallel, "expert_parallel",
                   (json_int_t)options->expert_parallel, "unfused", options->unfused, "fqns", fqns,
-                  "tokens", tokens);
+                  "batch_invariant", invariant ? json_true() : NULL, "tokens", tokens);
     char *text = config ? json_dumps(config, 0) : NULL;
     json_decref(config);
     return text;
@@ -115,10 +115,11 @@ bq_status bq_config_for_model(const bq_config_source *source, const char *path, 
     *text = NULL;
     if (source->submitted || !is_model(path)) {
         if (given->engine || given->tensor_parallel || given->expert_parallel || given->fqns ||
-            given->quantize || given->unfused || given->tokens || given->forms)
+            given->quantize || given->unfused || given->tokens || given->forms ||
+            given->batch_invariant)
             return bq_fail(BQ_ERR_INPUT,
                            "--engine, --tp, --ep, --fqns, --quantize, --quantize-activations, "
-                           "--unfused and --tokens are "
+                           "--unfused, --batch-invariant and --tokens are "
                            "for a model, and %s is not a model's folder; a config has keys for "
                            "them",
                            source->path);
@@ -133,7 +134,8 @@ bq_status bq_config_for_model(const bq_config_source *source, const char *path, 
     json_t *tokens = given->tokens ? json_array() : NULL;
     if (status == BQ_OK && tokens)
         status = read_tokens(given->tokens, tokens);
-    if (status == BQ_OK && !(*text = write_config(path, &options, formats, forms, tokens)))
+    if (status == BQ_OK &&
+        !(*text = write_config(path, &options, formats, forms, given->batch_invariant, tokens)))
         status = bq_fail(BQ_ERR_INPUT, "expected the model's path and --fqns to be UTF-8");
     json_decref(tokens);
     free(formats.items);

@@ -89,6 +89,8 @@ static bq_config_layer layer_of(const request *asked, const bq_layer *layer)
         .routing = shape->top_k ? asked->mention.routing : NULL,
     };
     set_form(asked, shape, &made.problem);
+    made.problem.batch_invariant =
+        asked->mention.problem.batch_invariant && !made.floats && op != BQ_OP_EMBEDDING;
     if (op == BQ_OP_MOE) {
         made.problem.top_k = shape->top_k;
         set_epilogue(asked, shape, &made.problem);

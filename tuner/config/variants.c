@@ -35,6 +35,8 @@ static char *variant_of(const bq_config_model *model, const bq_model_nodes *node
         bq_text_add(&text, " function=%s", bq_function_name((int)given->function));
     if (nodes->gating)
         bq_text_add(&text, " gating=%s", bq_gating_name((int)given->gating));
+    if (given->batch_invariant)
+        bq_text_add(&text, " batch_invariant");
     return text;
 }
 

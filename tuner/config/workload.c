@@ -347,7 +347,7 @@ static void check_keys(bq_reader *reader, bq_node *node, bq_node *const *values)
                       keys[rivals[i][1]]);
     for (size_t i = 0; values[MODEL] && keys[i]; i++) {
         bool taken = i == index_of("function") || i == index_of("gating") ||
-                     i == index_of("activation_format");
+                     i == index_of("activation_format") || i == index_of("batch_invariant");
         if (values[i] && (i == BACKWARD_OVERRIDE || (i >= KEY_COUNT && !taken)))
             bq_refuse(reader, bq_node_line(values[i]), "%s is for a workload with shapes", keys[i]);
     }

@@ -7,7 +7,7 @@
 
 typedef struct bq_model_arguments {
     const char *engine, *tensor_parallel, *expert_parallel, *fqns, *quantize, *tokens, *forms;
-    bool unfused;
+    bool unfused, batch_invariant;
 } bq_model_arguments;
 
 /* Entries for an array of bq_option. */
@@ -28,6 +28,8 @@ typedef struct bq_model_arguments {
 #define BQ_TUNING_OPTIONS(given)                                                                   \
     { .name = "quantize-activations", .argument = "HOW", .value = &(given).forms,                  \
       .help = "false, true, auto or compare (the default for several formats)" },                  \
+    { .name = "batch-invariant", .flag = &(given).batch_invariant,                                 \
+      .help = "a token's bits must not depend on its batch" },                                     \
     { .name = "tokens", .argument = "LIST", .value = &(given).tokens, .once = true,                \
       .help = "a model's token counts, as 1,16,256, or a range, as 1-8192" }
 /* clang-format on */

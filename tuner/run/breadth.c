@@ -24,7 +24,7 @@ static bq_candidate favourite_of(const bq_study *study, size_t point, const bq_f
     if (bq_family_is_fitted_here(family) && bq_study_can_use(study, family))
         (void)bq_plan_candidates(&site, family, study->points[point].tokens, &proposals, &count);
     for (size_t i = 0; i < count && !best.plan.family; i++)
-        if (bq_workload_allows(study->workload, &proposals[i].plan))
+        if (bq_study_allows(study, &proposals[i].plan))
             best = proposals[i];
     free(proposals);
     return best;
@@ -71,7 +71,7 @@ bq_candidate_set bq_neighbours(bq_study *study, size_t point)
             int32_t own = plan.params.values[i], below = axis->values[j - 1],
                     above = axis->values[j];
             plan.params.values[i] = own == above ? below : above;
-            if ((own == above || own == below) && bq_workload_allows(study->workload, &plan) &&
+            if ((own == above || own == below) && bq_study_allows(study, &plan) &&
                 !bq_plan_why_not(&study->site, &plan))
                 bq_set_add(&set, bq_study_candidate(study, &plan));
         }

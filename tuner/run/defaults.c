@@ -20,7 +20,7 @@ bool bq_learn_defaults(bq_thread *thread, bq_study *study)
             break;
         if (!bq_thread_accept_at(thread, study, point, status))
             return false;
-        if (bq_workload_allows(study->workload, &plan))
+        if (bq_study_allows(study, &plan))
             study->points[point].untuned = bq_study_candidate(study, &plan);
     }
     return true;

@@ -29,7 +29,7 @@ static bool keeps_form(const bq_study *study, size_t point, const bq_run_candida
 bool bq_may_pick(const bq_study *study, const bq_ranges *table, size_t point,
                  const bq_run_candidate *candidate)
 {
-    if (candidate->failed || !bq_workload_allows(study->workload, &candidate->plan) ||
+    if (candidate->failed || !bq_study_allows(study, &candidate->plan) ||
         !keeps_form(study, point, candidate))
         return false;
     for (size_t i = 0; i < table->count; i++)

@@ -64,7 +64,7 @@ bq_candidate *bq_proposals_at(bq_thread *thread, bq_study *study, size_t point, 
         if (!bq_thread_accept_at(thread, study, point, status))
             break;
         for (bq_candidate *each = proposed; each < proposed + proposed_count; each++) {
-            if (!bq_workload_allows(study->workload, &each->plan))
+            if (!bq_study_allows(study, &each->plan))
                 continue;
             each->estimate_us = exp(bq_predict_proposal(study, each, point));
             BQ_APPEND(all, *count, *each);
@@ -163,7 +163,7 @@ static void enter_entry(bq_study *study, const bq_table_entry *entry)
         bq_plan plan;
         bq_run_candidate *candidate = NULL;
         if (bq_plan_from_json(range->family, range->params, &plan) == BQ_OK &&
-            bq_study_can_use(study, plan.family) && bq_workload_allows(study->workload, &plan) &&
+            bq_study_can_use(study, plan.family) && bq_study_allows(study, &plan) &&
             !bq_plan_why_not(&study->site, &plan)) {
             candidate = bq_study_candidate(study, &plan);
             candidate->shortlisted = true;

@@ -21,9 +21,10 @@
 #include "search/thresholds.h"
 #include "tuner/run/calibrate.h"
 
-#define UNPROVEN 0.05     /* the price, as a fraction of the time */
+#define UNPROVEN 0.05     /* the price at a listed count, as a fraction of the time */
 #define HOPELESS 0.03     /* a plan never predicted this near the best is left out of the promise */
 #define USUAL_NOISE 0.015 /* up to which BQ_TIE and the prices hold as they are */
+#define WIDEST_TIE 0.08   /* beyond which it would hide what the cost model knows too */
 
 typedef struct sheet {
     bq_study *study;
@@ -37,7 +38,7 @@ typedef struct sheet {
 /* On a noisy device it is about twice the standard error of a short race. */
 double bq_ranges_tie(const bq_study *study)
 {
-    return BQ_TIE + fmax(0, bq_study_noise(study) - USUAL_NOISE);
+    return fmin(BQ_TIE + fmax(0, bq_study_noise(study) - USUAL_NOISE), WIDEST_TIE);
 }
 
 static double *row(const sheet *costs, size_t plan)
@@ -198,7 +199,7 @@ static void charge_unproven(const sheet *costs, size_t plan, double price)
             if (!held && !holds && candidate != study->points[between].untuned)
                 cost[between] += price;
         if (!holds)
-            cost[point] += price;
+            cost[point] += study->points[point].listed ? fmax(price, UNPROVEN) : price;
         previous = point;
         held = holds;
     }
@@ -208,7 +209,7 @@ static bq_ranges fit_proven(bq_study *study, size_t max_plans)
 {
     sheet costs = predict(study, max_plans ? is_finalist : is_winner);
     for (size_t plan = 0; plan < costs.count; plan++) {
-        charge_unproven(&costs, plan, max_plans ? UNPROVEN : INFINITY);
+        charge_unproven(&costs, plan, max_plans ? 1.5 * costs.tie : INFINITY);
         if (!max_plans)
             bar_trespass(&costs, plan);
     }

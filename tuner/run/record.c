@@ -153,7 +153,7 @@ static void replay_trial(void *user, const bq_db_trial *trial)
     bool ok = strcmp(trial->status, bq_outcome_name(BQ_OUTCOME_OK)) == 0;
     size_t point = bq_study_point_from(study, trial->tokens);
     if (point == study->point_count || study->points[point].tokens != trial->tokens ||
-        !bq_workload_allows(study->workload, &plan)) {
+        !bq_study_allows(study, &plan)) {
         finish_experiment(state);
         if (!ok)
             bq_study_bar(study, candidate);
@@ -353,8 +353,7 @@ static void take_hint(void *user, const bq_db_winner *winner)
     bq_hint hint = { .distance = state->distance + (winner->same_device ? 0 : 0.5) };
     if (hint.distance < (farthest->plan.family ? farthest->distance : INFINITY) &&
         bq_plan_from_json(winner->plan.family, winner->plan.params, &hint.plan) == BQ_OK &&
-        bq_workload_allows(study->workload, &hint.plan) &&
-        !bq_plan_why_not(&study->site, &hint.plan))
+        bq_study_allows(study, &hint.plan) && !bq_plan_why_not(&study->site, &hint.plan))
         *farthest = hint;
 }
 

@@ -33,7 +33,7 @@ typedef enum bq_account {
 typedef struct bq_task {
     const bq_workload *workload;
     int64_t problem_id;
-    bq_study **studies; /* one for each layout, the usual one first */
+    bq_study **studies; /* one for each layout and order, the usual one first */
     size_t study_count;
     bq_study *chosen;               /* whose table is stored; NULL if none has one */
     char trouble[BQ_MESSAGE_BYTES]; /* why some or all of it could not be tuned */

@@ -124,6 +124,13 @@ bool bq_study_can_use(const bq_study *study, const bq_family *family)
     return bq_workload_can_use(study->workload, study->site.layout, family);
 }
 
+bool bq_study_allows(const bq_study *study, const bq_plan *plan)
+{
+    return bq_workload_allows(study->workload, plan) &&
+           (!study->order || (!bq_plan_why_not(&study->site, plan) &&
+                              bq_keeps_order(&study->site, plan, study->order)));
+}
+
 bool bq_study_is_answered(const bq_study *study)
 {
     for (const bq_point *point = study->points; point < study->points + study->point_count; point++)

@@ -1,6 +1,6 @@
 /*
- * What is known about one problem in one layout: a grid of token counts, the candidates for them,
- * and their timings.
+ * What is known about one problem in one layout and order: a grid of token counts, the candidates
+ * for them, and their timings.
  *
  * Clocks drift, so plans are only ever compared within an experiment: a few plans timed in turn at
  * one count. An experiment's first plan, its lead, ties the others to what was timed there before.
@@ -121,6 +121,7 @@ typedef struct bq_study {
     const struct bq_belief *belief; /* whose constants the site has; NULL for the shipped ones */
     bq_compilers *pool;
     int64_t problem_id;
+    uint64_t order;   /* of summation, that all its plans have; 0 unless it is batch-invariant */
     size_t max_plans; /* 0 for no cap, which makes kernels free too */
 
     bq_point *points;
@@ -157,6 +158,8 @@ bool bq_layout_is_rival(const bq_layout *layout, const bq_caps *caps, const bq_p
 bool bq_workload_can_use(const bq_workload *workload, const bq_layout *layout,
                          const bq_family *family);
 bool bq_study_can_use(const bq_study *study, const bq_family *family);
+/* Whether the workload allows a plan, and it has the study's order. */
+bool bq_study_allows(const bq_study *study, const bq_plan *plan);
 /* Whether any open point has a winner. */
 bool bq_study_is_answered(const bq_study *study);
 

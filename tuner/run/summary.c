@@ -5,6 +5,7 @@
 
 #include "tuner/base/text.h"
 #include "tuner/problem/label.h"
+#include "tuner/run/invariance.h"
 #include "tuner/run/learn.h"
 #include "tuner/run/picks.h"
 #include "tuner/run/ranges.h"
@@ -196,6 +197,7 @@ void bq_print_summary(const bq_session *session, const bq_overviews *overviews)
         bq_ranges table = bq_table_with_picks(task->chosen);
         print_ranges(task->chosen, &table);
         print_forms(task->chosen);
+        bq_print_invariance(session, task);
         print_checks(task->chosen, &table);
         free(table.items);
         printf("\n");

@@ -5,12 +5,13 @@
  *
  * Where a problem has several layouts, each is searched at the listed counts, and the best is then
  * refined. Plans of different layouts cannot share an experiment, so the usual one gets a head
- * start.
+ * start. A batch-invariant problem's orders of summation compete in the same way.
  */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "tuner/run/invariance.h"
 #include "tuner/run/ranges.h"
 #include "tuner/run/record.h"
 #include "tuner/run/stages.h"
@@ -30,15 +31,12 @@ static bool layout_is_usable(const bq_session *session, const bq_study *study)
     return false;
 }
 
-static void add_study(bq_thread *thread, const bq_layout *layout, bq_counts earlier)
+static void add_study(bq_thread *thread, const bq_site *site, uint64_t order, bq_counts earlier)
 {
     const bq_session *session = thread->session;
     bq_task *task = thread->task;
-    bq_site site = { .device = bq_context_device(session->offline),
-                     .problem = &task->workload->problem,
-                     .layout = layout,
-                     .dependent_launch = session->config->timing.dependent_launch };
-    bq_study *study = bq_study_create(task->workload, earlier, &site, session->pool);
+    bq_study *study = bq_study_create(task->workload, earlier, site, session->pool);
+    study->order = order;
     study->problem_id = task->problem_id;
     study->max_plans = (size_t)session->config->max_plans;
     bool loaded = layout_is_usable(session, study) && bq_learn_defaults(thread, study);
@@ -53,6 +51,20 @@ static void add_study(bq_thread *thread, const bq_layout *layout, bq_counts earl
         bq_study_destroy(study);
 }
 
+static void add_layout(bq_thread *thread, const bq_layout *layout, bq_counts earlier)
+{
+    const bq_session *session = thread->session;
+    const bq_task *task = thread->task;
+    bq_site site = { .device = bq_context_device(session->offline),
+                     .problem = &task->workload->problem,
+                     .layout = layout,
+                     .dependent_launch = session->config->timing.dependent_launch };
+    uint64_t orders[BQ_MOST_ORDERS];
+    size_t count = bq_orders_to_try(thread, &site, orders);
+    for (size_t i = 0; i < count; i++)
+        add_study(thread, &site, orders[i], earlier);
+}
+
 /* All or nothing: a task that lacked its best layout would store a worse table than it had. */
 static bool load_task(bq_thread *thread)
 {
@@ -63,10 +75,10 @@ static bool load_task(bq_thread *thread)
     const bq_problem *problem = &task->workload->problem;
     const bq_layout *usual = bq_layout_for(caps, problem);
     bq_counts earlier = bq_record_decided(thread);
-    add_study(thread, usual, earlier);
+    add_layout(thread, usual, earlier);
     for (size_t i = 0; bq_layout_at(i) && bq_thread_going(thread, INFINITY); i++)
         if (bq_layout_is_rival(bq_layout_at(i), caps, problem))
-            add_study(thread, bq_layout_at(i), earlier);
+            add_layout(thread, bq_layout_at(i), earlier);
     free(earlier.items);
     task->loaded = bq_thread_going(thread, INFINITY);
     while (!task->loaded && task->study_count)

@@ -164,6 +164,7 @@ static void free_packing(bq_harness *harness, bq_packing *packing)
     bq_runners_free(harness, &packing->runners);
     for (size_t i = 0; i < BQ_COUNT(packing->copies); i++)
         bq_weight_destroy(packing->copies[i]);
+    free(packing->witnesses);
     free(packing);
 }
 

@@ -51,6 +51,8 @@ typedef struct bq_packing {
     int copy_count, turn;
     double reached;
     bq_runner *runners;
+    bq_plan *witnesses; /* one for each order of summation */
+    size_t witness_count;
 } bq_packing;
 
 /* Device memory with room for a guard on either side. */
@@ -282,6 +284,10 @@ bq_status bq_check(bq_harness *harness, bq_runner *runner, bq_measurement *failu
 /* Around later calls of a checked plan, which must leave the same bits and the guards intact. */
 bq_status bq_recheck_begin(bq_harness *harness, const bq_runner *runner);
 bq_status bq_recheck_end(bq_harness *harness, const bq_runner *runner, bq_measurement *failure);
+
+/* order.c. The same as bq_check, for what batch_invariant promises. */
+bq_status bq_check_order(bq_harness *harness, const bq_runner *runner, const bq_site *site,
+                         bq_measurement *failure);
 
 /* timer.c */
 void bq_monitor_start(bq_harness *harness);

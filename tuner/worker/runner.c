@@ -148,7 +148,11 @@ static bq_status bind_and_check(bq_harness *harness, bq_runner *runner, bq_measu
         status = bq_region_reserve(harness, &harness->workspace, runner->workspace_bytes);
     BQ_TRY(bq_wrap(status, "allocating the workspace"));
     harness->plans_checked++;
-    return bq_check(harness, runner, failure);
+    BQ_TRY(bq_check(harness, runner, failure));
+    bq_site site = site_of(harness, runner->packing);
+    return failure->outcome == BQ_OUTCOME_OK && site.problem->batch_invariant
+               ? bq_check_order(harness, runner, &site, failure)
+               : BQ_OK;
 }
 
 /* Takes the plan's runner out of the packing's list, or makes one. */

@@ -5,6 +5,7 @@
 #include "code_hashes.h"
 #include "cpu/cpu.h"
 #include "cpu/octets.h"
+#include "ops/ops.h"
 
 enum { THREADS };
 enum { ROWS = 2, TOKENS = 4, TASK_ROWS = 32, PASS_TOKENS = 32 };
@@ -155,5 +156,6 @@ const bq_family bq_cpu_affine = {
     .why_not = why_not,
     .estimate_us = estimate_us,
     .launch = launch,
+    .order = bq_one_order,
     .workspace_bytes = workspace_bytes,
 };

@@ -5,6 +5,8 @@
  * run together for a lone token. With 1, each tile is decoded into the cache and used by every
  * token, `unroll` vectors of them at a time. `bf16` multiplies pairs of BF16 values.
  */
+#include <stdio.h>
+
 #include "code_hashes.h"
 #include "cpu/inline/kernels.h"
 
@@ -94,6 +96,16 @@ static double estimate_us(const bq_site *site, const bq_params *params, int64_t 
     return (double)passes * (0.9 * bound_us + 0.1 * hidden_us);
 }
 
+static bool order(const bq_site *site, const bq_params *params, char name[BQ_ORDER_BYTES])
+{
+    (void)site;
+    const int32_t *values = params->values;
+    snprintf(name, BQ_ORDER_BYTES, "%s %s in %d bits, by %d columns",
+             values[STAGED] ? "staged" : "direct", values[BF16] ? "pairs" : "floats",
+             values[VECTOR_BITS], values[TILE_K]);
+    return true;
+}
+
 const bq_family bq_cpu_inline = {
     .name = "cpu_inline",
     .backend = "cpu",
@@ -107,4 +119,5 @@ const bq_family bq_cpu_inline = {
     .launch = bq_cpu_inline_launch,
     .workspace_bytes = bq_cpu_inline_workspace,
     .declines = bq_cpu_declines_narrow,
+    .order = order,
 };

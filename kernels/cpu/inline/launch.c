@@ -3,7 +3,8 @@
  * tile_k columns at a time.
  *
  * The direct kernels apply scales after multiplying, and the BF16 instructions drop subnormals. A
- * pass whose values are extreme enough for either to matter runs on the staged float kernel.
+ * pass whose values are extreme enough for either to matter runs on the staged float kernel. Under
+ * batch_invariant, only its extreme tokens do.
  */
 #include "cpu/inline/kernels.h"
 
@@ -139,24 +140,41 @@ static bool arrange(const pass_job *job)
     return x.greatest <= 0x1p80f && power >= 0x1p-100f && x.least >= 0x1p-100f / power;
 }
 
+static void multiply(const pass_job *job)
+{
+    const bq_site *site = &job->instance->site;
+    const int32_t *values = job->instance->params.values;
+    bq_pool_run(site->device->state, bq_cpu_threads(site, values[THREADS]),
+                bq_ceil_div(site->problem->n, values[TILE_N]), multiply_rows, job);
+}
+
+static void run_pass(pass_job job, bq_cpu_span tokens)
+{
+    const int32_t *values = job.instance->params.values;
+    job.tokens = tokens;
+    job.how = planned_method(values);
+    if (arrange(&job)) {
+        multiply(&job);
+    } else if (job.instance->site.problem->batch_invariant && tokens.count > 1) {
+        int64_t half = tokens.count / 2;
+        run_pass(job, (bq_cpu_span){ tokens.first, half });
+        run_pass(job, (bq_cpu_span){ tokens.first + half, tokens.count - half });
+    } else {
+        job.how = widest_ranging_method(values);
+        arrange(&job);
+        multiply(&job);
+    }
+}
+
 bq_status bq_cpu_inline_launch(const bq_instance *instance, const bq_call *call, bq_stream stream)
 {
     (void)stream;
-    const bq_problem *problem = instance->site.problem;
-    const int32_t *values = instance->params.values;
+    int64_t tile_tokens = instance->params.values[TILE_TOKENS];
     pass_job job = { .instance = instance,
                      .call = call,
-                     .weights = bq_cpu_weights_at(problem, call->weights),
+                     .weights = bq_cpu_weights_at(instance->site.problem, call->weights),
                      .at = place(instance, call->tokens) };
-    for (int64_t pass = 0; pass * values[TILE_TOKENS] < call->tokens; pass++) {
-        job.tokens = tile_of(call->tokens, values[TILE_TOKENS], pass);
-        job.how = planned_method(values);
-        if (!arrange(&job)) {
-            job.how = widest_ranging_method(values);
-            arrange(&job);
-        }
-        bq_pool_run(instance->site.device->state, bq_cpu_threads(&instance->site, values[THREADS]),
-                    bq_ceil_div(problem->n, values[TILE_N]), multiply_rows, &job);
-    }
+    for (int64_t pass = 0; pass * tile_tokens < call->tokens; pass++)
+        run_pass(job, tile_of(call->tokens, tile_tokens, pass));
     return BQ_OK;
 }

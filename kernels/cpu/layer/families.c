@@ -51,6 +51,12 @@ static double estimate_us(const bq_site *site, const bq_params *params, int64_t 
     return active * expert_us + picks * row_cycles / site->device->caps.clock_mhz;
 }
 
+/* A token's experts are added up in the order of their numbers, which is its own affair. */
+static bool order(const bq_site *site, const bq_params *params, char name[BQ_ORDER_BYTES])
+{
+    return bq_cpu_dense_of(site)->order(site, params, name);
+}
+
 const bq_family *bq_cpu_layer_derive(const bq_family *dense, bq_cpu_layer *layer)
 {
     layer->dense = dense;
@@ -73,6 +79,7 @@ const bq_family *bq_cpu_layer_derive(const bq_family *dense, bq_cpu_layer *layer
         .runs = RUNS | (dense->runs & BQ_RUNS_AFFINE_ONLY),
         .formats = dense->formats,
         .fields = bq_any_activation_format_or_fusion,
+        .order = dense->order ? order : NULL,
     };
     return &layer->family;
 }

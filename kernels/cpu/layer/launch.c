@@ -12,6 +12,7 @@ bq_problem bq_cpu_layer_part(const bq_problem *problem, int64_t part)
 {
     bq_problem plain = bq_problem_part(problem, part);
     plain.activation = BQ_DTYPE_F32;
+    plain.batch_invariant = problem->batch_invariant;
     return plain;
 }
 

@@ -4,6 +4,7 @@
  */
 #include "code_hashes.h"
 #include "cpu/cpu.h"
+#include "ops/ops.h"
 
 enum { THREADS };
 enum { TILE_ROWS = 8, TILE_COLUMNS = 256, TILE_TOKENS = 64 };
@@ -124,4 +125,5 @@ const bq_family bq_cpu_portable = {
     .why_not = why_not,
     .estimate_us = estimate_us,
     .launch = launch,
+    .order = bq_one_order,
 };

@@ -2,6 +2,7 @@
 #include "code_hashes.h"
 #include "cuda/rows/rows.h"
 #include "gpu/quantize/quantize.h"
+#include "ops/ops.h"
 
 enum { QUANTIZER, MATMUL };
 enum { BATCH = 256, ROWS_A_BLOCK = 8, TOKENS_A_BLOCK = 8, THREADS = 128 }; /* as in plain.cu */
@@ -92,6 +93,7 @@ const bq_family bq_cuda_rows_plain = {
     .why_not = why_not,
     .estimate_us = estimate_us,
     .launch = launch,
+    .order = bq_one_order,
     .sources = sources,
     .workspace_bytes = workspace_bytes,
     .runs = BQ_RUNS_PLAIN | BQ_RUNS_QUANTIZED_ONLY,

@@ -104,6 +104,8 @@ static bool avoided(const bq_caps *caps, const bq_problem *problem)
 {
     if (caps->arch == 90 || !bq_cuda_takes_codes(caps, problem->format))
         return false;
+    if (problem->batch_invariant) /* cuBLASLt promises no order of summation */
+        return true;
     if (!bq_problem_is_plain(problem) || !bq_cuda_multiplies(caps, problem->format))
         return !bq_cuda_has_cublaslt(caps, !bq_problem_is_plain(problem));
     int64_t bytes = bq_round_up(problem->n, 16) * bq_cuda_rows_pitch(problem->format, problem->k);

@@ -5,6 +5,7 @@
 #include "code_hashes.h"
 #include "gpu/affine/affine.h"
 #include "gpu/affine/arguments.h"
+#include "ops/ops.h"
 
 enum { TOKENS, ROWS };
 enum { CELL_BYTES = 16 };
@@ -98,5 +99,6 @@ const bq_family bq_gpu_affine = {
     .why_not = why_not,
     .estimate_us = estimate_us,
     .launch = launch,
+    .order = bq_one_order,
     .sources = sources,
 };

@@ -122,6 +122,9 @@ static void describe_matmuls(const bq_site *site, bq_chain *chain)
                           .aligned_y = two,
                           .constants = site->constants };
     first->dependent_launch = first->rows == BQ_ROWS_DENSE && site->dependent_launch;
+    first->batch_invariant = problem->batch_invariant;
+    first->parts =
+        problem->batch_invariant && first->rows != BQ_ROWS_DENSE; /* tiles abound there */
     *down = chain->first = *first;
     down->n = problem->hidden;
     down->k = problem->intermediate;

@@ -199,6 +199,9 @@ size_t bq_align_bytes(const bq_instance *instance, const bq_call *call);
 /* factors.c */
 bq_gpu_fusion bq_flow_fusion(const bq_flow *flow);
 
+/* order.c: bq_family.order, where the engine has one. */
+bool bq_chain_order(const bq_site *site, const bq_params *params, char name[BQ_ORDER_BYTES]);
+
 /* route.c */
 bq_gpu_slots bq_flow_slots(const bq_flow *flow);
 bq_demand bq_demand_of(const bq_chain *chain, int64_t tokens);

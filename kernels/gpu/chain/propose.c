@@ -32,10 +32,11 @@ static void pass_on(bq_proposals *inner, const bq_params *params)
     }
 }
 
-void bq_propose_dense(const bq_site *site, bq_proposals *proposals)
+static void propose_in_parts(const bq_site *site, int parts, bq_proposals *proposals)
 {
     bq_chain chain;
     bq_chain_make(site, &(bq_params){ 0 }, &chain);
+    chain.first.parts = parts;
     const bq_engine *engine = chain.engine;
     if (!bq_engine_proposes(engine, site) || !(engine->takes & 1U << chain.first.x))
         return;
@@ -56,4 +57,14 @@ void bq_propose_dense(const bq_site *site, bq_proposals *proposals)
                                    chain.first.k))
             proposals->add(proposals, &through.likeliest);
     }
+}
+
+/* One order must serve every count, so each has its own best plans, however poor at this one. */
+void bq_propose_dense(const bq_site *site, bq_proposals *proposals)
+{
+    static const int parts[] = { 1, 2, 4 };
+    if (!site->problem->batch_invariant)
+        propose_in_parts(site, 0, proposals);
+    for (size_t i = 0; site->problem->batch_invariant && i < BQ_COUNT(parts); i++)
+        propose_in_parts(site, parts[i], proposals);
 }

@@ -46,7 +46,16 @@ typedef struct bq_matmul {
     bool aligned_y;
     bool dependent_launch;         /* from the call before */
     const bq_constants *constants; /* for estimates */
+    bool batch_invariant;
+    int parts; /* if it is not 0, only plans whose order of summation has so many are legal */
 } bq_matmul;
+
+/* How an engine's plan adds up each output, whatever the tokens. */
+typedef struct bq_gpu_order {
+    const char *arithmetic;     /* names the main loop's; NULL if the order depends on the tokens */
+    int depth, k_groups, split; /* as the axes of those names */
+    int variant;                /* anything else that the bits depend on */
+} bq_gpu_order;
 
 enum { BQ_STEP_KERNELS = 3 };
 
@@ -149,6 +158,7 @@ typedef struct bq_engine {
     bool (*sums_squares)(const bq_matmul *matmul, const bq_params *params);
     /* Whether it can quantize its own results, as the next matmul's x. */
     bool (*requantizes)(const bq_matmul *matmul, const bq_params *params);
+    bq_gpu_order (*order)(const bq_matmul *matmul, const bq_params *params);
     const char *(*library)(void);
     bool (*carried_over)(const bq_params *params);
 } bq_engine;
@@ -189,6 +199,13 @@ static inline const char *bq_matmul_why_not_widened(const bq_matmul *matmul)
                  !matmul->row_records;
     return bq_matmul_widens(matmul) && !suits ? "its W4A8 is mxfp8 on plain records of mxfp4"
                                               : NULL;
+}
+
+/* The part of why_not that keeps `propose` to one order at a time. */
+static inline const char *bq_matmul_why_not_order(const bq_matmul *matmul, bq_gpu_order order)
+{
+    bool suits = order.arithmetic && order.k_groups * order.split == matmul->parts;
+    return matmul->parts && !suits ? "a batch-invariant problem needs K divided otherwise" : NULL;
 }
 
 /* False for a stacked gate that ends inside a record, which no kernel can pair with up. */

@@ -72,6 +72,13 @@ static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call
     return bq_gpu_launch(loaded->matmul.device, loaded->kernels[0], &request, stream);
 }
 
+static bq_gpu_order order(const bq_matmul *matmul, const bq_params *params)
+{
+    (void)matmul;
+    plain_plan plan = { *params };
+    return (bq_gpu_order){ "plain", 64 * plan.k_groups, plan.k_groups, 1, 0 };
+}
+
 const bq_engine bq_plain_engine = {
     .name = "plain",
     .code = BQ_CODE,
@@ -86,5 +93,6 @@ const bq_engine bq_plain_engine = {
     .estimate_us = estimate_us,
     .costs = &bq_plain_costs,
     .launch = launch,
+    .order = order,
     .sources = sources,
 };

@@ -82,4 +82,5 @@ const bq_engine bq_matrix_engine = {
     .propose = bq_matrix_propose,
     .workspace_bytes = workspace_bytes,
     .declines = declines,
+    .order = bq_matrix_order,
 };

@@ -58,6 +58,14 @@ int bq_matrix_split(const bq_matmul *matmul, const bq_matrix_plan *plan, int64_t
     return (int)bq_max(1, bq_min(plan->split, room / bq_matrix_tiles(matmul, plan, tokens)));
 }
 
+/* A split depends on the tokens. In F16, a far scale in any of a wave's strips halves a turn. */
+bq_gpu_order bq_matrix_order(const bq_matmul *matmul, const bq_params *params)
+{
+    bq_matrix_plan plan = { *params };
+    return (bq_gpu_order){ plan.split > 1 ? NULL : "matrix", 64 * bq_matrix_slabs(&plan),
+                           plan.k_groups, 1, matmul->activation == BQ_DTYPE_F16 ? plan.strips : 0 };
+}
+
 const char *bq_matrix_why_not(const bq_matmul *matmul, const bq_params *params)
 {
     const bq_caps *caps = &matmul->device->caps;
@@ -84,5 +92,5 @@ const char *bq_matrix_why_not(const bq_matmul *matmul, const bq_params *params)
         return "a stage has too many branches for the registers";
     if (runs_of(matmul, &plan) > MOST_RUNS || bq_matrix_registers(matmul, &plan) > MOST_REGISTERS)
         return "the tile exceeds the registers";
-    return NULL;
+    return bq_matmul_why_not_order(matmul, bq_matrix_order(matmul, params));
 }

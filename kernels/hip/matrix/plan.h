@@ -59,6 +59,7 @@ int bq_matrix_registers(const bq_matmul *matmul, const bq_matrix_plan *plan);
 int bq_matrix_shared_bytes(const bq_matmul *matmul, const bq_matrix_plan *plan);
 int64_t bq_matrix_tiles(const bq_matmul *matmul, const bq_matrix_plan *plan, int64_t tokens);
 int bq_matrix_split(const bq_matmul *matmul, const bq_matrix_plan *plan, int64_t tokens);
+bq_gpu_order bq_matrix_order(const bq_matmul *matmul, const bq_params *params);
 const char *bq_matrix_why_not(const bq_matmul *matmul, const bq_params *params);
 
 /* cost.c */

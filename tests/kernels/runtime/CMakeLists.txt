@@ -1,7 +1,7 @@
 add_library(runtime_fixture OBJECT fixture.c)
 target_link_libraries(runtime_fixture PUBLIC runtime_mock bq_test_support Threads::Threads)
 
-bq_add_tests(. problems plugins weights calls tables misses model kernels cpu
+bq_add_tests(. problems plugins weights calls tables misses model orders kernels cpu
     LIBRARIES runtime_fixture runtime_mock bq)
 bq_add_tests(. refusals fusion LIBRARIES bq_test_layers bq_test_plugins)
 bq_add_test(runtime_checks SOURCES checks.c LIBRARIES bq_test_layers bq_test_support ARGUMENTS cpu)

@@ -24,10 +24,10 @@
  *     native=F          makes fake_native legal, estimated at F times its time, and fake_emulated
  *                       too; fake_inline then declines a bias
  *     swapped=FAMILY    that family quantizes activations where it should not, and the reverse
- *     lost=PATH         the device is lost for as long as this file exists
- *     lose_after=N      a process creates that file when it binds its Nth plan
- *     log=PATH          gets "bind DEVICE PID FAMILY PARAMS FORMAT N K" for each plan bound, and
- *                       "compile PID TEXT" for each kernel compiled
+ *     stray=TILE        fake_inline with that tile flips one low bit, against its order of
+ * summation lost=PATH         the device is lost for as long as this file exists lose_after=N a
+ * process creates that file when it binds its Nth plan log=PATH          gets "bind DEVICE PID
+ * FAMILY PARAMS FORMAT N K" for each plan bound, and "compile PID TEXT" for each kernel compiled
  *     bind_ms=T compile_ms=T     real time that each of those takes
  *     reference=device|wrong     the device has a reference of its own, right or wrong
  *

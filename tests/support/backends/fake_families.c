@@ -96,6 +96,9 @@ static bq_status multiply(const bq_instance *instance, const bq_call *call)
         }
     }
     free(floats);
+    if (instance->site.family == &families[INLINE] &&
+        instance->params.values[FAKE_TILE] == fake_number("stray", 0))
+        *(char *)call->y ^= 1;
     return BQ_OK;
 }
 
@@ -251,6 +254,15 @@ static size_t faulty_sources(const bq_site *site, const bq_params *params,
     return 1;
 }
 
+static bool order(const bq_site *site, const bq_params *params, char name[BQ_ORDER_BYTES])
+{
+    if (site->family == &families[INLINE])
+        snprintf(name, BQ_ORDER_BYTES, "split %d", params->values[FAKE_SPLIT]);
+    else
+        snprintf(name, BQ_ORDER_BYTES, "%s", site->family->name);
+    return true;
+}
+
 static size_t workspace_bytes(const bq_instance *instance, int64_t tokens)
 {
     return packed_bytes(instance->site.problem) / 2;
@@ -331,6 +343,7 @@ __attribute__((constructor)) static void complete_families(void)
         family->code = family->code ? family->code : "1";
         family->why_not = family->why_not ? family->why_not : never;
         family->launch = family->launch ? family->launch : launch;
+        family->order = family->library ? NULL : order;
         listed[i] = family;
     }
 }

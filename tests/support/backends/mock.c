@@ -300,13 +300,19 @@ static const bq_axis tiled_axes[] = { BQ_AXIS("tile", 8, 16, 32, 64, 128, 256),
         "finishes_norm", NULL                                                                      \
     }
 
+static bool order(const bq_site *site, const bq_params *params, char name[BQ_ORDER_BYTES])
+{
+    snprintf(name, BQ_ORDER_BYTES, "%s %d", site->family->name, params->values[1]);
+    return true;
+}
+
 const bq_family mock_tiled = {
     MOCK_FAMILY("mock_tiled"),   .layouts = plain_layouts,
     .axes = tiled_axes,          .axis_count = BQ_COUNT(tiled_axes),
     .why_not = tiled_why_not,    .estimate_us = tiled_us,
     .sources = tiled_sources,    .workspace_bytes = tiled_workspace,
     .declines = tiled_declines,  .staging_bytes = tiled_staging,
-    .defaults = "{\"split\":1}",
+    .defaults = "{\"split\":1}", .order = order,
 };
 
 static const char *vendor_library(void)
@@ -362,8 +368,8 @@ static size_t plain_sources(const bq_site *site, const bq_params *params,
 }
 
 const bq_family mock_plain = {
-    MOCK_FAMILY("mock_plain"), .layouts = plain_layouts, .last_resort = true,
-    .why_not = always,         .estimate_us = plain_us,  .sources = plain_sources,
+    MOCK_FAMILY("mock_plain"), .layouts = plain_layouts, .last_resort = true, .why_not = always,
+    .estimate_us = plain_us,   .sources = plain_sources, .order = order,
 };
 
 static double resident_us(const bq_site *site, const bq_params *params, int64_t tokens)

@@ -77,7 +77,7 @@ static int width_step(int tokens)
     .why_not = bq_tcgen05_why_not, .estimate_us = bq_tcgen05_estimate_us,                          \
     .costs = &bq_tcgen05_costs, .launch = launch, .sources = sources,                              \
     .propose = bq_tcgen05_propose, .settle = bq_tcgen05_settle, .load = load,                      \
-    .declines = bq_gpu_tiles_decline, .width_step = width_step
+    .declines = bq_gpu_tiles_decline, .width_step = width_step, .order = bq_tcgen05_order
 
 const bq_engine bq_tcgen05_engine = {
     .name = "tcgen05",

@@ -78,12 +78,23 @@ static const char *why_not_scaled(const bq_matmul *matmul, const bq_tcgen05_plan
     return bq_matmul_why_not_widened(matmul);
 }
 
+/* In F16, a far scale sends its whole stage another way. */
+bq_gpu_order bq_tcgen05_order(const bq_matmul *matmul, const bq_params *params)
+{
+    bq_tcgen05_plan plan = { *params };
+    const char *arithmetic = matmul->x == BQ_X_CODES ? "scaled" : "tcgen05";
+    bool lifts = matmul->activation == BQ_DTYPE_F16 && matmul->x != BQ_X_CODES;
+    return (bq_gpu_order){ arithmetic, plan.depth, 1, plan.split,
+                           lifts ? plan.depth + 2 * plan.teams + plan.blocks : 0 };
+}
+
 const char *bq_tcgen05_why_not(const bq_matmul *matmul, const bq_params *params)
 {
     bq_tcgen05_plan plan = { *params };
     bq_tma_plan dealing = bq_tcgen05_dealing(&plan);
     bool persistent = bq_tma_is_persistent(&dealing, matmul);
     const char *reason = bq_cuda_why_not_own_instructions(&matmul->device->caps);
+    reason = reason ? reason : bq_matmul_why_not_order(matmul, bq_tcgen05_order(matmul, params));
     if (reason)
         return reason;
     if (matmul->activation == BQ_DTYPE_F32)

@@ -49,6 +49,7 @@ int bq_tcgen05_stage_scale_bytes(const bq_matmul *matmul, const bq_tcgen05_plan 
 int bq_tcgen05_ring_bytes(const bq_matmul *matmul, const bq_tcgen05_plan *plan);
 /* The block's share of shared memory, which is at least its share of tensor memory. */
 int bq_tcgen05_least_bytes(const bq_matmul *matmul, const bq_tcgen05_plan *plan);
+bq_gpu_order bq_tcgen05_order(const bq_matmul *matmul, const bq_params *params);
 const char *bq_tcgen05_why_not(const bq_matmul *matmul, const bq_params *params);
 
 /* cost.c */

@@ -78,6 +78,12 @@ static int width_step(int tokens)
 #define TOKENS BQ_AXIS("tokens", 16, 32, 48, 64, 96, 128)
 #define DEPTH BQ_AXIS("depth", 64, 128, 256, 512)
 
+static bq_gpu_order order(const bq_matmul *matmul, const bq_params *params)
+{
+    (void)matmul;
+    return bq_mma_order_of("qmma", &(bq_mma_plan){ *params });
+}
+
 const bq_engine bq_qmma_engine = {
     .name = "qmma",
     .code = BQ_CODE,
@@ -108,6 +114,7 @@ const bq_engine bq_qmma_engine = {
     .propose = bq_qmma_propose,
     .is_proposed = is_proposed,
     .load = bq_mma_load,
+    .order = order,
     .workspace_bytes = bq_mma_workspace_bytes,
     .declines = bq_gpu_tiles_decline,
     .width_step = width_step,

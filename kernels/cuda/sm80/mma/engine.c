@@ -16,7 +16,8 @@ const char *bq_mma_why_not_ring(const bq_matmul *matmul, const bq_mma_plan *plan
         return "K is divided too finely";
     if (bq_mma_shared_bytes(plan, matmul) > matmul->device->caps.shared_bytes)
         return "the ring exceeds shared memory";
-    return bq_matmul_why_not_tile(matmul, plan->rows);
+    const char *reason = bq_matmul_why_not_order(matmul, bq_mma_order_of("", plan));
+    return reason ? reason : bq_matmul_why_not_tile(matmul, plan->rows);
 }
 
 const char *bq_mma_why_not(const bq_matmul *matmul, const bq_params *params)
@@ -88,6 +89,12 @@ bq_status bq_mma_launch(const bq_matmul_plan *loaded, const bq_matmul_call *call
     return bq_gpu_launch(matmul->device, loaded->kernels[0], &request, stream);
 }
 
+static bq_gpu_order order(const bq_matmul *matmul, const bq_params *params)
+{
+    (void)matmul;
+    return bq_mma_order_of("mma", &(bq_mma_plan){ *params });
+}
+
 const bq_engine bq_mma_engine = {
     .name = "mma",
     .code = BQ_CODE,
@@ -119,6 +126,7 @@ const bq_engine bq_mma_engine = {
     .sources = sources,
     .propose = bq_mma_propose,
     .load = bq_mma_load,
+    .order = order,
     .workspace_bytes = bq_mma_workspace_bytes,
     .declines = bq_gpu_tiles_decline,
 };

@@ -64,6 +64,12 @@ static inline int bq_mma_split(const bq_mma_plan *plan, const bq_matmul *matmul,
     return (int)bq_max(1, bq_min(plan->split, room / bq_mma_tiles(plan, matmul, tokens)));
 }
 
+/* A split depends on the tokens, as above. */
+static inline bq_gpu_order bq_mma_order_of(const char *arithmetic, const bq_mma_plan *plan)
+{
+    return (bq_gpu_order){ plan->split > 1 ? NULL : arithmetic, plan->depth, plan->k_groups, 1, 0 };
+}
+
 extern const bq_engine bq_mma_engine;
 
 /* engine.c: all of why_not but the registers, and the hooks that both engines have. */

@@ -23,6 +23,15 @@ int bq_fp8_staged_bytes(const bq_matmul *matmul, const bq_fp8_plan *plan)
     return suits && fits && bq_fp8_borrows(plan) && plan->split == 1 ? bytes : 0;
 }
 
+/* `gather` starts from the owner's part, and the owner depends on the token. Two parts commute. */
+static bq_gpu_order order(const bq_matmul *matmul, const bq_params *params)
+{
+    (void)matmul;
+    bq_fp8_plan plan = { *params };
+    return (bq_gpu_order){ plan.tail || plan.split > 2 ? NULL : "fp8", BQ_FP8_DEPTH, 1, plan.split,
+                           0 };
+}
+
 const char *bq_fp8_why_not(const bq_matmul *matmul, const bq_params *params)
 {
     bq_fp8_plan plan = { *params };
@@ -41,6 +50,9 @@ const char *bq_fp8_why_not(const bq_matmul *matmul, const bq_params *params)
         return "has too many rows to divide K";
     if (bq_fp8_ring_bytes(&plan) > matmul->device->caps.shared_bytes)
         return "the ring exceeds shared memory";
+    const char *reason = bq_matmul_why_not_order(matmul, order(matmul, params));
+    if (reason)
+        return reason;
     if (plan.rows % 64)
         return matmul->gating ? "a gated tile must be whole records" : NULL;
     return bq_matmul_why_not_tile(matmul, plan.rows);
@@ -138,6 +150,7 @@ const bq_engine bq_fp8_engine = {
     .propose = bq_fp8_propose,
     .settle = bq_fp8_settle,
     .load = load,
+    .order = order,
     .workspace_bytes = workspace_bytes,
     .width_step = width_step,
     .requantizes = bq_fp8_requantizes,

@@ -74,6 +74,14 @@ static bq_status launch(const bq_matmul_plan *loaded, const bq_matmul_call *call
     return bq_fp8_launch(loaded, &(bq_tma_plan){ loaded->params }, false, call, stream);
 }
 
+/* It is the fp8 engine's, but for what the epilogues round differently: rows' scales, and norms. */
+static bq_gpu_order order(const bq_matmul *matmul, const bq_params *params)
+{
+    bool fuses = matmul->residual || matmul->starts_norm || matmul->finishes_norm;
+    bool shared = matmul->format == BQ_FORMAT_FP8_BLOCK && !fuses;
+    return bq_wgmma_order_of(shared ? "fp8" : "fp8_swap", &(bq_tma_plan){ *params });
+}
+
 const bq_engine bq_fp8_swap_engine = {
     .name = "fp8_swap",
     .code = BQ_CODE,
@@ -98,5 +106,6 @@ const bq_engine bq_fp8_swap_engine = {
     .propose = propose,
     .load = load,
     .sums_squares = bq_wgmma_sums_squares,
+    .order = order,
     .declines = bq_gpu_tiles_decline,
 };

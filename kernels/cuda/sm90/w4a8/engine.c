@@ -117,6 +117,12 @@ static int whole_width(int tokens)
     return tokens;
 }
 
+static bq_gpu_order order(const bq_matmul *matmul, const bq_params *params)
+{
+    (void)matmul;
+    return bq_wgmma_order_of("w4a8", &(bq_tma_plan){ *params });
+}
+
 const bq_engine bq_w4a8_engine = {
     .name = "w4a8",
     .code = BQ_CODE,
@@ -147,6 +153,7 @@ const bq_engine bq_w4a8_engine = {
     .propose = bq_w4a8_propose,
     .settle = bq_w4a8_settle,
     .load = load,
+    .order = order,
     .workspace_bytes = bq_tma_workspace_bytes,
     .sums_squares = bq_wgmma_sums_squares,
     .declines = declines,

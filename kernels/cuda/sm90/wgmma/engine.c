@@ -77,6 +77,13 @@ static bq_status load(bq_matmul_plan *loaded)
                        bq_wgmma_shared_bytes(&plan, &loaded->matmul));
 }
 
+/* F16's far path scales sums by powers of two, and so changes no bit of the near blocks' share. */
+static bq_gpu_order order(const bq_matmul *matmul, const bq_params *params)
+{
+    (void)matmul;
+    return bq_wgmma_order_of("wgmma", &(bq_tma_plan){ *params });
+}
+
 const bq_engine bq_wgmma_engine = {
     .name = "wgmma",
     .code = BQ_CODE,
@@ -115,6 +122,7 @@ const bq_engine bq_wgmma_engine = {
     .propose = bq_wgmma_propose,
     .settle = settle,
     .load = load,
+    .order = order,
     .workspace_bytes = bq_tma_workspace_bytes,
     .sums_squares = bq_wgmma_sums_squares,
     .declines = bq_gpu_tiles_decline,

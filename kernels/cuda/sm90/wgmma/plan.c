@@ -5,13 +5,14 @@ enum {
     FIRST_SUM = 24,         /* the register at which ptxas starts the sums */
 };
 
-/* That loop has no path for far scales, and no row of x that it quantized itself. */
+/* That loop has no path for far scales, and no row of x that it quantized itself. It also adds in
+ * an order of its own, which no wide tile has. */
 bool bq_wgmma_is_narrow(const bq_tma_plan *plan, const bq_matmul *matmul)
 {
     const bq_format_info *format = bq_format_describe(matmul->format);
     bool lifts = matmul->activation == BQ_DTYPE_F16 && format->scale_type == BQ_SCALE_E8M0;
     return plan->tokens <= 16 && format->code_bits == 4 && !lifts && !matmul->decoded &&
-           !matmul->quantizes;
+           !matmul->quantizes && !matmul->batch_invariant;
 }
 
 /* The cap at entry, when the producer is a whole warpgroup. */
@@ -93,7 +94,7 @@ const char *bq_wgmma_why_not_dealt(const bq_tma_plan *plan, const bq_matmul *mat
         return "has too many rows to divide K";
     if (plan->tail > 0 && !bq_wgmma_shares_tiles(plan, matmul))
         return "only wide, undivided tiles are cut in the last wave";
-    return NULL;
+    return bq_matmul_why_not_order(matmul, bq_wgmma_order_of("", plan));
 }
 
 const char *bq_wgmma_why_not(const bq_matmul *matmul, const bq_params *params)

@@ -14,6 +14,16 @@ static inline bool bq_wgmma_shares_tiles(const bq_tma_plan *plan, const bq_matmu
            (plan->tokens >= 48 || bq_matmul_is_listed(matmul));
 }
 
+/*
+ * Of a kernel on block.cuh. A cut tail depends on the tokens. Groups that divide a stage do not,
+ * but are too slow at many tokens to serve every count.
+ */
+static inline bq_gpu_order bq_wgmma_order_of(const char *arithmetic, const bq_tma_plan *plan)
+{
+    return (bq_gpu_order){ plan->tail || plan->k_groups > 1 ? NULL : arithmetic, plan->depth, 1,
+                           plan->split, 0 };
+}
+
 /* plan.c */
 /* Whether the main loop is narrow.cuh's. */
 bool bq_wgmma_is_narrow(const bq_tma_plan *plan, const bq_matmul *matmul);

@@ -77,7 +77,8 @@ static size_t list_tiles(const bq_matmul *matmul, int64_t tokens, scored *tiles)
             int64_t blocks = bq_ceil_div(matmul->n, plan.rows) * bq_ceil_div(tokens, width);
             scored variants[MOST_VARIANTS];
             if ((plan.k_groups > 1 && width > 64) ||
-                (plan.split > 1 && blocks * plan.split > 8 * matmul->device->caps.units))
+                (plan.split > 1 && !matmul->parts &&
+                 blocks * plan.split > 8 * matmul->device->caps.units))
                 continue;
             if (list_variants(matmul, plan, tokens, variants))
                 tiles[count++] = variants[0];
