@@ -68,7 +68,8 @@ def test_the_function_is_an_epilogue(checkpoint, model, function):
 @pytest.mark.parametrize(
     ("model", "quantization", "options", "folds"),
     [
-        ("llama", "fp8_twice", {"enforce_eager": False}, True),
+        ("llama", "fp8_twice", {}, True),
+        slow("llama", "fp8_twice", {"enforce_eager": False}, True),
         slow("dense", "fp8_twice", {"enforce_eager": False}, True),
         slow("ragged", "fp8_twice", {}, True),
         slow("mistral", "awq", {}, True),

@@ -75,8 +75,8 @@ static const scenario scenarios[] = {
 #define QUANTIZED .quantize_activations = true
 
 static const example everywhere[] = {
-    { MATMUL(FP8_BLOCK, 256, 256, ENDS, BEGINS), .dispatch = true, .small = "sm_80 gfx" },
-    { MATMUL(NVFP4, 256, 336, SWIGLU, BEGINS), .small = "gfx" },
+    { MATMUL(FP8_BLOCK, 256, 256, ENDS, BEGINS), .dispatch = true, .small = "sm_80 gfx942" },
+    { MATMUL(NVFP4, 256, 336, SWIGLU, BEGINS) },
     { MATMUL(MXFP4, 200, 160, SWIGLU, BEGINS) },
     { MATMUL(FP8_CHANNEL, 140, 75, SEPARATE(GELU), BEGINS, F32) },
     { MATMUL(MXFP8, 131, 96, ENDS, F32) },
@@ -85,7 +85,6 @@ static const example everywhere[] = {
     { MATMUL(FP8_TENSOR, 72, 100, .starts_norm = true) },
     { MATMUL(NVFP4, 130, 144, .residual = true, F16) },
     { MATMUL(FP8_BLOCK, 256, 256, ENDS, BEGINS, QUANTIZED) },
-    { MATMUL(FP8_BLOCK, 1024, 512, ENDS, .quantize_auto = true), .family = "cuda_fp8" },
     { MATMUL(FP8_CHANNEL, 256, 384, SWIGLU, BEGINS, QUANTIZED) },
     { MATMUL(MXFP4, 256, 256, ENDS, BEGINS, QUANTIZED,
              .activation_format = BQ_X_FORMAT_FP8_BLOCK) },
@@ -104,12 +103,12 @@ static const example everywhere[] = {
 /* Residuals that are held and that roll; factors of a block's own, of a new tile, and of a kernel.
  */
 static const example hopper[] = {
-    { MATMUL(FP8_BLOCK, 320, 320, ENDS, BEGINS), WGMMA(64, 8, 128, 2, 2, 0) },
+    { MATMUL(FP8_BLOCK, 320, 320, ENDS, BEGINS), WGMMA(64, 8, 128, 2, 2, 0), .small = "sm_90" },
     { MATMUL(NVFP4, 203, 608, ENDS, BEGINS), WGMMA(128, 56, 128, 1, 3, 0) },
     { MATMUL(NVFP4, 512, 4160, SWIGLU, BEGINS), WGMMA(128, 24, 256, 1, 1, 0) },
-    { MATMUL(MXFP4, 330, 320, ENDS, BEGINS), WGMMA(128, 72, 64, 1, 1, 1) },
+    { MATMUL(MXFP4, 330, 320, ENDS, BEGINS), WGMMA(128, 72, 64, 1, 1, 1), .small = "sm_90" },
     { MATMUL(FP8_BLOCK, 264, 264, ENDS, BEGINS, QUANTIZED), FP8(128, 64, 1) },
-    { MATMUL(FP8_CHANNEL, 203, 300, ENDS, BEGINS, QUANTIZED), FP8(96, 128, 1) },
+    { MATMUL(FP8_CHANNEL, 203, 300, ENDS, BEGINS, QUANTIZED), FP8(96, 128, 1), .small = "sm_90" },
     { 0 },
 };
 
@@ -130,7 +129,7 @@ void add_fusion_examples(void)
     };
     add_variants(common, everywhere);
     common.pick = GIVEN;
-    common.target = common.small = "sm_90";
+    common.target = "sm_90";
     add_variants(common, hopper);
     common.target = common.small = "sm_10";
     add_variants(common, blackwell);

@@ -94,6 +94,7 @@ static bq_family planted = {
     .unload = unload,
     .workspace_bytes = workspace_bytes,
     .runs = BQ_RUNS_AFFINE | BQ_RUNS_QUANTIZED | (BQ_RUNS_AFFINE - 1),
+    .fields = (const char *const[]){ "residual", "starts_norm", "finishes_norm", NULL },
 };
 
 #define MATRIX "'n':96,'k':128"
@@ -105,6 +106,7 @@ static const char *const problems[] = {
     "'format':'nvfp4'," MATRIX,
     "'format':'fp8_block','activation':'f16','n':1000,'k':300",
     "'format':'mxfp4','function':'gelu','gating':'stacked','f32_output':true," MATRIX,
+    "'format':'nvfp4','residual':true,'starts_norm':true,'finishes_norm':true," MATRIX,
     "'format':'affine4_g64','op':'batched'," EXPERTS,
     "'format':'mxfp8','op':'grouped'," EXPERTS,
     "'format':'fp8_tensor','op':'gather','activation':'f32'," EXPERTS,
