@@ -103,7 +103,8 @@ static const table tables[] = {
       NULL },
 
     { "model", { "run" },
-      "INSERT OR IGNORE INTO model (" MODEL ") SELECT " MODEL " FROM in_model ORDER BY " MODEL, NULL },
+      "INSERT OR IGNORE INTO model (" MODEL ") SELECT " MODEL " FROM in_model ORDER BY " MODEL,
+      NULL },
 
     { "baseline", { "run", "build" },
       "INSERT OR IGNORE INTO baseline (" BASELINE ") SELECT " BASELINE " FROM in_baseline"

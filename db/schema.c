@@ -297,7 +297,8 @@ static const struct {
       "    AND " IS_THIS_CALL("o") " ORDER BY o.run_id DESC)" },
 
     { "modules",
-      "SELECT model, tensor_parallel, setting, format, form, tokens, module, count, module_format,\n"
+      "SELECT model, tensor_parallel, setting, format, form, tokens, module,\n"
+      "  count, module_format,\n"
       "  kind, total_us, default_us, estimated, quantized, weight_bytes, problem_id, device,\n"
       "  timing, device_id\n"
       "FROM private_modules WHERE module NOTNULL\n"
@@ -308,8 +309,9 @@ static const struct {
       "  error_sample, note, " WHOLE("total_us") " AS total_us,\n"
       "  " WHOLE("default_us") " AS default_us, sum(weight_bytes) AS weight_bytes,\n"
       "  sum(spread * total_us) / sum(total_us) AS spread, max(type) AS type,\n"
-      "  sum(count * (kind <> 'lookup')) AS matmuls, sum(count * (total_us ISNULL AND timed)) AS untimed,\n"
-      "  sum(count * estimated) AS estimated, sum(count * (NOT timed AND kind <> 'lookup')) AS left_out,\n"
+      "  sum(count * (kind <> 'lookup')) AS matmuls,\n"
+      "  sum(count * (total_us ISNULL AND timed)) AS untimed,\n"
+      "  sum(count * estimated) AS estimated, sum(count * (kind = 'left out')) AS left_out,\n"
       "  coalesce(sum(count * quantized), 0) AS quantized\n"
       "FROM private_modules GROUP BY deployment, tokens" },
 
@@ -319,7 +321,8 @@ static const struct {
       "  default_us / total_us AS speedup, weight_bytes, weight_error, error_sample, stored_as,\n"
       "  " OF_BASELINE("type") " AS baseline,\n"
       "  " OF_BASELINE("total_us") " AS baseline_us,\n"
-      "  default_us, spread, matmuls, quantized, untimed, estimated, left_out, note, device, timing,\n"
+      "  default_us, spread, matmuls, quantized, untimed, estimated, left_out,\n"
+      "  note, device, timing,\n"
       "  run_id, device_id\n"
       "FROM private_totals ORDER BY " OVERVIEW ", run_id, place, tokens" },
 

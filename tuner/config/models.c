@@ -319,7 +319,8 @@ static void add_formats(request *asked)
     bool as_stored = !list || (asked->nodes->compare && asked->stored_as);
     for (size_t i = 0; (item = bq_read_item(reader, list, "format", i)); i++) {
         bq_format format = bq_read_format(reader, item);
-        as_stored = as_stored && strcmp(bq_format_name((int)format), asked->stored_as) != 0;
+        as_stored = as_stored && asked->stored_as &&
+                    strcmp(bq_format_name((int)format), asked->stored_as) != 0;
         asked->options.format = &format;
         add_splits(asked);
         asked->options.format = NULL;

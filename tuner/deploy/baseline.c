@@ -142,7 +142,7 @@ bq_status bq_baseline_time(bq_worker *worker, const bq_config_layer *layer, bq_d
         int64_t stacked = bq_max(1, bq_min(llround(reached), STACKED_WEIGHTS / (part.n * part.k)));
         int64_t n = bq_min(stacked * part.n, bq_max(128, most_weights / part.k / 128 * 128));
         subject.problem = dense_problem(bare.activation, n, part.k);
-        bq_measurement timed;
+        bq_measurement timed = { 0 };
         BQ_TRY(time_fastest(worker, family, &subject, &timed));
         row->median_us += timed.median_us * reached * (double)part.n / (double)n;
         row->spread = fmax(row->spread, timed.spread);

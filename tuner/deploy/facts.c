@@ -15,9 +15,9 @@
 #define NOISY_SPREAD 0.1
 enum { MOST_NAMES = 6 };
 
-#define FOR_EACH_DEPLOYMENT(deployment, overview)                                                  \
-    for (const bq_deployment *deployment = (overview)->items;                                      \
-         deployment < (overview)->items + (overview)->count; deployment++)
+#define FOR_EACH_DEPLOYMENT(overview)                                                              \
+    for (const bq_deployment *each = (overview)->items;                                            \
+         each < (overview)->items + (overview)->count; each++)
 
 /* A set of names, as the keys of an object. */
 static void add_name(json_t *names, const char *name)
@@ -48,7 +48,7 @@ static char *join(json_t *names)
 /* NaN if it leaves out more of the model than another does. */
 static double time_of(const bq_overview *overview, const bq_deployment *deployment, int64_t tokens)
 {
-    FOR_EACH_DEPLOYMENT (each, overview)
+    FOR_EACH_DEPLOYMENT (overview)
         if (bq_total_at(each, tokens, "left_out") < bq_total_at(deployment, tokens, "left_out"))
             return NAN;
     return bq_total_at(deployment, tokens, "total_us");
@@ -57,7 +57,7 @@ static double time_of(const bq_overview *overview, const bq_deployment *deployme
 static const bq_deployment *fastest_at(const bq_overview *overview, int64_t tokens)
 {
     const bq_deployment *best = NULL;
-    FOR_EACH_DEPLOYMENT (each, overview)
+    FOR_EACH_DEPLOYMENT (overview)
         if (time_of(overview, each, tokens) < (best ? time_of(overview, best, tokens) : INFINITY))
             best = each;
     return best;
@@ -97,7 +97,7 @@ static bool betters(const bq_overview *overview, const bq_deployment *ours,
 
 const bq_deployment *bq_better_than(const bq_overview *overview, const bq_deployment *deployment)
 {
-    FOR_EACH_DEPLOYMENT (each, overview)
+    FOR_EACH_DEPLOYMENT (overview)
         if (betters(overview, each, deployment))
             return each;
     return NULL;
@@ -113,7 +113,7 @@ static void add_fastest(bq_findings *found, const bq_overview *overview, int64_t
     const bq_deployment *best = fastest_at(overview, tokens);
     json_t *level = json_object(), *absent = json_object();
     size_t rivals = 0;
-    FOR_EACH_DEPLOYMENT (each, overview) {
+    FOR_EACH_DEPLOYMENT (overview) {
         if (each != best && bq_is_fastest(overview, each, tokens))
             add_name(level, each->label);
         if (fits(each) && isnan(time_of(overview, each, tokens)))
@@ -143,12 +143,12 @@ static void add_fastest(bq_findings *found, const bq_overview *overview, int64_t
 static char *least_by(const bq_overview *overview, const char *column, double *least)
 {
     *least = INFINITY;
-    FOR_EACH_DEPLOYMENT (each, overview)
+    FOR_EACH_DEPLOYMENT (overview)
         *least = each->baseline ? *least : fmin(*least, bq_column_real(each->row, column));
     if (isinf(*least))
         return NULL;
     json_t *names = json_object();
-    FOR_EACH_DEPLOYMENT (each, overview)
+    FOR_EACH_DEPLOYMENT (overview)
         if (!each->baseline && bq_column_real(each->row, column) <= *least * 1.001)
             add_name(names, bq_column_text(each->row, "format"));
     return join(names);
@@ -214,7 +214,7 @@ static char *modules_of(const bq_overview *overview, const bq_deployment *deploy
         if (strcmp(bq_column_text(row, "kind"), kind) != 0)
             continue;
         bool all = true;
-        FOR_EACH_DEPLOYMENT (each, overview)
+        FOR_EACH_DEPLOYMENT (overview)
             all = all && (each->baseline || !fits(each) || has_module(each, kind, module));
         if (all == in_all)
             add_name(names, module);
@@ -224,9 +224,11 @@ static char *modules_of(const bq_overview *overview, const bq_deployment *deploy
 
 bool bq_fits_in_part(const bq_overview *overview, const bq_deployment *deployment)
 {
-    char *modules = modules_of(overview, deployment, "unquantized", false);
-    bool any = *modules && !deployment->baseline;
-    free(modules);
+    char *counted = modules_of(overview, deployment, "unquantized", false);
+    char *absent = modules_of(overview, deployment, "left out", false);
+    bool any = (*counted || *absent) && !deployment->baseline;
+    free(counted);
+    free(absent);
     return any;
 }
 
@@ -234,7 +236,7 @@ static void note_modules(bq_findings *found, const bq_overview *overview, const 
                          const char *what)
 {
     for (int in_all = 1; in_all >= 0; in_all--) {
-        FOR_EACH_DEPLOYMENT (each, overview) {
+        FOR_EACH_DEPLOYMENT (overview) {
             char *modules = modules_of(overview, each, kind, in_all);
             if (*modules && !each->baseline)
                 add_note(found,
@@ -249,7 +251,7 @@ static void note_modules(bq_findings *found, const bq_overview *overview, const 
 static double most_of(const bq_overview *overview, bool baseline, const char *column)
 {
     double most = NAN;
-    FOR_EACH_DEPLOYMENT (each, overview)
+    FOR_EACH_DEPLOYMENT (overview)
         for (size_t i = 0; each->baseline == baseline && i < overview->token_count; i++)
             most = fmax(most, bq_total_at(each, overview->tokens[i], column));
     return most;
@@ -266,20 +268,19 @@ static void note_times(bq_findings *found, const bq_overview *overview)
     note_modules(found, overview, "unquantized", "Left unquantized, and counted so");
     note_modules(found, overview, "no kernel",
                  "Not run by libbq here, and counted at the unquantized time");
+    note_modules(found, overview, "left out",
+                 "LEFT OUT of the times, for want of an unquantized GEMM or of top_k");
     if (most_of(overview, true, "estimated") > 0)
         add_note(found, bq_text("~ on an unquantized time: experts, and matrices too large to time "
                                 "whole, are scaled from dense products. Every gain over it is an "
                                 "estimate too."));
     if (most_of(overview, false, "estimated") > 0)
-        add_note(found,
-                 bq_text("~ on a quantized time: up to %.0f matmuls are estimates, which the "
-                         "modules view names. A longer run times the tuned ones in full.",
-                         most_of(overview, false, "estimated")));
-    if (most_of(overview, false, "left_out") > 0)
-        add_note(found, bq_text("The totals LEAVE OUT up to %.0f of %.0f matmuls, for which this "
-                                "device has no unquantized GEMM, or whose top_k is unknown.",
-                                most_of(overview, false, "left_out"),
-                                most_of(overview, false, "matmuls")));
+        add_note(
+            found,
+            bq_text(
+                "~ on a quantized time: it has estimates in it, for up to %.0f of %.0f matmuls, "
+                "which the modules view names. A longer run times the tuned ones in full.",
+                most_of(overview, false, "estimated"), most_of(overview, false, "matmuls")));
     if (most_of(overview, false, "untimed") > 0 || most_of(overview, true, "untimed") > 0)
         add_note(found, bq_text("A dash: some matmuls have no current time at that count. Run it "
                                 "again, with a larger budget, or merge the other shards."));
@@ -317,7 +318,7 @@ bq_findings bq_findings_of(const bq_overview *overview)
 {
     bq_findings found = { 0 };
     size_t choices = 0;
-    FOR_EACH_DEPLOYMENT (each, overview) {
+    FOR_EACH_DEPLOYMENT (overview) {
         const char *note = bq_column_text(each->row, "note");
         choices += !each->baseline && fits(each);
         if (*note && fits(each))
@@ -325,7 +326,7 @@ bq_findings bq_findings_of(const bq_overview *overview)
         else if (*note)
             add_note(&found, bq_text("%s does not fit: %s.", each->label, note));
     }
-    FOR_EACH_DEPLOYMENT (each, overview) {
+    FOR_EACH_DEPLOYMENT (overview) {
         const bq_deployment *better = bq_better_than(overview, each);
         if (better)
             bq_text_add(&found.bettered, "%s%s by %s", found.bettered ? "; " : "", each->label,

@@ -80,9 +80,11 @@ char *bq_modules_json(const bq_config_model *model, bool device_has_baseline)
     for (size_t i = 0; i < model->rest_count; i++) {
         const bq_config_layer *layer = &model->rest[i];
         char shape[BQ_SHAPE_BYTES];
-        add_module(all, layer, layer->floats ? "unquantized" : "no kernel", NULL,
-                   device_has_baseline && bq_takes_baseline(layer) ? bq_baseline_shape(layer, shape)
-                                                                   : NULL);
+        if (device_has_baseline && bq_takes_baseline(layer))
+            add_module(all, layer, layer->floats ? "unquantized" : "no kernel", NULL,
+                       bq_baseline_shape(layer, shape));
+        else
+            add_module(all, layer, "left out", NULL, NULL);
     }
     return dump(all);
 }

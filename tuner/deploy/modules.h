@@ -4,6 +4,7 @@
  *     tuned        its problem's time, by the table
  *     unquantized  the baseline's time, as for a head or a router
  *     no kernel    quantized, but not by libbq; the baseline's time stands in, as an estimate
+ *     left out     either of those two, where there is no baseline
  *     lookup       an embedding, which counts for its memory
  *
  * The baseline is a GEMM on unquantized weights: the `resident` strategy.

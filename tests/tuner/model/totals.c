@@ -198,6 +198,16 @@ static void test_estimates_are_marked(void **state)
     expect_text(file_read("t_report.html", NULL), "<b>~");
 }
 
+static void test_what_cannot_be_timed_is_named(void **state)
+{
+    write_model("tiny", "{" SIZES ", 'num_experts': 4}", NULL);
+    configure("tie=1", "", COMPARE "format: [mxfp8, nvfp4], tokens: 1");
+    const char *summary = tune().out;
+    expect_text(summary, "LEFT OUT of the times");
+    expect_text(summary, "Fastest at 1 token");
+    expect_rows("SELECT left_out, estimated, over_baseline FROM models", "3,0,\n3,0,\n3,0,");
+}
+
 static void test_weight_error_is_that_of_convert(void **state)
 {
     static const char *const formats[] = { "fp8_block", "mxfp4", "nvfp4" };
@@ -300,6 +310,7 @@ int main(void)
         FOLDER_TEST(test_what_is_listed),
         FOLDER_TEST(test_a_format_that_does_not_fit_leaves_the_others),
         FOLDER_TEST(test_estimates_are_marked),
+        FOLDER_TEST(test_what_cannot_be_timed_is_named),
         FOLDER_TEST(test_weight_error_is_that_of_convert),
         FOLDER_TEST(test_bad_weights_lose_only_their_error),
         FOLDER_TEST(test_totals_are_blank_until_shards_are_merged),
