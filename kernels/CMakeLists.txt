@@ -7,6 +7,7 @@ target_link_libraries(bq_objects PRIVATE PkgConfig::JANSSON)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*.c format/*.c ops/*.c runtime/*.c cpu/*.c)
 target_sources(bq_objects PRIVATE ${sources})
+set_source_files_properties(cpu/bf16/family.c PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 set_source_files_properties(format/search.c PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 set_source_files_properties(format/quantize.c format/numbers.c format/tensor.c format/integers.c
     PROPERTIES COMPILE_OPTIONS -O3)

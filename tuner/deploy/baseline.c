@@ -5,7 +5,7 @@
  * Those know no routing. So experts are estimated by dense products that read as many
  * weights and do as much arithmetic: the experts that a call reaches, stacked, with their mean
  * number of rows. That leaves out sorting and imbalance, and favours the baseline again. A product
- * too large for the device is timed in part and scaled, and is an estimate too.
+ * too large or slow for the device is timed in part and scaled, and is an estimate too.
  */
 #include <inttypes.h>
 #include <math.h>
@@ -15,9 +15,9 @@
 #include "tuner/base/memory.h"
 #include "tuner/deploy/modules.h"
 
-enum { MOST_PLANS = 8, HOPELESS = 2, STACKED_WEIGHTS = 1 << 26 };
+enum { MOST_PLANS = 8, HOPELESS = 3, STACKED_WEIGHTS = 1 << 26 };
 /* Of memory, for each weight that is timed: the worker keeps copies, and the tuned problems too. */
-enum { BYTES_PER_WEIGHT = 64 };
+enum { BYTES_PER_WEIGHT = 64, LONGEST_CALL_US = 100000 };
 
 static bq_problem dense_problem(bq_dtype activation, int64_t n, int64_t k)
 {
@@ -131,7 +131,10 @@ bq_status bq_baseline_time(bq_worker *worker, const bq_config_layer *layer, bq_d
             : (double)sizes.experts * bq_routing_reach(layer->routing, &bare, row->tokens);
     bq_subject subject = { .layout = bq_layout_find(family->layouts[0]),
                            .tokens = bq_max(1, llround(picks / reached)) };
-    int64_t most_weights = (int64_t)bq_worker_caps(worker)->memory_bytes / BYTES_PER_WEIGHT;
+    const bq_caps *caps = bq_worker_caps(worker);
+    int64_t most_weights =
+        (int64_t)fmin((double)caps->memory_bytes / BYTES_PER_WEIGHT,
+                      LONGEST_CALL_US * caps->flops_per_us / (2 * (double)subject.tokens));
     bool floats = bytes_per_weight(family, bare.activation) >= sizeof(float);
     row->family = family->name;
     row->type = bq_dtype_name(floats ? BQ_DTYPE_F32 : (int)bare.activation);

@@ -282,8 +282,9 @@ static void note_times(bq_findings *found, const bq_overview *overview)
                 "which the modules view names. A longer run times the tuned ones in full.",
                 most_of(overview, false, "estimated"), most_of(overview, false, "matmuls")));
     if (most_of(overview, false, "untimed") > 0 || most_of(overview, true, "untimed") > 0)
-        add_note(found, bq_text("A dash: some matmuls have no current time at that count. Run it "
-                                "again, with a larger budget, or merge the other shards."));
+        add_note(found,
+                 bq_text("Some totals are blank, since a matmul has no current time there. Run it "
+                         "again, with a larger budget, or merge the other shards."));
     if (most_of(overview, false, "spread") > NOISY_SPREAD)
         add_note(found, bq_text("The device was noisy: timings spread by up to %.0f%%, so small "
                                 "differences mean little.",

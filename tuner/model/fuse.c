@@ -78,12 +78,12 @@ static bool is_loaded_as_parts(const bq_engine_row *engine, const bq_matrix *mat
     return false;
 }
 
-bq_fused bq_fuse(bq_model *model, const bq_model_options *options, bq_matrices siblings,
-                 const bq_matrix *part)
+bq_joined bq_fuse(bq_model *model, const bq_model_options *options, bq_matrices siblings,
+                  const bq_matrix *part)
 {
     const bq_engine_row *engine = options->engine;
     if (is_in(part, BQ_FORMAT_FP8_TENSOR) && is_loaded_as_parts(engine, part)) {
-        bq_fused whole = {
+        bq_joined whole = {
             .leaf = bq_last_component(part->name), .first = part, .runs = { *part }, .count = 1
         };
         whole.runs[0].scheme.format = BQ_FORMAT_FP8_CHANNEL;
@@ -95,13 +95,13 @@ bq_fused bq_fuse(bq_model *model, const bq_model_options *options, bq_matrices s
                  (engine->reorders_apart && part->scheme.reordered);
     size_t count = apart ? 0 : find_parts(siblings, fusion, parts);
     if (count < 2)
-        return (bq_fused){ 0 };
-    bq_fused fused = {
+        return (bq_joined){ 0 };
+    bq_joined fused = {
         .leaf = fusion->whole, .first = parts[0], .runs = { *parts[0] }, .count = 1
     };
     for (size_t i = 1; i < count; i++) {
         if (!bq_are_alike(parts[i], parts[0]) || parts[i]->k != parts[0]->k)
-            return (bq_fused){ 0 };
+            return (bq_joined){ 0 };
         bq_matrix *run = &fused.runs[fused.count - 1];
         if (bq_ends_inside_block(&run->scheme, run->n) ||
             scales_differ(model, options, parts[i - 1], parts[i])) {
@@ -112,5 +112,5 @@ bq_fused bq_fuse(bq_model *model, const bq_model_options *options, bq_matrices s
         if (engine->name && is_in(run, BQ_FORMAT_FP8_TENSOR))
             run->scheme.format = BQ_FORMAT_FP8_CHANNEL;
     }
-    return engine->name || fused.count == 1 ? fused : (bq_fused){ 0 };
+    return engine->name || fused.count == 1 ? fused : (bq_joined){ 0 };
 }

@@ -120,7 +120,7 @@ static bool add_moe(bq_model *model, const bq_model_options *options, bq_matrice
 }
 
 /* As python/bqtune_vllm/linear.py decides. */
-static void fold_gate(bq_model *model, const bq_fused *fused, bq_shape *shape)
+static void fold_gate(bq_model *model, const bq_joined *fused, bq_shape *shape)
 {
     enum { PAIRED_ROWS = 128 };
     bool is_phi3 = strcmp(bq_key_word(model, "model_type", 0), "phi3") == 0;
@@ -148,7 +148,7 @@ static void add_siblings(bq_model *model, const bq_model_options *options, bq_ma
                              (const char *[]){ bq_name_pattern(part->name, name) }, 1);
             continue;
         }
-        bq_fused fused = bq_fuse(model, options, siblings, part);
+        bq_joined fused = bq_fuse(model, options, siblings, part);
         if (fused.count == 0)
             add_layer(layers, part->name, shape_of(model, engine, part));
         for (size_t i = 0; fused.first == part && i < fused.count; i++) {

@@ -186,15 +186,15 @@ bq_matrices bq_choose_matrices(bq_model *model, const bq_model_options *options)
 /* ---- fuse.c ---- */
 
 /* The products that run in place of a module and its siblings. None, if it runs alone. */
-typedef struct bq_fused {
+typedef struct bq_joined {
     const char *leaf; /* of the whole's name */
     const bq_matrix *first;
     bq_matrix runs[BQ_MOST_FUSED_PARTS];
     size_t count;
-} bq_fused;
+} bq_joined;
 
-bq_fused bq_fuse(bq_model *model, const bq_model_options *options, bq_matrices siblings,
-                 const bq_matrix *part);
+bq_joined bq_fuse(bq_model *model, const bq_model_options *options, bq_matrices siblings,
+                  const bq_matrix *part);
 bool bq_are_alike(const bq_matrix *a, const bq_matrix *b);
 bool bq_ends_inside_block(const bq_scheme *scheme, int64_t n);
 bool bq_has_tensor_scale(const bq_matrix *matrix);

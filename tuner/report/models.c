@@ -17,15 +17,6 @@ typedef struct columns {
     size_t count;
 } columns;
 
-static columns columns_of(const bq_overview *overview)
-{
-    columns shown = { .count = (size_t)bq_min(MOST_COLUMNS, (int64_t)overview->token_count) };
-    for (size_t i = 0; i < shown.count; i++)
-        shown.tokens[i] =
-            overview->tokens[i ? i * (overview->token_count - 1) / (shown.count - 1) : 0];
-    return shown;
-}
-
 static double longest(const bq_overview *overview, int64_t tokens, const char *column)
 {
     double most = NAN;
@@ -33,6 +24,22 @@ static double longest(const bq_overview *overview, int64_t tokens, const char *c
         most = fmax(most, tokens ? bq_total_at(&overview->items[i], tokens, column)
                                  : bq_column_real(overview->items[i].row, column));
     return most;
+}
+
+/* Counts that have no total at all are passed over, unless that is all of them. */
+static columns columns_of(const bq_overview *overview)
+{
+    int64_t *timed = BQ_NEW(int64_t, overview->token_count);
+    size_t count = 0;
+    timed[0] = overview->tokens[0];
+    for (size_t i = 0; i < overview->token_count; i++)
+        if (longest(overview, overview->tokens[i], "total_us") > 0)
+            timed[count++] = overview->tokens[i];
+    columns shown = { .count = (size_t)bq_max(1, bq_min(MOST_COLUMNS, (int64_t)count)) };
+    for (size_t i = 0; i < shown.count; i++)
+        shown.tokens[i] = timed[i ? i * (count - 1) / (shown.count - 1) : 0];
+    free(timed);
+    return shown;
 }
 
 static void write_bar(FILE *out, double share)
@@ -105,7 +112,7 @@ static void write_choices(FILE *out, const bq_overview *overview, columns shown)
 {
     bq_html(out, "<table class='choices'><tr><th>format<th>memory<th>weight error");
     for (size_t i = 0; i < shown.count; i++)
-        bq_html(out, "<th>time at %lld token%s", (long long)shown.tokens[i],
+        bq_html(out, "<th>%lld token%s", (long long)shown.tokens[i],
                 bq_plural((size_t)shown.tokens[i]));
     for (const bq_deployment *each = overview->items; each < overview->items + overview->count;
          each++) {
@@ -122,7 +129,8 @@ static void write_choices(FILE *out, const bq_overview *overview, columns shown)
             write_time(out, overview, each, shown.tokens[i]);
     }
     bq_html(out,
-            "</table><p class='note'>Shorter bars are better. Green is the best of its column, "
+            "</table><p class='note'>Each count of tokens has the time of the model's matmuls. "
+            "Shorter bars are better. Green is the best of its column, "
             "or level with it. Under each time is its speed over unquantized weights, and over "
             "the same format with no tuned table.</p>\n");
 }

@@ -13,7 +13,7 @@
 #define LAYOUT "cpu_bf16.1"
 
 enum { THREADS, TILE_N };
-enum { LANES = 8, SUMS = 4, ROWS_PER_TASK = 32, TILE_TOKENS = 512 };
+enum { LANES = 8, BLOCK_ROWS = 4, BLOCK_TOKENS = 3, ROWS_PER_TASK = 32, TILE_TOKENS = 512 };
 
 static const bq_axis axes[] = {
     [THREADS] = CPU_THREADS_AXIS, [TILE_N] = BQ_AXIS("tile_n", 0, 128, 1024)
@@ -22,7 +22,7 @@ static const bq_axis axes[] = {
 /* Rows are padded with zeros, as x is. */
 static int64_t padded(int64_t k)
 {
-    _Static_assert(CPU_STEP % (LANES * SUMS) == 0, "a staged row of x is whole steps");
+    _Static_assert(CPU_STEP % LANES == 0, "a staged row of x is whole steps");
     return bq_ceil_div(k, CPU_STEP) * CPU_STEP;
 }
 
@@ -69,8 +69,8 @@ static double estimate_us(const bq_site *site, const bq_params *params, int64_t 
 {
     const bq_problem *problem = site->problem;
     int64_t rows = bq_min(params->values[TILE_N], problem->n);
-    double passes = (double)(rows ? bq_ceil_div(tokens, TILE_TOKENS) : tokens);
-    double cycles = passes * (double)problem->n * (double)problem->k / LANES;
+    double passes = (double)bq_ceil_div(tokens, rows ? TILE_TOKENS : BLOCK_TOKENS);
+    double cycles = passes * (double)problem->n * (double)problem->k * (rows ? 1 : 2) / LANES;
     return bq_cpu_time_us(site, params->values[THREADS], bq_ceil_div(problem->n, ROWS_PER_TASK),
                           cycles, (double)packed_bytes(problem)) +
            (rows ? bq_blas_estimate_us(site, tokens, TILE_TOKENS, rows) : 0);
@@ -112,33 +112,70 @@ typedef uint32_t words __attribute__((vector_size(4 * LANES)));
 typedef uint16_t halves __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
 
 #define WIDENED(from) ((floats)(__builtin_convertvector(*(const halves *)(from), words) << 16))
+#define UNROLLED _Pragma("GCC unroll 4")
 #define INLINED static inline __attribute__((always_inline))
 
-INLINED float dot(const uint16_t *w, const float *x, int64_t k)
+/* A block of sums in registers. `tokens` is a constant, and rows past the last repeat it. */
+INLINED void add_block(const job *own, bq_cpu_span rows, int64_t first_token, int tokens)
 {
-    floats sums[SUMS] = { { 0 } };
-    for (int64_t at = 0; at < k;) {
-#pragma GCC unroll 4
-        for (int i = 0; i < SUMS; i++, at += LANES)
-            sums[i] += WIDENED(w + at) * *(const floats *)(x + at);
+    const uint16_t *w[BLOCK_ROWS];
+    floats sums[BLOCK_ROWS][BLOCK_TOKENS] = { { { 0 } } };
+    const float *x = own->x + first_token * own->stride;
+    UNROLLED for (int i = 0; i < BLOCK_ROWS; i++) w[i] =
+        own->weights + (rows.first + bq_min(i, rows.count - 1)) * own->k;
+    for (int64_t at = 0; at < own->k; at += LANES) {
+        UNROLLED for (int i = 0; i < BLOCK_ROWS; i++)
+        {
+            floats row = WIDENED(w[i] + at);
+            UNROLLED for (int j = 0; j < tokens; j++) sums[i][j] +=
+                row * *(const floats *)(x + j * own->stride + at);
+        }
     }
-    floats all = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-    return ((all[0] + all[1]) + (all[2] + all[3])) + ((all[4] + all[5]) + (all[6] + all[7]));
+    float *to = own->sums.values + first_token * own->sums.rows.count + rows.first;
+    UNROLLED for (int i = 0; i < BLOCK_ROWS; i++)
+    {
+        UNROLLED for (int j = 0; j < tokens; j++)
+        {
+            floats all = sums[i][j];
+            if (i < rows.count)
+                to[j * own->sums.rows.count + i] += ((all[0] + all[1]) + (all[2] + all[3])) +
+                                                    ((all[4] + all[5]) + (all[6] + all[7]));
+        }
+    }
+}
+
+INLINED void multiply_rows(const job *own, bq_cpu_span mine)
+{
+    for (int64_t token = 0, left; (left = own->sums.tokens.count - token) > 0;
+         token += left < BLOCK_TOKENS ? 1 : BLOCK_TOKENS) {
+        for (int64_t block = 0; block * BLOCK_ROWS < mine.count; block++) {
+            bq_cpu_span rows = tile_of(mine.count, BLOCK_ROWS, block);
+            rows.first += mine.first;
+            if (left < BLOCK_TOKENS)
+                add_block(own, rows, token, 1);
+            else
+                add_block(own, rows, token, BLOCK_TOKENS);
+        }
+    }
+}
+
+INLINED void widen_rows(const job *own, bq_cpu_span mine)
+{
+    for (int64_t row = mine.first; row < mine.first + mine.count; row++) {
+        const uint16_t *w = own->weights + (own->sums.rows.first + row) * own->k;
+        float *to = own->panel + row * own->stride;
+        for (int64_t at = 0, k = own->k; at < k; at += LANES)
+            *(floats *)(to + at) = WIDENED(w + at);
+    }
 }
 
 INLINED void take_rows(const job *own, int64_t index)
 {
-    const bq_cpu_sums *sums = &own->sums;
-    bq_cpu_span mine = tile_of(sums->rows.count, ROWS_PER_TASK, index);
-    for (int64_t row = mine.first; row < mine.first + mine.count; row++) {
-        const uint16_t *w = own->weights + (sums->rows.first + row) * own->k;
-        float *to = own->panel ? own->panel + row * own->stride : NULL;
-        for (int64_t at = 0, k = own->k; to && at < k; at += LANES)
-            *(floats *)(to + at) = WIDENED(w + at);
-        for (int64_t token = 0; !to && token < sums->tokens.count; token++)
-            sums->values[token * sums->rows.count + row] +=
-                dot(w, own->x + token * own->stride, own->k);
-    }
+    bq_cpu_span mine = tile_of(own->sums.rows.count, ROWS_PER_TASK, index);
+    if (own->panel)
+        widen_rows(own, mine);
+    else
+        multiply_rows(own, mine);
 }
 
 static void take_rows_anywhere(const void *own, int64_t index, int seat)

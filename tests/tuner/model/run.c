@@ -57,7 +57,7 @@ static void test_layers_survive_shards_and_a_merge(void **state)
     write_model("tiny", "{" SIZES "}", NULL);
     configure("", "",
               "model: tiny, format: mxfp4, fqns: [down], tensor_parallel: [1, 2], tokens: 1");
-    expect_text(expect_exit(BQTUNE("run", "t.yaml", "--shard", "1/2", "--db", "a.db"), 0), "dash");
+    expect_text(expect_exit(BQTUNE("run", "t.yaml", "--shard", "1/2", "--db", "a.db"), 0), "blank");
     expect_exit(BQTUNE("run", "t.yaml", "--shard", "2/2", "--db", "b.db"), 0);
     expect_exit(BQTUNE("merge", "-o", "t.db", "b.db", "a.db", "b.db"), 0);
     expect_rows(LAYERS, "tiny,model.layers.*.mlp.down_proj,1,3,64,128\n"

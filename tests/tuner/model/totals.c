@@ -252,7 +252,8 @@ static void test_totals_are_blank_until_shards_are_merged(void **state)
 {
     write_model("tiny", "{" SIZES "}", NULL);
     configure("tie=1", "", COMPARE "format: [mxfp8, nvfp4], tokens: 1");
-    expect_text(expect_exit(BQTUNE("run", "t.yaml", "--shard=2/2", "--db=t.db"), 0), "A dash");
+    expect_text(expect_exit(BQTUNE("run", "t.yaml", "--shard=2/2", "--db=t.db"), 0),
+                "Some totals are blank");
     expect_rows("SELECT format, total_us, untimed FROM models", "mxfp8,,7\nnvfp4,,7\nbf16,,13");
     expect_exit(BQTUNE("run", "t.yaml", "--shard=1/2", "--db=a.db"), 0);
     expect_exit(BQTUNE("merge", "-o", "t.db", "a.db", "a.db"), 0);
