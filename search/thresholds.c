@@ -14,16 +14,16 @@
 /* It outweighs any sum of other costs, yet leaves those enough digits to be told apart. */
 #define FORBIDDEN_COST 1e6
 #define TOLERANCE 1e-7
-#define FLIPS_TRIED 4
+#define OPENINGS_TRIED 3
 
 typedef struct solver {
     const bq_fit *fit;
     double *costs;   /* [plan * point_count + point] */
-    double *totals;  /* likewise: the least cost from that point on, starting with that plan */
+    double *totals;  /* [point][place in `plans`]: the least cost from there on */
     double *lows;    /* [kernel * point_count + point]: the least cost of its plans */
     double *gains;   /* [kernel]: of a flip, roughly */
     double *floors;  /* [point]: the least cost among open kernels, and then [point] the next */
-    size_t *leaders; /* [point]: the plan with the least total */
+    size_t *leaders; /* [point]: the place with the least total */
     size_t *path;    /* [point]: the plan chosen */
     size_t *kernels; /* [plan]: the first plan with the same label */
     bool *open;      /* [kernel]: may be used */
@@ -31,6 +31,11 @@ typedef struct solver {
     size_t *plans; /* those of open kernels */
     double unit;   /* of cost: the greatest weight, or 1 */
 } solver;
+
+static double lesser(double a, double b) /* fmin is a call, and this is the inner loop */
+{
+    return a < b ? a : b;
+}
 
 static void solver_free(solver *s)
 {
@@ -52,7 +57,7 @@ static bool solver_init(solver *s, const bq_fit *fit, size_t *path)
     size_t plans = fit->plan_count, points = fit->point_count;
     *s = (solver){ .fit = fit,
                    .costs = calloc(plans * points, sizeof(double)),
-                   .totals = calloc(plans * points, sizeof(double)),
+                   .totals = calloc(plans * (points + 1), sizeof(double)),
                    .lows = calloc(plans * points, sizeof(double)),
                    .gains = calloc(plans, sizeof(double)),
                    .floors = calloc(2 * points, sizeof(double)),
@@ -86,7 +91,7 @@ static bool set_costs(solver *s)
     for (size_t point = 0; point < points; point++) {
         double least = INFINITY, weight = fit->weights[point] / s->unit;
         for (size_t cell = point; cell < cells; cell += points)
-            least = fmin(least, fit->regrets[cell]);
+            least = lesser(fit->regrets[cell], least);
         any |= isfinite(least);
         for (size_t cell = point; isfinite(least) && cell < cells; cell += points) {
             double excess = fit->regrets[cell] - least;
@@ -96,43 +101,54 @@ static bool set_costs(solver *s)
     memcpy(s->lows, s->costs, cells * sizeof *s->lows);
     for (size_t cell = 0; cell < cells; cell++) {
         double *low = &s->lows[s->kernels[cell / points] * points + cell % points];
-        *low = fmin(*low, s->costs[cell]);
+        *low = lesser(*low, s->costs[cell]);
     }
     return any;
 }
 
-/* The cheapest path over the open kernels. Returns its cost; INFINITY if none is open. */
-static double find_path(solver *s)
+/* Lists the plans of the open kernels, and returns how many. */
+static size_t list_plans(solver *s)
 {
-    size_t points = s->fit->point_count, count = 0;
+    size_t count = 0;
     for (size_t plan = 0; plan < s->fit->plan_count; plan++)
         if (s->open[s->kernels[plan]])
             s->plans[count++] = plan;
-    if (count == 0)
-        return INFINITY;
+    return count;
+}
 
-    double least = 0, change = s->fit->range_cost / s->unit;
-    for (size_t point = points; point-- > 0;) {
-        double after_change = least + change;
+/* Fills in the totals and leaders of the open kernels. Returns the least cost; INFINITY if none. */
+static double find_totals(solver *s)
+{
+    size_t points = s->fit->point_count, count = list_plans(s);
+    double least = count ? 0 : INFINITY, change = s->fit->range_cost / s->unit;
+    memset(s->totals + points * count, 0, count * sizeof *s->totals);
+    for (size_t point = points; count && point-- > 0;) {
+        double after_change = least + change, *totals = s->totals + point * count;
         least = INFINITY;
         for (size_t i = 0; i < count; i++) {
-            size_t cell = s->plans[i] * points + point;
-            double rest = point + 1 < points ? s->totals[cell + 1] : 0;
-            s->totals[cell] = s->costs[cell] + (rest < after_change ? rest : after_change);
-            if (s->totals[cell] < least - TOLERANCE) {
-                least = s->totals[cell];
-                s->leaders[point] = s->plans[i];
+            totals[i] =
+                s->costs[s->plans[i] * points + point] + lesser(totals[count + i], after_change);
+            if (totals[i] < least - TOLERANCE) {
+                least = totals[i];
+                s->leaders[point] = i;
             }
         }
     }
-    size_t plan = s->leaders[0];
-    for (size_t point = 0; point < points; point++) {
-        double after_change = s->totals[s->leaders[point] * points + point] + change;
-        if (after_change < s->totals[plan * points + point] - TOLERANCE)
-            plan = s->leaders[point];
-        s->path[point] = plan;
-    }
     return least;
+}
+
+/* The cheapest path over the open kernels. */
+static void find_path(solver *s)
+{
+    find_totals(s);
+    size_t count = list_plans(s), place = s->leaders[0];
+    double change = s->fit->range_cost / s->unit;
+    for (size_t point = 0; point < s->fit->point_count; point++) {
+        const double *totals = s->totals + point * count;
+        if (totals[s->leaders[point]] + change < totals[place] - TOLERANCE)
+            place = s->leaders[point];
+        s->path[point] = s->plans[place];
+    }
 }
 
 /* Leaves open only the kernels on the cheapest path, and returns how many. */
@@ -159,7 +175,7 @@ static size_t count_open(const solver *s)
 
 static double total_cost(solver *s)
 {
-    return find_path(s) + s->fit->kernel_cost / s->unit * (double)count_open(s);
+    return find_totals(s) + s->fit->kernel_cost / s->unit * (double)count_open(s);
 }
 
 /* What opening, or closing, each kernel would gain if ranges were free. */
@@ -172,8 +188,8 @@ static void estimate_gains(solver *s, bool open)
     for (size_t kernel = 0; kernel < s->fit->plan_count; kernel++) {
         const double *lows = s->lows + kernel * points;
         for (size_t i = 0; s->open[kernel] && i < points; i++) {
-            next[i] = fmin(next[i], fmax(best[i], lows[i]));
-            best[i] = fmin(best[i], lows[i]);
+            next[i] = lesser(next[i], best[i] > lows[i] ? best[i] : lows[i]);
+            best[i] = lesser(best[i], lows[i]);
         }
     }
     for (size_t kernel = 0; kernel < s->fit->plan_count; kernel++) {
@@ -192,7 +208,7 @@ static bool flip_best(solver *s, bool open, double limit)
 {
     estimate_gains(s, open);
     size_t best = SIZE_MAX;
-    for (size_t tried = 0; tried < FLIPS_TRIED; tried++) {
+    for (size_t tried = 0; tried < (open ? OPENINGS_TRIED : 1); tried++) {
         size_t kernel = 0;
         for (size_t other = 1; other < s->fit->plan_count; other++)
             kernel = s->gains[other] > s->gains[kernel] ? other : kernel;
