@@ -228,6 +228,8 @@ static char *sequence_name(const bq_reader *reader, size_t line, const bq_proble
     if (problem->quantize_activations)
         bq_text_add(&name, " scaling=%s%s", bq_scaling_name((int)problem->scaling),
                     problem->quantize_auto ? " quantize_activations=auto" : "");
+    if (problem->batch_invariant)
+        bq_text_add(&name, " batch_invariant");
     return name;
 }
 

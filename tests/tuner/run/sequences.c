@@ -125,6 +125,16 @@ static void the_cap_on_kernels_holds(void **state)
     expect_plans("t_table.json", 1, best_alone);
 }
 
+/* The split is fake_inline's order of summation, so the one that is best in sequence is ruled out.
+ */
+static void a_batch_invariant_problem_keeps_its_order(void **state)
+{
+    configure("neighbours=1", "", "batch_invariant: true, " CHAIN);
+    tune();
+    expect_rows("SELECT DISTINCT json_extract(params, '$.split') FROM thresholds", "2");
+    expect_rows("SELECT json_extract(params, '$.dependent_launch') FROM sequences", "0\n1\n1");
+}
+
 static void a_plan_that_faults_in_sequence_costs_one_trial(void **state)
 {
     configure("neighbours=1 clash=4", "", CHAIN);
@@ -154,6 +164,8 @@ static void a_models_order_follows_from_its_modules(void **state)
         { "", ", unfused: true", "|128x64 128x64|64x128|64x64 64x64 64x64|64x64" },
         { ", 'architectures': ['LlamaForCausalLM'], 'hidden_act': 'silu'", ", engine: vllm",
           "|256x64 64x128|192x64|64x64" },
+        { ", 'model_type': 'llama', 'hidden_act': 'silu'", ", engine: vllm",
+          " 256x64 64x128 192x64|64x64" },
         { ", 'num_experts': 4, 'num_experts_per_tok': 2", "", "|192x64|64x64" },
     };
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
@@ -190,6 +202,7 @@ int main(void)
         FOLDER_TEST(a_new_race_overrules_an_earlier_table),
         FOLDER_TEST(shards_leave_the_sequence_to_a_run_on_their_merge),
         FOLDER_TEST(the_cap_on_kernels_holds),
+        FOLDER_TEST(a_batch_invariant_problem_keeps_its_order),
         FOLDER_TEST(a_plan_that_faults_in_sequence_costs_one_trial),
         FOLDER_TEST(a_method_with_dependent_launch_leaves_only_the_plans_to_pick),
         FOLDER_TEST(a_models_order_follows_from_its_modules),
