@@ -107,9 +107,8 @@ static bool can_tune(const request *asked, const bq_layer *layer, bq_config_laye
     *tuned = layer_of(asked, layer);
     if (asked->mention.if_native && !has_native_family(&tuned->problem)) {
         request weight_only = *asked;
-        weight_only.mention.problem = BQ_INIT(bq_problem, .activation = tuned->problem.activation,
-                                              .function = asked->mention.problem.function,
-                                              .gating = asked->mention.problem.gating);
+        weight_only.mention.problem.quantize_auto = true;
+        weight_only.mention.problem = bq_problem_form(&weight_only.mention.problem, false);
         *tuned = layer_of(&weight_only, layer);
     }
     return !tuned->floats &&

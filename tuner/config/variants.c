@@ -12,23 +12,24 @@ static const char *format_of_layers(const bq_config_model *model)
 }
 
 /* Databases hold these words, so a new setting may add some only where it is not the default. */
-static char *variant_of(const bq_config_model *model, const bq_model_nodes *nodes,
-                        const bq_model_options *options, const bq_problem *given)
+static char *words_of(const bq_model_nodes *nodes, const bq_model_options *options,
+                      const bq_problem *given, bool with_form)
 {
-    char *text = bq_text("%s %s", format_of_layers(model), bq_dtype_name((int)given->activation));
+    char *text = bq_text("%s", bq_dtype_name((int)given->activation));
     if (options->engine->name)
         bq_text_add(&text, " engine=%s", options->engine->name);
-    if (options->engine->name && nodes->quantize_activations && !given->quantize_activations)
+    if (with_form && options->engine->name && nodes->quantize_activations &&
+        !given->quantize_activations)
         bq_text_add(&text, " quantize_activations=false");
     if (options->unfused)
         bq_text_add(&text, " unfused");
     if (options->expert_parallel > 1)
         bq_text_add(&text, " expert_parallel=%lld", (long long)options->expert_parallel);
-    if (given->quantize_activations)
+    if (with_form && given->quantize_activations)
         bq_text_add(&text, " scaling=%s", bq_scaling_name((int)given->scaling));
-    if (given->quantize_auto)
+    if (with_form && given->quantize_auto)
         bq_text_add(&text, " quantize_activations=auto");
-    if (given->activation_format)
+    if (with_form && given->activation_format)
         bq_text_add(&text, " activation_format=%s",
                     bq_format_name((int)bq_activation_format(given)));
     if (nodes->function)
@@ -40,36 +41,19 @@ static char *variant_of(const bq_config_model *model, const bq_model_nodes *node
     return text;
 }
 
-/* Totals that share these can be compared. */
-static char *setting_of(const bq_config_model *model, const bq_model_options *options,
-                        const bq_model_nodes *nodes, const bq_workload *mention)
-{
-    const bq_problem *given = &mention->problem;
-    char *text = bq_text("%s", bq_dtype_name((int)given->activation));
-    if (options->engine->name)
-        bq_text_add(&text, " engine=%s", options->engine->name);
-    if (options->unfused)
-        bq_text_add(&text, " unfused");
-    if (options->expert_parallel > 1)
-        bq_text_add(&text, " expert_parallel=%lld", (long long)options->expert_parallel);
-    if (nodes->function)
-        bq_text_add(&text, " function=%s", bq_function_name((int)given->function));
-    if (nodes->gating)
-        bq_text_add(&text, " gating=%s", bq_gating_name((int)given->gating));
-    if (mention->routing)
-        bq_text_add(&text, " routing=%s", mention->routing->name);
-    if (model->fqns)
-        bq_text_add(&text, " fqns=%s", model->fqns);
-    return text;
-}
-
 void bq_name_variant(bq_config_model *model, const bq_model_nodes *nodes,
                      const bq_model_options *options, const bq_workload *mention)
 {
     for (size_t i = 0; i < options->fqns.count; i++)
         bq_text_add(&model->fqns, "%s%s", i ? "," : "", options->fqns.items[i]);
-    model->variant = variant_of(model, nodes, options, &mention->problem);
-    model->setting = setting_of(model, options, nodes, mention);
+    char *words = words_of(nodes, options, &mention->problem, true);
+    model->variant = bq_text("%s %s", format_of_layers(model), words);
+    free(words);
+    model->setting = words_of(nodes, options, &mention->problem, false);
+    if (mention->routing)
+        bq_text_add(&model->setting, " routing=%s", mention->routing->name);
+    if (model->fqns)
+        bq_text_add(&model->setting, " fqns=%s", model->fqns);
 }
 
 /* "4/8" for a set of those two. */
@@ -88,7 +72,7 @@ char *bq_config_model_form(const bq_config_model *model)
     uint64_t weights = 0, activations = 0;
     const bq_problem *mixed = NULL;
     bq_scaling scaling = BQ_SCALING_DYNAMIC;
-    bool either = false;
+    bool either = false, folded = false;
     for (size_t i = 0; i < model->layer_count; i++) {
         const bq_problem *problem = &model->layers[i].problem;
         weights |= UINT64_C(1) << bq_format_describe(problem->format)->code_bits;
@@ -96,6 +80,7 @@ char *bq_config_model_form(const bq_config_model *model)
             activations |= UINT64_C(1)
                            << bq_format_describe(bq_activation_format(problem))->code_bits;
         mixed = problem->activation_format ? problem : mixed;
+        folded |= problem->finishes_norm;
         either |= problem->quantize_auto;
         scaling = problem->scaling ? problem->scaling : scaling;
     }
@@ -111,6 +96,8 @@ char *bq_config_model_form(const bq_config_model *model)
         bq_text_add(&text, " %s", bq_scaling_name((int)scaling));
     if (either)
         bq_text_add(&text, " auto");
+    if (folded)
+        bq_text_add(&text, " with norms");
     return text;
 }
 

@@ -305,7 +305,7 @@ static void add_training(bq_reader *reader, bq_node *const *values, bq_workload 
     }
 }
 
-enum { WEIGHT_ONLY, QUANTIZED, AUTO, SCALINGS = BQ_SCALING_PREQUANTIZED + 1 };
+enum { WEIGHT_ONLY, QUANTIZED, AUTO, COMPARE, SCALINGS = BQ_SCALING_PREQUANTIZED + 1 };
 
 static bool compares_forms(bq_node *const *values)
 {
@@ -317,7 +317,7 @@ static bool compares_forms(bq_node *const *values)
 /* For each of those forms in turn, a bit for each scaling. */
 static unsigned read_forms(bq_reader *reader, bq_node *const *values)
 {
-    static const char *const names[] = { "false", "true", "auto", NULL };
+    static const char *const names[] = { "false", "true", "auto", "compare", NULL };
     unsigned scalings = values[SCALING] ? 0 : 1U << BQ_SCALING_DYNAMIC;
     bq_node *list = compares_forms(values) ? NULL : values[QUANTIZE_ACTIVATIONS];
     unsigned forms = list ? 0 : 1;
@@ -327,6 +327,8 @@ static unsigned read_forms(bq_reader *reader, bq_node *const *values)
         scalings |= 1U << bq_read_named(reader, item, "scaling", bq_scaling_name, INT_MAX);
     for (size_t i = 0; (item = bq_read_item(reader, list, key, i)); i++) {
         int form = bq_read_choice(reader, item, key, names);
+        if (form == COMPARE)
+            bq_refuse_value(reader, item, key, "it alone, and not in a list");
         forms |= form == WEIGHT_ONLY ? 1 : scalings << form * SCALINGS;
     }
     if (forms >> (AUTO * SCALINGS + BQ_SCALING_PREQUANTIZED))

@@ -259,8 +259,9 @@ static double most_of(const bq_overview *overview, bool baseline, const char *co
 
 static void note_times(bq_findings *found, const bq_overview *overview)
 {
-    add_note(found, bq_text("Times are sums of matmuls, each timed alone, with the head run for "
-                            "every token. Attention, norms and communication come on top."));
+    add_note(found,
+             bq_text("Times are sums of matmuls, each timed alone, with the head run for "
+                     "every token. Attention, communication and unfolded norms come on top."));
     if (strcmp(bq_baseline_name(overview), "F32") == 0 &&
         strcmp(bq_column_text(overview->items->row, "format"), "f32") != 0)
         add_note(found, bq_text("This device's library has no 16-bit GEMM, so unquantized modules "

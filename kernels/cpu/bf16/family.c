@@ -241,7 +241,6 @@ const bq_family bq_cpu_bf16 = {
     .why_not = why_not,
     .estimate_us = estimate_us,
     .launch = launch,
-    .library = bq_blas_library,
     .workspace_bytes = workspace_bytes,
     .declines = bq_cpu_declines_narrow,
 };

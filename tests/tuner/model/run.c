@@ -152,6 +152,8 @@ static void test_refusals_create_nothing(void **state)
 {
     static const char *const cases[][2] = {
         { "model: plain", "t.yaml:4: plain is not quantized" },
+        { "model: sparse, quantize_activations: [compare]", "not in a list" },
+        { ONE_SHAPE ", quantize_activations: compare", "compare is for a workload with a model" },
         { "model: absent", "absent: No such file" },
         { "model: sparse, fqns: experts", "no problem to tune" },
         { "model: sparse, tensor_parallel: [1, 3]", "valid splits: 1, 2" },

@@ -277,6 +277,23 @@ static void test_later_runs_add_to_the_comparison(void **state)
     expect_rows("SELECT format, tokens FROM models WHERE total_us", "nvfp4,1\nbf16,1");
 }
 
+static void test_unlike_settings_are_not_compared(void **state)
+{
+    static const char *const workloads[] = { "", ", batch_invariant: true", ", fqns: mlp",
+                                             ", engine: vllm" };
+    write_model("tiny", "{" SIZES ", 'model_type': 'llama'}", NULL);
+    for (size_t i = 0; i < BQ_COUNT(workloads); i++) {
+        file_write("t.yaml",
+                   text_format("device: cpu\nworkloads: {model: tiny, format: nvfp4, tokens: 1, "
+                               "families: [cpu_portable, cpu_layer_portable]%s}",
+                               workloads[i]));
+        tune();
+    }
+    expect_rows("SELECT setting, form, baseline FROM models WHERE format = 'nvfp4' AND total_us",
+                "bf16,W4A16,bf16\nbf16 batch_invariant,W4A16,bf16\nbf16 engine=vllm,W4A16 with "
+                "norms,bf16\nbf16 fqns=mlp,W4A16,bf16");
+}
+
 static void test_names_stay_text(void **state)
 {
     write_model("<img>'; DROP", "{}", "<img>.0.up_proj.weight BF16 [64,64]");
@@ -316,6 +333,7 @@ int main(void)
         FOLDER_TEST(test_bad_weights_lose_only_their_error),
         FOLDER_TEST(test_totals_are_blank_until_shards_are_merged),
         FOLDER_TEST(test_later_runs_add_to_the_comparison),
+        FOLDER_TEST(test_unlike_settings_are_not_compared),
         FOLDER_TEST(test_names_stay_text),
         FOLDER_TEST(test_bench_has_a_total),
     };
