@@ -131,7 +131,9 @@ static void a_batch_invariant_problem_keeps_its_order(void **state)
 {
     configure("neighbours=1", "", "batch_invariant: true, " CHAIN);
     tune();
-    expect_rows("SELECT DISTINCT json_extract(params, '$.split') FROM thresholds", "2");
+    expect_rows("SELECT DISTINCT json_extract(params, '$.split') FROM thresholds"
+                " WHERE problem LIKE '%batch_invariant%'",
+                "2");
     expect_rows("SELECT json_extract(params, '$.dependent_launch') FROM sequences", "0\n1\n1");
 }
 
@@ -164,8 +166,8 @@ static void a_models_order_follows_from_its_modules(void **state)
         { "", ", unfused: true", "|128x64 128x64|64x128|64x64 64x64 64x64|64x64" },
         { ", 'architectures': ['LlamaForCausalLM'], 'hidden_act': 'silu'", ", engine: vllm",
           "|256x64 64x128|192x64|64x64" },
-        { ", 'model_type': 'llama', 'hidden_act': 'silu'", ", engine: vllm",
-          " 256x64 64x128 192x64|64x64" },
+        { ", 'model_type': 'llama', 'hidden_act': 'silu'",
+          ", engine: vllm, quantize_activations: false", " 256x64 64x128 192x64|64x64" },
         { ", 'num_experts': 4, 'num_experts_per_tok': 2", "", "|192x64|64x64" },
     };
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
