@@ -167,7 +167,7 @@ bq_status bq_reference_matmul(const bq_operands *operands, int64_t first_row, in
                               bq_answer *answers)
 {
     bq_status status = check_operands(operands, first_row, rows, answers);
-    if (status != BQ_OK || operands->tokens == 0)
+    if (status != BQ_OK || operands->tokens == 0 || !answers)
         return status;
     product whole = { operands, first_row, rows, answers };
     size_t tiles = (size_t)bq_ceil_div(rows, TILE_ROWS);
