@@ -123,9 +123,14 @@ static void add_fastest(bq_findings *found, const bq_overview *overview, int64_t
     char *ties = join(level), *untimed = join(absent), time[BQ_FIGURE_BYTES];
     if (rivals) {
         double gain = bq_total_at(best, tokens, "over_baseline");
-        char *detail = bq_text("%s", bq_time_text(time_of(overview, best, tokens), time));
+        char *detail = bq_text("%s%s", bq_is_estimated(best, tokens) ? "~" : "",
+                               bq_time_text(time_of(overview, best, tokens), time));
         if (!best->baseline && gain > 0)
-            bq_text_add(&detail, ", %.2fx %s's speed", gain, bq_baseline_name(overview));
+            bq_text_add(&detail, ", %s%.2fx %s's speed",
+                        bq_is_estimated(best, tokens) || bq_is_estimated(overview->items, tokens)
+                            ? "~"
+                            : "",
+                        gain, bq_baseline_name(overview));
         if (*ties)
             bq_text_add(&detail, "; level with %s", ties);
         if (*untimed)
