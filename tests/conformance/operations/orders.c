@@ -86,6 +86,14 @@ static bool has_range(void)
     return problem->activation != BQ_DTYPE_F16 && !problem->function && !problem->starts_norm;
 }
 
+/* F16 takes a stage that holds one by another path, and plans differ in their stages. */
+static void with_far_scales(layer *weights)
+{
+    const bq_tensor *tensor = weights->tensors[0];
+    for (size_t i = 0; i < bq_scales_bytes(tensor->format, tensor->n, tensor->k); i += 1009)
+        ((uint8_t *)tensor->scales)[i] -= 25;
+}
+
 static const scenario scenarios[] = {
     { "parts of a batch", .changes = { with_biases }, .run = in_parts },
     { "parts beside a vast token", .changes = { with_a_vast_token }, .run = in_parts,
@@ -107,7 +115,6 @@ static const example variants[] = {
     { DENSE(FP8_CHANNEL, BF16, FLOATS, QUANTIZED) },
     { DENSE(MXFP4, BF16, FLOATS, QUANTIZED, .activation_format = BQ_X_FORMAT_FP8_BLOCK) },
     { DENSE(MXFP8, BF16, QUANTIZED) },
-    { DENSE(MXFP8, F16, FLOATS) },
     { DENSE(FP8_BLOCK, F32), .dispatch = true },
     { DENSE(FP8_TENSOR, BF16) },
     { DENSE(INT4_G128, BF16, FLOATS) },
@@ -128,6 +135,9 @@ void add_order_examples(void)
     example common = { "batch-invariant", .script = scenarios, .tokens = 150, .declines = NO_CALL,
                        .each_call = true };
     add_variants(common, variants);
+    common.prepare = with_far_scales;
+    add_variants(common, (const example[]){ { DENSE(MXFP8, F16, FLOATS) }, { 0 } });
+    common.prepare = NULL;
 
     /* K in two. The other plans of the first lie in two families. The second is a narrow tile,
      * which has a loop of its own without the option. */

@@ -1,5 +1,6 @@
 /* What outlives a table's being written over, by `run`, `export` and `slurm`. */
 #include <signal.h>
+#include <sqlite3.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -75,6 +76,30 @@ static void better_plans_and_further_counts_are_taken(void **state)
     assert_null(strstr(tune().err, "the table keeps"));
     assert_string_equal(file_read(HEADER, NULL), BQTUNE("export", "--db", "t.db").out);
     expect_no_copy();
+}
+
+/* The second run is right at both counts, but it has timed the earlier plan only at one. */
+static void two_sets_of_plans_are_never_mixed(void **state)
+{
+    configure("", "",
+              ONE_SHAPE
+              ", tokens: [8, 1024], axes: {fake_inline: {split: 4}, fake_dequant: {algorithm: 2}}");
+    tune();
+    const char *json = file_read(JSON, NULL);
+    clone_afresh();
+    configure("", "", ONE_SHAPE ", tokens: [8, 1024]");
+    expect_exit(BQTUNE("run", "t.yaml", "--no-table"), 0);
+    sqlite3 *db = NULL;
+    assert_int_equal(sqlite3_open("t.db", &db), SQLITE_OK);
+    assert_int_equal(
+        sqlite3_exec(db,
+                     "DELETE FROM progress; DELETE FROM measurement WHERE candidate_id IN "
+                     "(SELECT id FROM candidate WHERE params = '{\"algorithm\":2}')",
+                     NULL, NULL, NULL),
+        SQLITE_OK);
+    sqlite3_close(db);
+    expect_text(BQTUNE("export", "--db", "t.db", "-o", JSON).err, "the table keeps");
+    assert_string_equal(file_read(JSON, NULL), json);
 }
 
 static void a_finished_search_leaves_a_copy_of_what_it_never_timed(void **state)
@@ -219,6 +244,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(an_interrupted_run_changes_nothing),
         FOLDER_TEST(better_plans_and_further_counts_are_taken),
+        FOLDER_TEST(two_sets_of_plans_are_never_mixed),
         FOLDER_TEST(a_finished_search_leaves_a_copy_of_what_it_never_timed),
         FOLDER_TEST(a_narrower_search_of_the_same_database_leaves_a_copy),
         FOLDER_TEST(a_failure_stays_until_the_plan_is_shown_to_work),
