@@ -88,6 +88,9 @@ def test_norms_are_folded(checkpoint, monkeypatch, model, quantization, options,
 
 
 def test_follows_the_switch_for_batch_invariance(checkpoint, monkeypatch, log, tmp_path):
+    """vLLM's attention for the CPU would refuse it."""
+    backend = "vllm.v1.attention.backend.AttentionBackend"
+    monkeypatch.setattr(f"{backend}.supports_batch_invariance", staticmethod(lambda: True))
     misses = tmp_path / "misses.jsonl"
     monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
     monkeypatch.setenv("BQ_MISS_LOG", str(misses))
