@@ -257,7 +257,6 @@ struct bq_family {
      * bits depend on that. Without it, a family is offered no batch_invariant problem.
      */
     bool (*order)(const bq_site *site, const bq_params *params, char name[BQ_ORDER_BYTES]);
-    uint64_t reserved[1];
 };
 
 /*
