@@ -8,24 +8,51 @@
 #pragma once
 #include "fragments/target.cuh"
 
-/* For a thread that stores COUNT chunks in turn, from a multiple of COUNT. */
-template <int COUNT> struct Ending {
-    static constexpr int AHEAD = COUNT < 4 ? COUNT : 4;
+/* A thread's place in an array with a row for each token. */
+struct Column {
+    u8 *start;
+    u32 pitch;
 
-    const bq_gpu_product &product;
+    static DEVICE Column of(const void *array, u32 pitch, u32 token, u32 offset)
+    {
+        return { (u8 *)array + (u64)token * pitch + offset, pitch };
+    }
+
+    DEVICE u8 *at(u32 later) const
+    {
+        return start + (u64)pitch * later;
+    }
+};
+
+/* For a thread that stores COUNT chunks in turn, from a multiple of COUNT. */
+template <int COUNT, bool FEW_REGISTERS = false> struct Ending {
+    static constexpr int MOST = FEW_REGISTERS ? 2 : 4, AHEAD = COUNT < MOST ? COUNT : MOST;
+
     const Target &target;
-    u32 row, token; /* the thread's first */
+    Column residual, gained, squares;
+    u32 squared; /* Target's count, for the lanes that store sums of squares */
     u32 residuals[AHEAD][2];
 
-    DEVICE Ending(const bq_gpu_product &product, const Target &target, Seat seat, int first_token)
-        : product(product), target(target), row(seat.row()),
-          token(first_token + threadIdx.x % 4 * 2)
+    DEVICE Ending(const Target &target) : target(target)
     {
     }
 
-    DEVICE const u8 *residual_at(u32 later) const
+    /* Finds its places, and asks for the first residuals. */
+    DEVICE void begin(const bq_gpu_product &product, Seat seat, int first_token, int first_chunk)
     {
-        return product.fusion.residual + (token + later) * product.fusion.residual_pitch + 2 * row;
+        if (!RESIDUAL && !STARTS_NORM)
+            return;
+        const bq_gpu_fusion &fusion = product.fusion;
+        u32 row = seat.row(), token = once(first_token + threadIdx.x % 4 * 2);
+        residual = Column::of(fusion.residual, fusion.residual_pitch, token, 2 * row);
+        gained = Column::of(fusion.gained, fusion.gained_pitch, token, 2 * row);
+        squares = Column::of(fusion.y_squares, 4 * square_count(product.n), token + is_odd(),
+                             row / BQ_GPU_SQUARED_COLUMNS * 4);
+        bool stores = threadIdx.x % 32 < 8 && row - 2 * is_odd() < product.n;
+        squared = stores ? product.m - token + target.place : 0;
+#pragma unroll
+        for (int i = 0; RESIDUAL && i < AHEAD; i++)
+            ask(first_chunk + i, residuals[i]);
     }
 
     DEVICE void ask(int chunk, u32 (&pairs)[2]) const
@@ -33,39 +60,34 @@ template <int COUNT> struct Ending {
 #pragma unroll
         for (int i = 0; i < 2; i++)
             pairs[i] = load_if(target.is_whole() && target.wants(8 * chunk + i),
-                               residual_at(8 * chunk + i));
-    }
-
-    DEVICE void ask_from(int first_chunk)
-    {
-#pragma unroll
-        for (int i = 0; RESIDUAL && i < AHEAD; i++)
-            ask(first_chunk + i, residuals[i]);
+                               residual.at(8 * chunk + i));
     }
 
     /* Of the chunk's token i. */
-    template <bool WHOLE> DEVICE float2 residual(int chunk, int i) const
+    template <bool WHOLE> DEVICE float2 take(int chunk, int i) const
     {
         if (WHOLE)
             return decode_pair(once(residuals[chunk % COUNT % AHEAD][i]));
-        const u16 *from = (const u16 *)residual_at(8 * chunk + i);
+        const u16 *from = (const u16 *)residual.at(8 * chunk + i);
         bool wanted = target.wants(8 * chunk + i);
         return { Activation::decode(wanted ? __ldcg(from) : 0),
                  Activation::decode(wanted && target.has_odd_row ? __ldcg(from + 1) : 0) };
     }
 
-    /* Lanes trade first, so that each adds up one of the two tokens. Its rows may lie past n. */
+    static DEVICE bool is_odd()
+    {
+        return threadIdx.x & 4;
+    }
+
+    /* Lanes trade first, so that each adds up one of the two tokens. Its own rows may lie past n.
+     */
     DEVICE void store_squares(int chunk, float first, float second) const
     {
-        bool odd = threadIdx.x & 4;
+        bool odd = is_odd();
         float sum = (odd ? second : first) + __shfl_xor_sync(~0u, odd ? first : second, 4);
         sum += __shfl_xor_sync(~0u, sum, 8);
         sum += __shfl_xor_sync(~0u, sum, 16);
-        u32 later = 8 * chunk + odd, groups = square_count(product.n);
-        u32 group = row / BQ_GPU_SQUARED_COLUMNS;
-        bool has_token = (int)(target.place + later) >= 0 && token + later < product.m;
-        store_if(threadIdx.x % 32 < 8 && group < groups && has_token,
-                 (u8 *)(product.fusion.y_squares + (u64)(token + later) * groups + group),
+        store_if(target.place + odd + 8 * chunk < squared, squares.at(8 * chunk),
                  __float_as_uint(sum));
     }
 
@@ -74,12 +96,12 @@ template <int COUNT> struct Ending {
     {
 #pragma unroll
         for (int i = 0; RESIDUAL && i < 2; i++) {
-            float2 term = residual<WHOLE>(chunk, i);
+            float2 term = take<WHOLE>(chunk, i);
             values[i] = { values[i].x + term.x, values[i].y + term.y };
         }
         if (RESIDUAL && WHOLE && chunk % COUNT + AHEAD < COUNT)
             ask(chunk + AHEAD, residuals[chunk % COUNT % AHEAD]);
-        float squares[2];
+        float sums[2];
 #pragma unroll
         for (int i = 0; i < 2; i++) {
             u32 later = 8 * chunk + i, pair = Activation::round_pair(values[i].x, values[i].y);
@@ -87,14 +109,11 @@ template <int COUNT> struct Ending {
             if (!STARTS_NORM)
                 continue;
             float2 y = decode_pair(pair);
-            target.put_pair<WHOLE>(later,
-                                   product.fusion.gained +
-                                       (token + later) * product.fusion.gained_pitch + 2 * row,
+            target.put_pair<WHOLE>(later, gained.at(later),
                                    Activation::round_pair(y.x * gain.x, y.y * gain.y));
-            squares[i] =
-                row < product.n ? squares_of(y.x, ODD_N && !target.has_odd_row ? 0 : y.y) : 0;
+            sums[i] = target.count ? squares_of(y.x, ODD_N && !target.has_odd_row ? 0 : y.y) : 0;
         }
         if (STARTS_NORM)
-            store_squares(chunk, squares[0], squares[1]);
+            store_squares(chunk, sums[0], sums[1]);
     }
 };

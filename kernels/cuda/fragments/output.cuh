@@ -103,8 +103,8 @@ struct Writer : Target {
                      Activation::decode(once(terms.gain[1])) + product.fusion.gain_offset };
     }
 
-    template <bool WHOLE, int COUNT>
-    DEVICE void store(Whole<WHOLE>, int chunk, const float *sums, Ending<COUNT> &ending) const
+    template <bool WHOLE, class Ends>
+    DEVICE void store(Whole<WHOLE>, int chunk, const float *sums, Ends &ending) const
     {
         float2 by = SCALES_TOKENS ? tokens.of_chunk(chunk) : float2();
         auto finish = [&](int token, float sum, float times, float plus) {

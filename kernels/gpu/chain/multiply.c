@@ -50,6 +50,7 @@ const char *bq_stage_declines(const bq_chain *chain, const bq_stage *stage, cons
         .too_narrow = call->too_narrow,
         .too_narrow_across = call->too_narrow_across,
         .unfoldable = call->unfoldable,
+        .fusion = bq_flow_fusion(&(bq_flow){ .chain = chain, .call = call }),
         .tokens = call->tokens,
     };
     return chain->engine->declines(&stage->plan, &asked);

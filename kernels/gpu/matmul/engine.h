@@ -227,7 +227,7 @@ bq_gpu_product bq_matmul_product(const bq_matmul *matmul, const bq_matmul_call *
 
 /* A routed tile of up to `tokens` is as wide as the next multiple of this. */
 int bq_gpu_width_step(int tokens);
-/* `declines`, for kernels that multiply scales in 16 bits and keep y's pitch in 32. */
+/* `declines`, for kernels that multiply scales in 16 bits and keep outputs' pitches in 32. */
 const char *bq_gpu_tiles_decline(const bq_matmul_plan *plan, const bq_matmul_call *call);
 
 /* Workspace in which this many blocks each hand over the sums of a tile, held by `warps` warps. */

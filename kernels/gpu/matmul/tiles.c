@@ -17,7 +17,8 @@ const char *bq_gpu_tiles_decline(const bq_matmul_plan *plan, const bq_matmul_cal
     (void)plan;
     if (call->too_narrow)
         return "the scales along a row spread too widely for 16-bit products";
-    return call->y.pitch >> 32 || call->x.pitch >> 40 ? "a stride is too long" : NULL;
+    int64_t pitches = call->y.pitch | call->fusion.residual_pitch | call->fusion.gained_pitch;
+    return pitches >> 32 || call->x.pitch >> 40 ? "a stride is too long" : NULL;
 }
 
 size_t bq_gpu_exchange_bytes(int64_t blocks, int warps, int rows, int tokens)

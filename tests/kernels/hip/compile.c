@@ -196,6 +196,14 @@ static void check_routed_floats(sweep *self)
     assert_true(check_favourite(self, bq_family_find("hip_experts_matrix"), &problem, 8192));
 }
 
+/* The kernel for a norm's factors, and the epilogue that has them, a residual and the next norm. */
+static void check_fusion(sweep *self)
+{
+    bq_problem problem = BQ_INIT(bq_problem, .n = 4096, .k = 4096, .residual = true,
+                                 .starts_norm = true, .finishes_norm = true);
+    assert_true(check_favourite(self, bq_family_find("hip_matrix"), &problem, 1));
+}
+
 static void check_integers(sweep *self)
 {
     bq_problem problem = BQ_INIT(bq_problem, .format = BQ_FORMAT_INT4_G32 + 5 * self->turn % 16,
@@ -239,6 +247,8 @@ static void test_target(void **state)
     check_routed_floats(&self);
     check_helpers(&self);
     check_integers(&self);
+    if (self.turn % 3 == 1 || all) /* once for each width of wave */
+        check_fusion(&self);
     bq_context_destroy(self.context);
     print_message("%zu kernels, by %s\n", self.seen_count,
                   bq_hip_check_compiler(caps.target) == BQ_OK ? bq_hip_compiler_name() : "Clang");

@@ -48,8 +48,8 @@ struct Finisher {
         Writer writer(call.product, target, terms, token_scales);
         writer.scale = output_scale(work.product, once(terms.reference));
         writer.settle(); /* or each token's place is kept from one row group to the next */
-        Ending<SHARE> ending(call.product, writer, seat, work.token);
-        ending.ask_from(rank() % SPLIT * SHARE);
+        Ending<SHARE> ending(writer);
+        ending.begin(call.product, seat, work.token, rank() % SPLIT * SHARE);
         target.by_alignment([&](auto whole) {
 #pragma unroll
             for (int first = 0; first < TOKENS; first += BATCH) {

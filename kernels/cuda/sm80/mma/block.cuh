@@ -91,8 +91,8 @@ DEVICE void run_block(const bq_gpu_product &whole, bq_gpu_tiling tiling,
         for (int strip = 0; strip < STRIPS; strip++) {
             Writer writer(product, Target(product, seat(strip), work.token, 0), terms[strip],
                           token_scales);
-            Ending<CHUNKS> ending(product, writer, seat(strip), work.token);
-            ending.ask_from(0);
+            Ending<CHUNKS, CROWDED> ending(writer);
+            ending.begin(product, seat(strip), work.token, 0);
 #pragma unroll
             for (int chunk = 0; chunk < CHUNKS; chunk++)
                 writer.store(pairs, chunk, sums + (strip * CHUNKS + chunk) * 4, ending);

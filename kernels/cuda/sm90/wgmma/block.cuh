@@ -20,7 +20,9 @@
 #include "tma/reduce.cuh"
 
 /* No registers are left to hold the bias during the main loop. */
-constexpr bool CROWDED = LIFTS && CONSUMER_REGISTERS > 0 && CONSUMER_REGISTERS - TOKENS / 2 < 56;
+constexpr int SPARE_REGISTERS = STARTS_NORM ? 72 : LIFTS ? 56 : 0; /* that it would need */
+constexpr bool CROWDED =
+    CONSUMER_REGISTERS > 0 && CONSUMER_REGISTERS - TOKENS / 2 < SPARE_REGISTERS;
 
 /* A few are held too, so that a call of few tokens does not end in a wait for them. */
 constexpr bool EARLY_RESIDUALS = SHARE <= 2;
@@ -91,20 +93,22 @@ DEVICE void consume(const Call &call, int group)
         Target target(work.product, seat, work.token, work.skip);
         if (PARTS > 1)
             target.settle();
-        Ending<SHARE> ending(work.product, target, seat, work.token);
+        Ending<SHARE, (GROUPS > 2)> ending(target);
         if (EARLY_RESIDUALS)
-            ending.ask_from(part * SHARE);
+            ending.begin(work.product, seat, work.token, part * SHARE);
         float sums[TOKENS / 2];
         multiply(call, work, group, terms.reference, at, sums);
         if (CROWDED)
             terms = RowTerms::load(work.product, seat);
-        if (!EARLY_RESIDUALS)
-            ending.ask_from(PARTS > 1 ? part * SHARE : 0);
+        if (!EARLY_RESIDUALS && PARTS > 1)
+            ending.begin(work.product, seat, work.token, part * SHARE);
         TokenScales token_scales(work.product, work.token);
         if (PARTS > 1)
             reduce(group, part, lane, sums);
         if (SHARES_TILES && !exchange<4 * GROUPS>(call, work, schedule.deal.quota, sums))
             continue;
+        if (!EARLY_RESIDUALS && PARTS == 1)
+            ending.begin(work.product, seat, work.token, 0);
         Writer writer(call.product, target, terms, token_scales);
         target.by_alignment([&](auto whole) {
             auto store = [&](int, int chunk) {
