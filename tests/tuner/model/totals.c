@@ -16,6 +16,13 @@
 
 enum { MATMULS = 12, WEIGHTS = 3 * (192 + 64 + 256 + 128) * 64, VOCABULARY = 256 * 64 };
 
+/* For tests that the search is no part of: every call takes FAKE_TIE_US, and nothing is compiled.
+ */
+static void configure_briefly(const char *fake, const char *workload)
+{
+    configure(text_format("tie=1 %s", fake), "", text_format("%s, families: fake_plain", workload));
+}
+
 static void expect_near(double value, double wanted)
 {
     expect_between(value, wanted * 0.999, wanted * 1.001);
@@ -80,7 +87,7 @@ static void test_memory(void **state)
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
         const char *name = text_format("m%zu", i);
         write_model(name, text_format("{" SIZES "%s}", cases[i].config), NULL);
-        configure("tie=1", "", text_format("model: %s, tokens: 1, %s", name, cases[i].workload));
+        configure_briefly("", text_format("model: %s, tokens: 1, %s", name, cases[i].workload));
         tune();
         expect_rows(text_format("SELECT weight_bytes FROM models WHERE model = '%s'", name),
                     text_format("%d\n%d", cases[i].bytes, cases[i].unquantized_bytes));
@@ -90,15 +97,19 @@ static void test_memory(void **state)
 static void test_only_native_forms_are_compared(void **state)
 {
     static const char *const cases[][3] = {
-        { "native=1", "", "W8A16,0\nW8A8,4" },
-        { "native=1", ", engine: transformers", "W8A16,0\nW8A8 auto,4" },
+        { "native=1", "", "W8A16,0\nW8A8,1" },
+        { "native=1", ", engine: transformers", "W8A16,0\nW8A8 auto,1" },
         { "", "", "W8A16,0" },
     };
     write_model("tiny", "{" SIZES ", 'num_hidden_layers': 1}", NULL);
     for (size_t i = 0; i < BQ_COUNT(cases); i++) {
         forget_results();
-        configure(cases[i][0], "",
-                  text_format(COMPARE "format: mxfp8, tokens: [1, 512]%s", cases[i][1]));
+        configure(
+            cases[i][0], "",
+            text_format(
+                COMPARE
+                "format: mxfp8, tokens: 512, fqns: o_proj, families: [fake_plain, fake_native]%s",
+                cases[i][1]));
         finished result = tune();
         expect_rows("SELECT form, quantized FROM models WHERE tokens = 512 AND format = 'mxfp8'",
                     cases[i][2]);
@@ -178,7 +189,7 @@ static void test_what_is_listed(void **state)
 static void test_a_format_that_does_not_fit_leaves_the_others(void **state)
 {
     write_model("tiny", "{" SIZES "}", NULL);
-    configure("tie=1", "", COMPARE "format: [int4_g64, mxfp4], tensor_parallel: 2, tokens: 1");
+    configure_briefly("", COMPARE "format: [int4_g64, mxfp4], tensor_parallel: 2, tokens: 1");
     expect_text(tune().out, "int4_g64 does not fit");
     expect_rows("SELECT format, total_us NOTNULL, note LIKE '%valid splits: 1' FROM models",
                 "int4_g64,0,1\nmxfp4,1,0\nbf16,1,");
@@ -188,7 +199,7 @@ static void test_a_format_that_does_not_fit_leaves_the_others(void **state)
 static void test_estimates_are_marked(void **state)
 {
     write_model("tiny", "{" SIZES ", " EXPERTS "}", NULL);
-    configure("", "", "model: tiny, format: nvfp4, tokens: 1");
+    configure("", "", "model: tiny, format: nvfp4, tokens: 1, families: fake_plain");
     expect_text(tune().out, "counted at the unquantized time");
     expect_rows("SELECT format, kind, count FROM modules WHERE estimated",
                 "nvfp4,no kernel,2\nbf16,unquantized,2");
@@ -201,7 +212,7 @@ static void test_estimates_are_marked(void **state)
 static void test_what_cannot_be_timed_is_named(void **state)
 {
     write_model("tiny", "{" SIZES ", 'num_experts': 4}", NULL);
-    configure("tie=1", "", COMPARE "format: [mxfp8, nvfp4], tokens: 1");
+    configure_briefly("", COMPARE "format: [mxfp8, nvfp4], tokens: 1");
     const char *summary = tune().out;
     expect_text(summary, "LEFT OUT of the times");
     expect_text(summary, "Fastest at 1 token");
@@ -212,7 +223,7 @@ static void test_weight_error_is_that_of_convert(void **state)
 {
     static const char *const formats[] = { "fp8_block", "mxfp4", "nvfp4" };
     write_model("tiny", "{}", MLP("BF16", ""));
-    configure("tie=1", "", COMPARE "format: [fp8_block, mxfp4, nvfp4], tokens: 1");
+    configure_briefly("", COMPARE "format: [fp8_block, mxfp4, nvfp4], tokens: 1");
     expect_text(tune().out, "Least weight error: fp8_block");
     for (size_t i = 0; i < BQ_COUNT(formats); i++) {
         expect_exit(
@@ -233,8 +244,8 @@ static void test_weight_error_is_that_of_convert(void **state)
         bq_checkpoint_close(after);
         expect_between(total("weight_error", formats[i], 1) / sqrt(errors / values), 0.98, 1.02);
     }
-    configure("tie=1", "",
-              "model: fp8_block, quantize_activations: compare, format: mxfp4, tokens: 1");
+    configure_briefly("",
+                      "model: fp8_block, quantize_activations: compare, format: mxfp4, tokens: 1");
     expect_text(tune().out, "on top of");
     expect_rows("SELECT format, weight_error > 0, stored_as FROM models WHERE model = 'fp8_block'",
                 "mxfp4,1,fp8_block\nfp8_block,0,fp8_block\nbf16,,fp8_block");
@@ -243,7 +254,7 @@ static void test_weight_error_is_that_of_convert(void **state)
 static void test_bad_weights_lose_only_their_error(void **state)
 {
     write_model("tiny", "{}", MLP("F32", "1 nan"));
-    configure("tie=1", "", "model: tiny, format: mxfp4, tokens: 1");
+    configure_briefly("", "model: tiny, format: mxfp4, tokens: 1");
     expect_text(tune().err, "down_proj: a weight is NaN");
     expect_rows("SELECT total_us > 0, weight_error FROM models WHERE format = 'mxfp4'", "1,");
 }
@@ -251,7 +262,7 @@ static void test_bad_weights_lose_only_their_error(void **state)
 static void test_totals_are_blank_until_shards_are_merged(void **state)
 {
     write_model("tiny", "{" SIZES "}", NULL);
-    configure("tie=1", "", COMPARE "format: [mxfp8, nvfp4], tokens: 1");
+    configure_briefly("", COMPARE "format: [mxfp8, nvfp4], tokens: 1");
     expect_text(expect_exit(BQTUNE("run", "t.yaml", "--shard=2/2", "--db=t.db"), 0),
                 "Some totals are blank");
     expect_rows("SELECT format, total_us, untimed FROM models", "mxfp8,,7\nnvfp4,,7\nbf16,,13");
@@ -264,15 +275,15 @@ static void test_totals_are_blank_until_shards_are_merged(void **state)
 static void test_later_runs_add_to_the_comparison(void **state)
 {
     write_model("tiny", "{" SIZES "}", NULL);
-    configure("tie=1 log=first", "", "model: tiny, format: mxfp8, tokens: [1, 2]");
+    configure_briefly("log=first", "model: tiny, format: mxfp8, tokens: [1, 2]");
     tune();
-    configure("tie=1 log=second", "", "model: tiny, format: nvfp4, tokens: 1");
+    configure_briefly("log=second", "model: tiny, format: nvfp4, tokens: 1");
     expect_text(tune().out, "level with");
     expect_rows("SELECT format, tokens FROM models WHERE total_us",
                 "mxfp8,1\nmxfp8,2\nnvfp4,1\nbf16,1\nbf16,2");
     expect_text(file_read("first", NULL), "fake_resident");
     assert_null(strstr(file_read("second", NULL), "fake_resident"));
-    configure("tie=1 driver=new", "", "model: tiny, format: nvfp4, tokens: 1");
+    configure_briefly("driver=new", "model: tiny, format: nvfp4, tokens: 1");
     tune();
     expect_rows("SELECT format, tokens FROM models WHERE total_us", "nvfp4,1\nbf16,1");
 }
