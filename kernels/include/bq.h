@@ -116,8 +116,9 @@ BQ_API void bq_op_destroy(bq_op *op);
 BQ_API size_t bq_op_workspace_bytes(const bq_op *op, int64_t max_tokens);
 
 /*
- * Device pointers, aligned to their element. y overlaps nothing else. Only the device reads ids and
- * offsets, so a captured graph follows their new values, and no value leads outside the buffers.
+ * Device pointers, aligned to their element. No output overlaps anything else. Only the device
+ * reads ids and offsets, so a captured graph follows their new values, and no value leads outside
+ * the buffers.
  */
 typedef struct bq_args {
     size_t size;
