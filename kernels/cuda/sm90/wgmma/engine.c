@@ -39,9 +39,9 @@ static void define(FILE *text, const bq_matmul *matmul, const bq_params *params)
     fprintf(text,
             "constexpr int ROWS = %d, TOKENS = %d, DEPTH = %d, K_GROUPS = %d, SPLIT = %d,\n"
             "MULTICAST = %d, THREADS = %d, CONSUMER_REGISTERS = %d, PRODUCER_REGISTERS = %d,\n"
-            "INBOX_BYTES = %d, SHARES_TILES = %d, RAGGED_K = %d, FLAT_X = %d, WIDTH_STEP = %d,\n"
+            "INBOX_BYTES = %d, SHARES_TILES = %d, RAGGED_K = %d, FLAT_X = %d,\n"
             "HELD_TOKENS = TOKENS, X_LINES = DEPTH / 64;\n"
-            "#define WGMMA_FORMS",
+            "#define WIDTH_STEP %d\n#define WGMMA_FORMS",
             plan.rows, plan.tokens, plan.depth, plan.k_groups, plan.split, plan.multicast,
             bq_wgmma_threads(&plan), bq_wgmma_consumer_registers(&plan),
             bq_wgmma_producer_registers(&plan), bq_tma_inbox_bytes(&plan),
