@@ -16,6 +16,8 @@
     X(decode_base, 2.52) \
     X(decode_cost, 9.71) \
     X(lone_decode, 1.22) \
+    X(narrow_decode, 0.55) /* its share of that in narrow.cuh, which pays for each token too */ \
+    X(narrow_token, 2.6) \
     X(math_sharpness, 2.92) \
     X(stage_overhead, 10.2) \
     X(stage_latency, 761) \
@@ -71,6 +73,8 @@ static double slab_clocks(const bq_matmul *matmul, const bq_tma_plan *plan, int6
     int row_groups = plan->rows / 64, records = plan->depth / 64 / plan->k_groups;
     bool lone = bq_tma_groups(plan) * together < 2;
     double decode = fit->decode_base + fit->decode_cost * bq_gpu_decode_operations(matmul);
+    if (bq_wgmma_is_narrow(plan, matmul))
+        decode = decode * fit->narrow_decode + fit->narrow_token * plan->tokens;
     double tensor = 2 * plan->tokens * fit->tensor_scale + fit->step_overhead;
     double math =
         bq_gpu_soft_maximum(tensor, decode * (lone ? fit->lone_decode : 1), fit->math_sharpness);
