@@ -65,3 +65,26 @@ workloads:
       - {n: 28672, k: 4096}
       - {n: 4096, k: 14336}
     tokens: {min: 1, max: 8192}
+  - op: dense
+    format: int4_g128
+    shapes:
+      - {n: 8192, k: 6144}
+      - {n: 4096, k: 4096}
+      - {n: 1536, k: 7168}
+      - {n: 28672, k: 4096}
+      - {n: 4096, k: 14336}
+    tokens: {min: 1, max: 8192}
+  - op: dense
+    format: affine4_g128
+    shapes: [{n: 8192, k: 6144}, {n: 4096, k: 4096}]
+    tokens: {min: 1, max: 8192}
+  - op: dense
+    format: mxfp4
+    quantize_activations: true
+    activation_format: fp8_block
+    scaling: prequantized
+    shapes: [{n: 8192, k: 6144}, {n: 4096, k: 4096}]
+    tokens: {min: 1, max: 8192}
+  - <<: *layer
+    format: [int4_g128, mxfp4]
+    shapes: [{experts: 128, hidden: 2048, intermediate: 768, top_k: 8}]

@@ -30,10 +30,12 @@ static const example hopper[] = {
     /* Integers. */
     { MATMUL(DENSE, INT4_G128, 130, 640, BF16), WGMMA(64, 32, 256, 2, 2, 0) },
     { MATMUL(DENSE, AFFINE(8, 64), 512, 320, SWIGLU), WGMMA(192, 32, 128, 1, 1, 0) },
-    /* Narrow tiles of 4-bit weights, which mma.sync multiplies. */
+    /* Narrow tiles, which mma.sync multiplies. */
     { MATMUL(DENSE, MXFP4, 130, 1120, BF16), WGMMA(64, 16, 512, 2, 2, 0) },
     { MATMUL(DENSE, NVFP4, 896, 400, SWIGLU, F16), WGMMA(192, 8, 64, 1, 1, 0) },
     { MATMUL(DENSE, UINT4_G32, 300, 448, F16), WGMMA(256, 16, 256, 1, 1, 0) },
+    { MATMUL(DENSE, FP8_BLOCK, 130, 700, BF16), WGMMA(128, 8, 64, 1, 3, 0) },
+    { MATMUL(DENSE, FP8_BLOCK, 130, 520, BF16), WGMMA(64, 8, 128, 2, 1, 0) },
     { 0 },
 };
 

@@ -80,7 +80,7 @@ static void test_the_table_is_current(void **state)
 
 int main(void)
 {
-    shipped h100 = { TABLES "h100.json", 5 }, h200 = { TABLES "h200.json", 0 };
+    shipped h100 = { TABLES "h100.json", 16 }, h200 = { TABLES "h200.json", 0 };
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(test_the_table_is_current, &h100),
         cmocka_unit_test_prestate(test_the_table_is_current, &h200),

@@ -5,10 +5,17 @@
  * bytes arrive is decoded after them. wgmma's fences, waits and descriptors add a quarter to a
  * step's instructions, and hold four warps in step. Here each warp runs free, and releases a stage
  * as soon as it is in registers.
+ *
+ * These were no faster on an H200: one chain, or four; four groups along K; a whole record to each
+ * warp; and rotating codes by a wide multiply, to spare the logic pipe. Loading weights straight to
+ * registers, with no ring, won 4% on small matrices at one token, and lost elsewhere.
  */
 #pragma once
 #include "mma/ptx.cuh"
+#include "tiles/lifts.cuh"
 #include "wgmma/shares.cuh"
+
+static_assert(!LIFTS && !DECODED && !X_RUNS && TOKENS <= 16, "see bq_wgmma_is_narrow");
 
 /* Steps take turns with so many sets of sums, so that none waits for the one before. */
 constexpr int CHAINS = 2;

@@ -5,13 +5,16 @@ enum {
     FIRST_SUM = 24,         /* the register at which ptxas starts the sums */
 };
 
-/* That loop has no path for far scales, and no row of x that it quantized itself. It also adds in
- * an order of its own, which no wide tile has. */
+/*
+ * On an H200 it gains nothing with 16 tokens of 8-bit weights. It has no path for far scales, nor
+ * for a row of x that the block quantized, and it adds in an order that no wide tile has.
+ */
 bool bq_wgmma_is_narrow(const bq_tma_plan *plan, const bq_matmul *matmul)
 {
     const bq_format_info *format = bq_format_describe(matmul->format);
-    bool lifts = matmul->activation == BQ_DTYPE_F16 && format->scale_type == BQ_SCALE_E8M0;
-    return plan->tokens <= 16 && format->code_bits == 4 && !lifts && !matmul->decoded &&
+    bool lifts = matmul->activation == BQ_DTYPE_F16 &&
+                 (format->scale_type == BQ_SCALE_E8M0 || matmul->format == BQ_FORMAT_FP8_BLOCK);
+    return plan->tokens * format->code_bits <= 64 && !lifts && !matmul->decoded &&
            !matmul->quantizes && !matmul->batch_invariant;
 }
 
