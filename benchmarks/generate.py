@@ -3,6 +3,7 @@
 One layer's random weights are quantized, written to a checkpoint for every layer, and loaded by
 load_model. The BF16 model has the same weights, decoded. The models take turns, and each figure is
 a median. Decoding is what a whole `generate` takes, less one that stops at its first token.
+The checkpoint is temporary, and takes up to 10 GB.
 """
 
 import argparse
