@@ -216,7 +216,7 @@ typedef void bq_db_timing_visitor(void *user, const bq_db_timing *timing);
 bq_db_status bq_db_timings_read(const bq_db_run *run, int64_t after_id, int64_t most,
                                 bq_db_timing_visitor *visit, void *user);
 
-/* Replaces the environment's fit, which is NULL if so many timings gave none. */
+/* Replaces the environment's fit, which is NULL if so many timings showed that none helps. */
 bq_db_status bq_db_fit_store(const bq_db_run *run, const char *fit, int64_t timings);
 
 /* ---- Tables: the `thresholds` view ---- */
@@ -267,7 +267,7 @@ typedef struct bq_db_table {
     bq_db_failure *failures;
     size_t failure_count;
     char *fit;           /* or NULL */
-    int64_t fit_timings; /* that were fitted, whether or not that gave one */
+    int64_t fit_timings; /* that were judged, whether or not that gave one */
     size_t stale_count;  /* problems left out, since all their ranges are stale */
 } bq_db_table;
 

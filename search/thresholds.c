@@ -15,6 +15,7 @@
 #define FORBIDDEN_COST 1e6
 #define TOLERANCE 1e-7
 #define OPENINGS_TRIED 3
+#define REMEMBERED 1021 /* sets of kernels, since swaps come back to the same ones */
 
 typedef struct solver {
     const bq_fit *fit;
@@ -30,6 +31,10 @@ typedef struct solver {
     bool *saved;
     size_t *plans; /* those of open kernels */
     double unit;   /* of cost: the greatest weight, or 1 */
+    struct known {
+        uint64_t digest; /* of the open kernels */
+        double cost;
+    } known[REMEMBERED];
 } solver;
 
 static double lesser(double a, double b) /* fmin is a call, and this is the inner loop */
@@ -124,15 +129,17 @@ static double find_totals(solver *s)
     memset(s->totals + points * count, 0, count * sizeof *s->totals);
     for (size_t point = points; count && point-- > 0;) {
         double after_change = least + change, *totals = s->totals + point * count;
-        least = INFINITY;
+        double to_beat = INFINITY;
+        size_t leader = 0;
         for (size_t i = 0; i < count; i++) {
             totals[i] =
                 s->costs[s->plans[i] * points + point] + lesser(totals[count + i], after_change);
-            if (totals[i] < least - TOLERANCE) {
-                least = totals[i];
-                s->leaders[point] = i;
+            if (totals[i] < to_beat) {
+                to_beat = totals[i] - TOLERANCE;
+                leader = i;
             }
         }
+        least = totals[s->leaders[point] = leader];
     }
     return least;
 }
@@ -175,7 +182,15 @@ static size_t count_open(const solver *s)
 
 static double total_cost(solver *s)
 {
-    return find_totals(s) + s->fit->kernel_cost / s->unit * (double)count_open(s);
+    uint64_t digest = 1;
+    for (size_t kernel = 0; kernel < s->fit->plan_count; kernel++)
+        if (s->open[kernel])
+            digest = (digest ^ digest >> 29) * UINT64_C(0x9e3779b97f4a7c15) + kernel;
+    struct known *known = &s->known[digest % REMEMBERED];
+    if (known->digest != digest)
+        *known = (struct known){ digest, find_totals(s) + s->fit->kernel_cost / s->unit *
+                                                              (double)count_open(s) };
+    return known->cost;
 }
 
 /* What opening, or closing, each kernel would gain if ranges were free. */
@@ -196,9 +211,10 @@ static void estimate_gains(solver *s, bool open)
         const double *lows = s->lows + kernel * points;
         bool flips = s->kernels[kernel] == kernel && s->open[kernel] != open;
         double gain = flips ? 0 : -INFINITY;
-        for (size_t i = 0; flips && i < points; i++)
-            if (lows[i] <= best[i])
-                gain += best[i] - (open ? lows[i] : next[i]);
+        for (size_t i = 0; flips && open && i < points; i++)
+            gain += best[i] - lesser(lows[i], best[i]);
+        for (size_t i = 0; flips && !open && i < points; i++)
+            gain += lows[i] <= best[i] ? best[i] - next[i] : 0;
         s->gains[kernel] = gain;
     }
 }

@@ -170,14 +170,17 @@ static bq_status prepare_outputs(bq_session *session, const char *folder)
     return status;
 }
 
-/* The schedule shares out what the survey of the models has left of the budget. */
+/* The schedule shares out what the survey of the models and the last fit leave of the budget. */
 static void schedule_rest(bq_session *session, double surveyed_s)
 {
+    double fit_s = bq_last_fit_s(session);
+    session->deadline -= fit_s;
+    session->cutoff -= fit_s;
     session->start += surveyed_s;
-    session->budget_s -= surveyed_s;
+    session->budget_s -= surveyed_s + fit_s;
     bq_tune(session);
     session->start -= surveyed_s;
-    session->budget_s += surveyed_s;
+    session->budget_s += surveyed_s + fit_s;
 }
 
 static bq_status tune_into(bq_session *session, const request *asked, const char *database,

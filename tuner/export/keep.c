@@ -3,7 +3,8 @@
  * one may rest on hours of which the database knows nothing. A table does not say what it rests on,
  * so its plans stay until the database shows that they were tried there and lost. Within the counts
  * that both cover they stay or go together, since a mixture would need the kernels of both.
- * Its fit stays until the database has fitted as many timings.
+ * Its fit stays until the database has judged as many timings, and counts as lost unless the new
+ * one holds for the same families and counts.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -270,26 +271,53 @@ static bq_status keep_failure(joining *join, const bq_table_entry *old)
     return BQ_OK;
 }
 
-/* Of the families whose code has not changed since, as far as is known here. */
+typedef struct grounds {
+    json_int_t timings, min_tokens, max_tokens;
+} grounds;
+
+/* Of a family's part of a fit. No timings if its code has changed since, as far as is known here.
+ */
+static grounds grounds_of(const bq_table_range *part)
+{
+    const bq_family *family = bq_family_find(part->family);
+    json_t *object = json_loads(part->params, 0, NULL);
+    const char *code = NULL;
+    grounds found = { .max_tokens = BQ_ANY_TOKENS };
+    bool holds =
+        json_unpack(object, "{s:s, s:I, s:I, s?I}", "code", &code, "timings", &found.timings,
+                    "min_tokens", &found.min_tokens, "max_tokens", &found.max_tokens) == 0 &&
+        (!family || strcmp(family->code, code) == 0);
+    found.timings = holds ? bq_min(bq_max(found.timings, 0), INT32_MAX) : 0;
+    json_decref(object);
+    return found;
+}
+
 static int64_t timings_behind(const bq_table_entry *fit)
 {
     int64_t timings = 0;
-    for (size_t i = 0; fit && i < fit->range_count; i++) {
-        const bq_family *family = bq_family_find(fit->ranges[i].family);
-        json_t *object = json_loads(fit->ranges[i].params, 0, NULL);
-        const char *code = json_string_value(json_object_get(object, "code"));
-        if (code && (!family || strcmp(family->code, code) == 0))
-            timings += bq_min(bq_max(json_integer_value(json_object_get(object, "timings")), 0),
-                              INT32_MAX);
-        json_decref(object);
-    }
+    for (size_t i = 0; fit && i < fit->range_count; i++)
+        timings += grounds_of(&fit->ranges[i]).timings;
     return timings;
+}
+
+static bool covers(const bq_table_entry *fit, const bq_table_range *part)
+{
+    grounds wanted = grounds_of(part), held = { 0 };
+    for (size_t i = 0; fit && i < fit->range_count; i++)
+        if (strcmp(fit->ranges[i].family, part->family) == 0)
+            held = grounds_of(&fit->ranges[i]);
+    return !wanted.timings || (held.timings && held.min_tokens <= wanted.min_tokens &&
+                               held.max_tokens >= wanted.max_tokens);
 }
 
 static void keep_fit(joining *join, const bq_table_entry *old)
 {
     bq_table_entry *ours = find(join, old);
-    if (timings_behind(old) <= bq_max(timings_behind(ours), join->stored->rows.fit_timings))
+    bool outdone =
+        timings_behind(old) <= bq_max(timings_behind(ours), join->stored->rows.fit_timings);
+    for (size_t i = 0; join->strict && i < old->range_count; i++)
+        outdone &= covers(ours, &old->ranges[i]);
+    if (outdone)
         return;
     if (ours)
         *ours = *old;

@@ -15,6 +15,7 @@
 #include "tuner/run/calibrate.h"
 
 #define POOR 0.07 /* about twice the error of a good fit to an H200 */
+#define LAST_FIT_S 3.0
 enum { LEAST_NEW_TIMINGS = 32, FIRST_STEPS = 8, STEPS = 3 };
 
 struct bq_learning {
@@ -99,6 +100,11 @@ bool bq_learn(bq_thread *thread, bq_study *study)
     return true;
 }
 
+double bq_last_fit_s(const bq_session *session)
+{
+    return session->learning ? fmin(LAST_FIT_S, session->budget_s / 20) : 0;
+}
+
 /* It starts afresh, so that one database gives one fit, whatever way the runs took to it. */
 bq_status bq_record_fit(bq_session *session)
 {
@@ -110,7 +116,9 @@ bq_status bq_record_fit(bq_session *session)
     bq_fitted fit = bq_fit_start(evidence);
     learning->judgement = bq_fit_finish(evidence, &fit);
     char *text = learning->judgement.why_not ? NULL : bq_fit_text(evidence, &fit.constants);
-    bq_db_status stored = bq_db_fit_store(&session->run, text, (int64_t)evidence->sample_count);
+    /* Timings that are too alike to judge by say nothing against an earlier table's fit. */
+    int64_t timings = learning->judgement.lacking ? 0 : (int64_t)evidence->sample_count;
+    bq_db_status stored = bq_db_fit_store(&session->run, text, timings);
     free(text);
     return bq_from_db(stored);
 }

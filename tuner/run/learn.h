@@ -25,6 +25,8 @@ void bq_learning_free(struct bq_learning *learning);
 /* Fits again if enough is new, and gives the study the latest belief. True if that is a change. */
 bool bq_learn(bq_thread *thread, bq_study *study);
 
+/* What the budget keeps for bq_record_fit. */
+double bq_last_fit_s(const bq_session *session);
 /* Once the threads have ended: makes the fit for the table, and stores it. */
 bq_status bq_record_fit(bq_session *session);
 void bq_print_fit(const bq_session *session);

@@ -78,6 +78,14 @@ static void better_plans_and_further_counts_are_taken(void **state)
     expect_no_copy();
 }
 
+static void alter_database(const char *sql)
+{
+    sqlite3 *db = NULL;
+    assert_int_equal(sqlite3_open("t.db", &db), SQLITE_OK);
+    assert_int_equal(sqlite3_exec(db, sql, NULL, NULL, NULL), SQLITE_OK);
+    sqlite3_close(db);
+}
+
 /* The second run is right at both counts, but it has timed the earlier plan only at one. */
 static void two_sets_of_plans_are_never_mixed(void **state)
 {
@@ -89,17 +97,44 @@ static void two_sets_of_plans_are_never_mixed(void **state)
     clone_afresh();
     configure("", "", ONE_SHAPE ", tokens: [8, 1024]");
     expect_exit(BQTUNE("run", "t.yaml", "--no-table"), 0);
-    sqlite3 *db = NULL;
-    assert_int_equal(sqlite3_open("t.db", &db), SQLITE_OK);
-    assert_int_equal(
-        sqlite3_exec(db,
-                     "DELETE FROM progress; DELETE FROM measurement WHERE candidate_id IN "
-                     "(SELECT id FROM candidate WHERE params = '{\"algorithm\":2}')",
-                     NULL, NULL, NULL),
-        SQLITE_OK);
-    sqlite3_close(db);
+    alter_database("DELETE FROM progress; DELETE FROM measurement WHERE candidate_id IN "
+                   "(SELECT id FROM candidate WHERE params = '{\"algorithm\":2}')");
     expect_text(BQTUNE("export", "--db", "t.db", "-o", JSON).err, "the table keeps");
     assert_string_equal(file_read(JSON, NULL), json);
+}
+
+static void export_with_fit(const char *family, int timings, int min_tokens, int max_tokens)
+{
+    const char *fit = text_format("{\"%s\":{\"code\":\"c\",\"timings\":%d,\"min_tokens\":%d,"
+                                  "\"max_tokens\":%d,\"doubt\":0.1,\"constants\":{}}}",
+                                  family, timings, min_tokens, max_tokens);
+    alter_database(text_format("REPLACE INTO fit SELECT id, %d, nullif('%s', '') FROM environment",
+                               timings, *family ? fit : ""));
+    expect_exit(BQTUNE("export", "--db", "t.db", "-o", JSON), 0);
+}
+
+static void a_fit_is_kept_or_bettered_or_copied(void **state)
+{
+    static const struct {
+        const char *family;
+        int timings, min_tokens, max_tokens;
+        bool kept, copied;
+    } later[] = {
+        { "a", 99, 1, 512, true, false },  { "", 99, 0, 0, true, false },
+        { "a", 200, 2, 64, false, false }, { "a", 200, 2, 32, false, true },
+        { "a", 200, 4, 512, false, true }, { "b", 200, 1, 512, false, true },
+        { "", 200, 0, 0, false, true },
+    };
+    configure("", "", ONE_SHAPE ", tokens: 8");
+    expect_exit(BQTUNE("run", "t.yaml", "--no-table"), 0);
+    for (size_t i = 0; i < BQ_COUNT(later); i++) {
+        export_with_fit("a", 100, 2, 64);
+        export_with_fit(later[i].family, later[i].timings, later[i].min_tokens,
+                        later[i].max_tokens);
+        assert_int_equal(occurrences(file_read(JSON, NULL), "\"timings\": 100"), later[i].kept);
+        assert_int_equal(unlink("t_table.earlier-1.json") == 0, later[i].copied);
+        assert_int_equal(unlink(JSON), 0);
+    }
 }
 
 static void a_finished_search_leaves_a_copy_of_what_it_never_timed(void **state)
@@ -245,6 +280,7 @@ int main(void)
         FOLDER_TEST(an_interrupted_run_changes_nothing),
         FOLDER_TEST(better_plans_and_further_counts_are_taken),
         FOLDER_TEST(two_sets_of_plans_are_never_mixed),
+        FOLDER_TEST(a_fit_is_kept_or_bettered_or_copied),
         FOLDER_TEST(a_finished_search_leaves_a_copy_of_what_it_never_timed),
         FOLDER_TEST(a_narrower_search_of_the_same_database_leaves_a_copy),
         FOLDER_TEST(a_failure_stays_until_the_plan_is_shown_to_work),

@@ -112,7 +112,7 @@ static void expect_the_fit_to_travel(void)
     expect_exit(RUN("./user"), 0);
 }
 
-/* A run that knows less than the table's fit leaves that alone, whichever file it finds it in. */
+/* A run of one shape leaves the fit alone, however long, and whichever file it finds it in. */
 static void expect_the_fit_to_outlive_its_database(void)
 {
     const char *fit = strstr(file_read(JSON, NULL), "\"fit\"");
@@ -121,6 +121,7 @@ static void expect_the_fit_to_outlive_its_database(void)
     for (size_t i = 0; i < BQ_COUNT(lost); i++) {
         assert_int_equal(unlink("t.db") | unlink(lost[i]), 0);
         expect_text(tune().out, "it takes searches of three unlike shapes");
+        expect_between(number("SELECT timings FROM fit"), 0, 0);
         assert_string_equal(strstr(file_read(JSON, NULL), "\"fit\""), fit);
         assert_false(file_exists("t_table.earlier-1.json") || file_exists("t_table.earlier-1.h"));
     }
