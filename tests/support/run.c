@@ -73,7 +73,8 @@ bound bind_problem(const char *device, const char *table, bq_problem problem, bq
 {
     bound binding = { 0 };
     bq_tensor tensor = { .size = sizeof tensor };
-    expect_ok(bq_plugin_load(BQ_FAKE_PLUGIN));
+    if (strcmp(device, "mirror") != 0) /* which is linked in, and ASan allows one plug-in entry */
+        expect_ok(bq_plugin_load(BQ_FAKE_PLUGIN));
     expect_ok(bq_context_create(device, &binding.context));
     if (table)
         expect_ok(bq_context_load_table(binding.context, table));

@@ -98,15 +98,20 @@ static size_t race(bq_thread *thread, bq_study *study, bq_experiment *experiment
     return winner;
 }
 
-/* Whether a plan has beaten the default, which is the experiment's first. */
-static bq_confirmation verdict_on(const bq_experiment *experiment, size_t place)
+/*
+ * Whether a plan has beaten the default, which is the experiment's first. A run asks this so often
+ * that on a noisy device some would by chance, so the margin grows half as fast as the table's tie.
+ */
+static bq_confirmation verdict_on(const bq_study *study, const bq_experiment *experiment,
+                                  size_t place)
 {
     if (!is_ok(experiment, 0) || !is_ok(experiment, place))
         return BQ_REFUTED;
     const bq_measurement *challenger = &experiment->results[place];
     size_t pairs = experiment->results[0].sample_count;
     pairs = challenger->sample_count < pairs ? challenger->sample_count : pairs;
-    return bq_confirm(challenger->samples_us, experiment->results[0].samples_us, pairs, BQ_TIE);
+    double margin = (BQ_TIE + bq_ranges_tie(study)) / 2;
+    return bq_confirm(challenger->samples_us, experiment->results[0].samples_us, pairs, margin);
 }
 
 static bool record(bq_thread *thread, bq_study *study, bq_experiment *experiment,
@@ -135,7 +140,7 @@ static void confirm(bq_thread *thread, bq_study *study, size_t point, bq_run_can
         size_t rounds = done ? MORE_ROUNDS : FIRST_ROUNDS;
         bool running[] = { true, true, is_ok(experiment, 2) };
         timed = bq_thread_time(thread, study, experiment, running, rounds);
-        verdict = verdict_on(experiment, 1);
+        verdict = verdict_on(study, experiment, 1);
         done += rounds;
     }
     size_t holder = set.count > 2 && is_ok(experiment, 2) ? 2 : 0;
@@ -159,7 +164,7 @@ static void hold_race(bq_thread *thread, bq_study *study, size_t point)
     } else if (timed) {
         bq_run_candidate *first = set.items[place];
         bool proven = place == 0 || first == here->winner ||
-                      (first == favourite && verdict_on(experiment, place) == BQ_CONFIRMED);
+                      (first == favourite && verdict_on(study, experiment, place) == BQ_CONFIRMED);
         if (record(thread, study, experiment, proven ? BQ_EXPERIMENT_FINAL : BQ_EXPERIMENT_RACE,
                    place) &&
             !proven)

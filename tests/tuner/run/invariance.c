@@ -41,7 +41,7 @@ static void auto_gets_one_form(void **state)
 
 static void a_plan_that_strays_from_its_order_is_caught(void **state)
 {
-    configure("stray=64", "", RANGE);
+    configure("stray=64", "", ONE_SHAPE ", tokens: [1, 64], batch_invariant: true");
     tune();
     expect_rows("SELECT DISTINCT params ->> 'tile', " INVARIANT
                 ", message LIKE '%bits differ%' FROM failures",

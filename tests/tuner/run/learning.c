@@ -184,7 +184,7 @@ static void one_card_is_learnt_and_its_fit_is_kept(void **state)
 
 static void another_is_learnt_and_its_constants_can_ship(void **state)
 {
-    expect_constants_to_ship(expect_to_learn(2));
+    expect_constants_to_ship(expect_to_learn(5));
 }
 
 static void one_without_constants_is_left_alone(void **state)
