@@ -59,7 +59,10 @@ def _random_linears(
     values = (torch.randn(n, k, device=device) * k**-0.5).to(DTYPE)
     if format != "bf16":
         tensor = quantize(values, format).to(device)
-        return [Linear(tensor, device=device, **epilogue) for _ in range(count)]
+        layers = [Linear(tensor, device=device, **epilogue) for _ in range(count)]
+        for layer in layers:
+            layer.declare_unchanging()
+        return layers
     linears: list[torch.nn.Module] = []
     for _ in range(count):
         linear = torch.nn.Linear(k, n, bias=False, device="meta")

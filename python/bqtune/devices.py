@@ -72,7 +72,7 @@ def set_binding(
 ) -> None:
     """Sets the options of bq_op_bind. A module binds at its first call in each activation type.
 
-    A table decides which calls start by dependent launch. `dependent_launch` makes it all of them.
+    `dependent_launch` starts every call so. Otherwise a table decides, for unchanging modules.
     """
     context_of(device).options = native.bq_op_options(
         max_tokens=max_tokens, strict=strict, dependent_launch=dependent_launch

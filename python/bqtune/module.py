@@ -119,6 +119,14 @@ class QuantizedModule(torch.nn.Module):
         problem = replace(weight.problem.as_op(self.problem.op), **fields)
         return weight.explain(problem, tokens, self.weight.dtype)
 
+    def declare_unchanging(self, unchanging: bool = True) -> None:
+        """Promises that only updates write the payload, so that calls may read it early.
+
+        No call could check that: PyTorch counts neither a write through `.data` nor a collective's.
+        """
+        for weight in payload.weights_of(self.payload):
+            weight.declare_unchanging(unchanging)
+
     def read_parts(self) -> list[QuantizedTensor]:
         """The canonical weights, expert by expert, on the CPU."""
         return [part for weight in payload.weights_of(self.payload) for part in weight.read()]

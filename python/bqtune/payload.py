@@ -152,8 +152,6 @@ def _vacate(payload: torch.Tensor) -> _Shelf:
 def _register(payload: torch.Tensor, entry: _Entry) -> _Entry:
     entry.version, entry.label = _version(payload), _label_of(payload)
     entry.moved.clear()
-    for weight in entry.weights:  # a call waits for any later write, but in a capture
-        weight.declare_unchanging(True)
     _vacate(payload)[payload.data_ptr(), payload.nbytes] = entry
     return entry
 
@@ -229,11 +227,7 @@ def _is_unwritten(entry: _Entry, payload: torch.Tensor) -> bool:
 def _is_current(entry: _Entry, payload: torch.Tensor, to_run: bool) -> bool:
     """A GPU's call waits for the label only after a counted write, and never in a capture."""
     trusts = to_run and payload.is_cuda
-    if trusts and _is_unwritten(entry, payload):
-        return True
-    if trusts and torch.cuda.is_current_stream_capturing():
-        for weight in entry.weights:  # the write may be the graph's previous kernel
-            weight.declare_unchanging(False)
+    if trusts and (_is_unwritten(entry, payload) or torch.cuda.is_current_stream_capturing()):
         return True
     if entry.label != _label_of(payload):
         return False

@@ -102,7 +102,6 @@ class Weight:
         self.layout: str = runtime.bq_weight_layout(self.handle).decode()
 
     def declare_unchanging(self, unchanging: bool) -> None:
-        """Only such a weight is read early, where a table asks for dependent launch."""
         runtime.bq_weight_declare_unchanging(self.handle, unchanging)
 
     def _reachable(self, parts: Parts) -> Parts:

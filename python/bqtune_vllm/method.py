@@ -148,6 +148,7 @@ class Method:
                 self._kept[f"packed_{name}"].copy_(scale)
             return
         self.module = self.build(layer, tensors, scales)
+        self.module.declare_unchanging()  # offloading is declined, so no step writes it
         self._kept = {f"packed_{name}": frozen(scale) for name, scale in scales.items()}
         self.scale_names = list(self._kept)
         self._kept |= {f"packed_{name}": frozen(each) for name, each in self.order(arrays).items()}
