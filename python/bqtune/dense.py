@@ -84,12 +84,18 @@ class Linear(MatrixModule):
         h, gained, squares = results_of(fused_linear_norm, *arguments)
         return h, Normed(gained, squares, epsilon)
 
+    def _is_hooked(self) -> bool:
+        """Whether others' code must see its own x and y, as an adapter's or an observer's does."""
+        return bool(self._forward_hooks or self._forward_pre_hooks or "forward" in self.__dict__)
+
     def _fuses(self, x: torch.Tensor) -> bool:
         is_cast = torch.is_autocast_enabled(x.device.type)
         return self.problem.folds_norms and not (self.is_part or self.is_reordered or is_cast)
 
     def _ends_block(self, x: torch.Tensor, residual: torch.Tensor) -> bool:
-        return self.problem.function == "none" and residual.dtype == x.dtype and self._fuses(x)
+        has_own_forward = self._is_hooked() or type(self).forward is not Linear.forward
+        is_plain = self.problem.function == "none" and not has_own_forward
+        return is_plain and residual.dtype == x.dtype and self._fuses(x)
 
     def _fused_arguments(self, x: Normed, residual: torch.Tensor | None) -> tuple[Any, ...]:
         payload, n, k = self._buffers["payload"], self.out_features, self.in_features

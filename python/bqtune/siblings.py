@@ -69,8 +69,7 @@ class Sibling(Projection):
         self, x: torch.Tensor | Normed, x_scales: torch.Tensor | None = None
     ) -> torch.Tensor:
         x = x.tensor() if isinstance(x, Normed) else x
-        hooked = self._forward_hooks or self._forward_pre_hooks or "forward" in self.__dict__
-        shares = _call.may_share and not hooked and x_scales is None
+        shares = _call.may_share and not self._is_hooked() and x_scales is None
         y: Any = None
         if shares and _call.product is not None:
             given, version, payload, columns = _call.product

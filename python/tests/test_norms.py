@@ -8,9 +8,13 @@ from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import bqtune
+from bqtune.benchmark import FusedDecoder, Shape
+from bqtune.weight import Weight
 
 HIDDEN, INNER, EPSILON = 200, 128, 0.25
 BOUNDS = {torch.bfloat16: 1e-2, torch.float16: 2e-3, torch.float32: 1e-5}
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 def weights(n, k, format="fp8_channel"):
@@ -114,6 +118,29 @@ def test_a_float32_residual_stays_so(device):
     assert h.equal(residual.float() + block.output(x))
 
 
+class Doubled(bqtune.Linear):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+@pytest.mark.parametrize(
+    "double",
+    [
+        lambda layer: layer.register_forward_hook(lambda _, __, y: 2 * y),
+        lambda layer: layer.register_forward_pre_hook(lambda _, given: 2 * given[0]),
+        lambda layer: setattr(layer, "forward", lambda x: 2 * bqtune.Linear.forward(layer, x)),
+        lambda layer: setattr(layer, "__class__", Doubled),
+    ],
+    ids=["hook", "pre_hook", "patch", "subclass"],
+)
+def test_what_changes_a_layers_call_changes_its_sum(double):
+    block, (x, residual) = Block("cpu"), inputs([3], "cpu")
+    wanted = residual + 2 * block.down(x)
+    double(block.down)
+    assert block.down.add(x, residual).equal(wanted)
+    assert block.down.add_norm(x, residual, block.gain, EPSILON)[0].equal(wanted)
+
+
 def test_several_products_take_one_norm_and_one_residual(device):
     parts = [weights(n, HIDDEN, "fp8_block") for n in (72, 128)]
     joined, block = bqtune.Linear(parts, device=device), Block(device)
@@ -161,7 +188,7 @@ def test_one_compiled_or_exported_graph_serves_any_token_count(device):
             assert loaded(*given)[0].equal(block(*given)[0])
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no CUDA device")
+@needs_cuda
 def test_a_cuda_graph_sees_new_inputs():
     block, given = Block("cuda"), inputs([1], "cuda")
     block(*given)
@@ -172,3 +199,48 @@ def test_a_cuda_graph_sees_new_inputs():
         each.normal_()
     graph.replay()
     assert y.equal(block(*given)[0])
+
+
+def test_only_its_owner_declares_a_payload_unchanging(monkeypatch):
+    declared = []
+    monkeypatch.setattr(Weight, "declare_unchanging", lambda _, value: declared.append(value))
+    block = Block("cpu")
+    block.load_state_dict(Block("cpu").state_dict())
+    block.down.payload.data.copy_(Block("cpu").down.payload)
+    block(*inputs([1], "cpu"))
+    assert declared == []
+    FusedDecoder(Shape(2, 128, 128, 4, 2, 50, 3), "fp8_block", "bf16", "cpu")
+    assert declared == [True] * 8
+
+
+@needs_cuda
+def test_a_cuda_call_sees_a_write_that_pytorch_does_not_count():
+    block, other = Block("cuda"), Block("cuda")
+    layer, payloads = block.gate_up, [each.gate_up.payload.clone() for each in (other, block)]
+    _, normed = block.output.add_norm(*inputs([1], "cuda"), block.gain, EPSILON)
+
+    def run(payload, wait=lambda: None):
+        torch.bitwise_or(payload, 0, out=layer.payload.data)  # a kernel, which a copy may not be
+        wait()
+        return layer(normed)
+
+    wanted = torch.stack([run(each, torch.cuda.synchronize) for each in payloads] * 20)
+    assert not wanted[0].equal(wanted[1])
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        got = torch.stack([run(each) for each in payloads * 20])
+    graph.replay()
+    assert got.equal(wanted)
+    assert "dependent_launch" not in layer.explain(1, finishes_norm=True).params
+
+
+@needs_cuda
+def test_an_unchanging_layer_starts_early_on_cuda_even_after_an_update():
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("only Hopper starts early without a table")
+    block, given = Block("cuda"), inputs([1], "cuda")
+    wanted, _ = block(*given)
+    block.gate_up.declare_unchanging()
+    block.load_state_dict(block.state_dict())
+    assert "dependent_launch" in block.gate_up.explain(1, finishes_norm=True).params
+    assert block(*given)[0].equal(wanted)
