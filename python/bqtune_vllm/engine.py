@@ -10,6 +10,7 @@ import vllm.envs
 from vllm.config import get_current_vllm_config
 
 import bqtune
+from bqtune import invariance
 from bqtune.canonical import Form
 from bqtune.module import QuantizedModule
 
@@ -66,8 +67,8 @@ class Engine:
     def __init__(self, config: Any, quantization: object) -> None:
         self.device = config.device_config.device
         self.form = _chosen_form()  # of layers whose checkpoint declares quantized activations
-        self.is_invariant = bool(vllm.envs.VLLM_BATCH_INVARIANT)
-        bqtune.set_batch_invariant(self.is_invariant)
+        if vllm.envs.VLLM_BATCH_INVARIANT:  # never off, since a trainer beside it may have set it
+            bqtune.set_batch_invariant()
         self.is_dummy = config.load_config.load_format == "dummy"
         self._refusal = _why_no_layer(config, quantization)
         ranks = config.parallel_config.data_parallel_size  # experts get the tokens of them all
@@ -112,7 +113,7 @@ class Engine:
         self._hashed.setdefault("bqtune", {})["folds_norms"] = bool(fields)
         covered = [self._bind(each, fields.get(each, {})) for each in self._unbound]
         self._unbound.clear()
-        options = "--engine vllm" + " --batch-invariant" * self.is_invariant
+        options = "--engine vllm" + " --batch-invariant" * invariance.enabled
         advice = f"; `bqtune run MODEL {options}` makes one, for BQ_TABLE"
         advice += "; if it came from that, set BQ_MISS_LOG and tune the log" * any(covered)
         logger.info(

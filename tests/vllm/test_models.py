@@ -1,5 +1,7 @@
 """Engines give Transformers' answers on the decoded weights, and bind what the tuner lists."""
 
+from importlib.util import find_spec
+
 import checkpoints
 import pytest
 import torch
@@ -15,6 +17,8 @@ from engines import (
     our_layers,
 )
 
+import bqtune
+from bqtune.weight import Weight
 from bqtune_vllm.choice import ARCHITECTURES
 from bqtune_vllm.deferring import DeferringLinear, FinishingLinear
 
@@ -79,26 +83,66 @@ def test_the_function_is_an_epilogue(checkpoint, model, function):
 )
 def test_norms_are_folded(checkpoint, monkeypatch, model, quantization, options, folds):
     monkeypatch.setenv("VLLM_CPU_CI_ENV", "1")
-    folder = checkpoint(model, quantization)
+    folder, declared = checkpoint(model, quantization), []
+    monkeypatch.setattr(Weight, "declare_unchanging", lambda _, value: declared.append(value))
     with engine(folder, **options) as llm:
         assert error(decoded_model(folder), answers(llm)) <= BOUND
+        assert sum(declared) >= len(our_layers(llm))  # or none would start early on a GPU
         assert {isinstance(x, DeferringLinear | FinishingLinear) for x in our_layers(llm)} == {
             folds
         }
 
 
-def test_follows_the_switch_for_batch_invariance(checkpoint, monkeypatch, log, tmp_path):
-    """vLLM's attention for the CPU would refuse it."""
+def test_a_hook_cannot_take_what_is_folded_for_a_tensor(checkpoint):
+    outputs = []
+
+    def watch(model):
+        for name, module in model.named_modules():
+            if name.endswith(("layers.0", "o_proj", "post_attention_layernorm")):
+                module.register_forward_hook(lambda _, __, y: outputs.append(y))
+
+    with engine(checkpoint("llama", "fp8_twice")) as llm:
+        llm.apply_model(watch)
+        answers(llm)
+    assert outputs
+    for y in outputs:
+        with pytest.raises(TypeError):
+            (y[0] if isinstance(y, tuple) else y) + torch.zeros(())
+
+
+@pytest.fixture
+def invariance(monkeypatch):
+    """vLLM's attention for the CPU would refuse it, and its own kernels would outlive the test."""
     backend = "vllm.v1.attention.backend.AttentionBackend"
     monkeypatch.setattr(f"{backend}.supports_batch_invariance", staticmethod(lambda: True))
+    folder = "determinism" if find_spec("vllm.model_executor.determinism") else "layers"
+    start = f"vllm.model_executor.{folder}.batch_invariant.init_batch_invariance"
+    monkeypatch.setattr(start, lambda: None)
+    yield
+    bqtune.set_batch_invariant(False)
+
+
+@pytest.mark.usefixtures("invariance")
+@pytest.mark.parametrize(
+    ("model", "quantization", "switch", "word"),
+    [
+        ("moe", "fp8_block", "vLLM's", "moe"),
+        ("llama", "fp8_twice", "ours", "finishes_norm"),
+        slow("mla", "fp8_block", "vLLM's", "moe"),
+    ],
+)
+def test_follows_a_switch_for_batch_invariance(
+    checkpoint, monkeypatch, log, tmp_path, model, quantization, switch, word
+):
     misses = tmp_path / "misses.jsonl"
-    monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
     monkeypatch.setenv("BQ_MISS_LOG", str(misses))
-    folder = checkpoint("moe", "fp8_block")
+    monkeypatch.setenv("VLLM_BATCH_INVARIANT", "0" if switch == "ours" else "1")
+    bqtune.set_batch_invariant(switch == "ours")
+    folder = checkpoint(model, quantization)
     with engine(folder) as llm:
         assert error(decoded_model(folder), answers(llm)) <= BOUND
     lines = misses.read_text().splitlines()
-    assert any('"moe"' in line for line in lines)
+    assert any(f'"{word}"' in line for line in lines)
     assert all('"batch_invariant":true' in line for line in lines)
     assert "--engine vllm --batch-invariant" in log[-1]
 
