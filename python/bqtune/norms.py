@@ -5,6 +5,16 @@ from typing import NamedTuple
 import torch
 from torch.nn import functional
 
+from . import invariance
+
+
+def _row_sums(terms: torch.Tensor) -> torch.Tensor:
+    """On a GPU, the order of PyTorch's own sum depends on the number of rows."""
+    while invariance.enabled and terms.shape[-1] > 1:
+        terms = functional.pad(terms, (0, terms.shape[-1] % 2))
+        terms = terms[..., ::2] + terms[..., 1::2]
+    return terms.sum(-1, keepdim=True)
+
 
 class Normed(NamedTuple):
     """RMSNorm(h), which `Linear.add_norm` gives and any `Linear` takes in place of x.
@@ -24,7 +34,7 @@ class Normed(NamedTuple):
         """The finished norm, for a layer that is not bqtune's."""
         if self.squares is None:
             return self.values
-        mean = self.squares.sum(-1, keepdim=True) / self.values.shape[-1]
+        mean = _row_sums(self.squares) / self.values.shape[-1]
         return (self.values * (mean + self.epsilon).rsqrt()).to(self.values.dtype)
 
 

@@ -41,3 +41,15 @@ def test_experts():
     layer = bqtune.Experts({"gate_up_proj": gate_up, "down_proj": down}, dtype=torch.float32)
     weights, ids = torch.rand(300, 4).topk(3)
     assert is_invariant(layer, torch.randn(300, 256), ids, weights)
+
+
+def test_a_norm_that_no_layer_finishes(device):
+    values, squares = torch.randn(300, 4112, device=device), torch.rand(300, 257, device=device)
+
+    def finish(*rows):
+        return bqtune.Normed(*rows, 1e-5).tensor()
+
+    usual = finish(values, squares)
+    bqtune.set_batch_invariant(True)
+    torch.testing.assert_close(finish(values, squares), usual)
+    assert is_invariant(finish, values, squares)
