@@ -324,10 +324,11 @@ typedef struct bq_db_baseline {
     bool estimated;
 } bq_db_baseline;
 
+/* Of a call's timings the shortest stands, since other work on the device can only add to one. */
 bq_db_status bq_db_baseline_store(const bq_db_run *run, const bq_db_baseline *baseline);
-/* Whether one of that shape and token count holds in the run's environment. */
+/* Whether one of that shape and token count holds in the run's environment, and is so steady. */
 bq_db_status bq_db_baseline_find(const bq_db_run *run, const char *shape, int64_t tokens,
-                                 bool *found);
+                                 double most_spread, bool *found);
 
 /* ---- Merging ---- */
 

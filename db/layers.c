@@ -28,8 +28,10 @@ bq_db_status bq_db_model_store(const bq_db_run *run, const bq_db_model *model)
 bq_db_status bq_db_baseline_store(const bq_db_run *run, const bq_db_baseline *baseline)
 {
     return bq_sql_write(run->db,
-                        "REPLACE INTO baseline SELECT ?1, build_id, ?4, ?5, ?6, ?7, ?8, ?9"
-                        " FROM member WHERE environment_id = ?2 AND family = ?3",
+                        "INSERT INTO baseline SELECT ?1, build_id, ?4, ?5, ?6, ?7, ?8, ?9"
+                        " FROM member WHERE environment_id = ?2 AND family = ?3"
+                        " ON CONFLICT (shape, tokens, run_id) DO UPDATE"
+                        " SET median_us = ?7, spread = ?8 WHERE ?7 < median_us",
                         BQ_VALUES(BQ_INTEGER(run->id), BQ_INTEGER(run->environment_id),
                                   BQ_TEXT(baseline->family), BQ_TEXT(baseline->shape),
                                   BQ_INTEGER(baseline->tokens), BQ_TEXT(baseline->type),
@@ -38,13 +40,14 @@ bq_db_status bq_db_baseline_store(const bq_db_run *run, const bq_db_baseline *ba
 }
 
 bq_db_status bq_db_baseline_find(const bq_db_run *run, const char *shape, int64_t tokens,
-                                 bool *found)
+                                 double most_spread, bool *found)
 {
     bq_sql_begin(run->db, BQ_SQL_READING);
-    *found =
-        bq_sql_run(run->db,
-                   "SELECT 1 FROM baseline JOIN member USING (build_id)"
-                   " WHERE shape = ? AND tokens = ? AND environment_id = ?",
-                   BQ_VALUES(BQ_TEXT(shape), BQ_INTEGER(tokens), BQ_INTEGER(run->environment_id)));
+    *found = bq_sql_run(run->db,
+                        "SELECT 1 FROM baseline JOIN member USING (build_id)"
+                        " WHERE shape = ? AND tokens = ? AND environment_id = ?"
+                        " AND (spread > ?) IS NOT 1",
+                        BQ_VALUES(BQ_TEXT(shape), BQ_INTEGER(tokens),
+                                  BQ_INTEGER(run->environment_id), BQ_REAL(most_spread)));
     return bq_sql_end(run->db);
 }

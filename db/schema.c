@@ -167,6 +167,7 @@ static const char *const migrations[] = { version_1, version_2 };
 /* Totals can be compared within an overview. A deployment is one format and form of it. */
 #define OVERVIEW "device_id, timing, model, tensor_parallel, setting"
 #define DEPLOYMENT OVERVIEW ", format, form"
+#define LATEST_FIRST "ORDER BY run_id DESC, place DESC"
 #define MODULE(key) "json_extract(j.value, '$." key "')"
 #define IS_THIS_CALL(x)                                                                            \
     x ".tokens = m.tokens * " MODULE("rows_per_token") " AND NOT stale\n"                          \
@@ -265,14 +266,23 @@ static const struct {
       "SELECT model, module, tensor_parallel, count, problem_id, variant, rows_per_token\n"
       "FROM layer ORDER BY model, variant, tensor_parallel, module, problem_id" },
 
+    /* `matrices` tells apart models that share a name. A model's baseline follows its formats. */
+    { "private_listings",
+      "SELECT x.run_id, x.place, x.name AS model, tensor_parallel, setting, format, form,\n"
+      "  tokens AS counts, modules AS listed, stored_as, weight_error, error_sample, note,\n"
+      "  e.device_id, e.timing, d.name AS device,\n"
+      "  (SELECT modules FROM model o WHERE o.run_id = x.run_id AND o.place >= x.place\n"
+      "    AND o.form = 'unquantized' AND o.tensor_parallel = x.tensor_parallel\n"
+      "    AND o.setting = x.setting ORDER BY o.place) AS matrices\n"
+      "FROM model x JOIN run r ON r.id = x.run_id JOIN environment e ON e.id = r.environment_id\n"
+      "  JOIN device d ON d.id = e.device_id" },
+
     { "private_deployments",
       "SELECT *, dense_rank() OVER (ORDER BY " DEPLOYMENT ") AS deployment,\n"
-      "  row_number() OVER (PARTITION BY " DEPLOYMENT " ORDER BY run_id DESC, place DESC) AS age\n"
-      "FROM (SELECT x.run_id, x.place, x.name AS model, tensor_parallel, setting, format, form,\n"
-      "    tokens AS counts, modules AS listed, stored_as, weight_error, error_sample, note,\n"
-      "    e.device_id, e.timing, d.name AS device\n"
-      "  FROM model x JOIN run r ON r.id = x.run_id JOIN environment e ON e.id = r.environment_id\n"
-      "    JOIN device d ON d.id = e.device_id)" },
+      "  row_number() OVER (PARTITION BY " DEPLOYMENT " " LATEST_FIRST ") AS age\n"
+      "FROM (SELECT *, first_value(matrices) OVER (PARTITION BY " OVERVIEW "\n"
+      "    " LATEST_FIRST ") AS latest FROM private_listings)\n"
+      "WHERE matrices IS latest" },
 
     /* The latest run says what the modules are, and every run adds its token counts. */
     { "private_modules",
@@ -294,7 +304,7 @@ static const struct {
       "  LEFT JOIN candidate c ON c.id = x.candidate_id LEFT JOIN build b ON b.id = c.build_id\n"
       "  LEFT JOIN baseline y ON y.rowid = (SELECT o.rowid FROM baseline o\n"
       "    JOIN build ON build.id = o.build_id WHERE o.shape = " MODULE("shape") "\n"
-      "    AND " IS_THIS_CALL("o") " ORDER BY o.run_id DESC)" },
+      "    AND " IS_THIS_CALL("o") " ORDER BY o.median_us)" },
 
     { "modules",
       "SELECT model, tensor_parallel, setting, format, form, tokens, module,\n"

@@ -86,7 +86,8 @@ def saved_settings(model: torch.nn.Module) -> dict[str, Any] | None:
         for matrix in layer.matrices.values()
         if layer.problem.op != "embedding"
     }
-    inputs = {format: x for format, x in forms if x and (format, None) not in forms}
+    formats = [format for format, _ in forms]
+    inputs = {format: x for format, x in forms if x and formats.count(format) == 1}
     mixed = {format: x for format, x in sorted(inputs.items()) if x != "weights"}
     own = sorted(inputs.keys() - mixed.keys())
     settings = {"quant_algo": "MIXED_PRECISION", "quantized_activations": own}

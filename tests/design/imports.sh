@@ -7,8 +7,8 @@ cd "$1"
 tuner_layers=(
     "main.c daemon"                             # the programs
     "commands"                                  # a file for each: its options, and what it prints
-    "bench compare convert replay report slurm" # the work behind one command
-    "run"                                       # tuning
+    "bench compare convert replay slurm"        # the work behind one command
+    "report run"                                # the report's page, and tuning
     "deploy"                                    # a model's totals, in each of its formats
     "config fit worker"                         # what to tune, the cost models' fit, and timing
     "export model"                              # dispatch tables, and a neural network's problems

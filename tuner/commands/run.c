@@ -88,22 +88,6 @@ static bq_status judge(const bq_session *session, bool shard, size_t tuned, size
     return BQ_OK;
 }
 
-/* For free(). NULL unless the config names a model. */
-static char *report_path(const bq_config *config, const char *folder)
-{
-    return config->model_count ? bq_text("%s/%s_report.html", folder, config->name) : NULL;
-}
-
-static bq_status write_report(const bq_session *session, const char *folder)
-{
-    char *path = report_path(session->config, folder);
-    bq_status status = path ? bq_report_save(session->database, path) : BQ_OK;
-    if (path && status == BQ_OK)
-        printf("Open %s in a browser for the report.\n", path);
-    free(path);
-    return status;
-}
-
 /* With no `folder`, no table is written. */
 static bq_status publish(bq_session *session, const char *database, const char *folder)
 {
@@ -154,20 +138,15 @@ static bq_status conclude(bq_session *session, const request *asked, const char 
     bq_db_status ended = bq_db_run_end(&session->run, outcome, status ? bq_last_error() : NULL);
     if (status == BQ_OK)
         status = bq_from_db(ended);
-    bq_status written =
-        reports ? write_report(session, folder) : BQ_OK; /* with the run's outcome */
+    bq_status written = reports ? bq_model_report_save(session->database, session->config, folder)
+                                : BQ_OK; /* with the run's outcome */
     return written == BQ_OK ? status : written;
 }
 
 static bq_status prepare_outputs(bq_session *session, const char *folder)
 {
     BQ_TRY(bq_export_prepare(session->config->name, folder, &session->earlier));
-    char *report = report_path(session->config, folder);
-    bq_status status = bq_output_spares_databases(report);
-    if (status == BQ_OK && report)
-        status = bq_output_check(report);
-    free(report);
-    return status;
+    return bq_model_report_prepare(session->config, folder);
 }
 
 /* The schedule shares out what the survey of the models and the last fit leave of the budget. */

@@ -12,7 +12,6 @@
 
 /* Formats are timed minutes apart, so totals this close tie, as do those within their own noise. */
 #define TIE 0.03
-#define NOISY_SPREAD 0.1
 enum { MOST_NAMES = 6 };
 
 #define FOR_EACH_DEPLOYMENT(overview)                                                              \
@@ -108,9 +107,20 @@ static bool fits(const bq_deployment *deployment)
     return json_array_size(deployment->modules) > 0;
 }
 
+/* A format that leaves modules unquantized must do more than tie, to be named first. */
+static const bq_deployment *first_among_fastest(const bq_overview *overview, int64_t tokens)
+{
+    const bq_deployment *best = NULL;
+    FOR_EACH_DEPLOYMENT (overview)
+        if (bq_is_fastest(overview, each, tokens) && !bq_fits_in_part(overview, each) &&
+            (!best || time_of(overview, each, tokens) < time_of(overview, best, tokens)))
+            best = each;
+    return best ? best : fastest_at(overview, tokens);
+}
+
 static void add_fastest(bq_findings *found, const bq_overview *overview, int64_t tokens)
 {
-    const bq_deployment *best = fastest_at(overview, tokens);
+    const bq_deployment *best = first_among_fastest(overview, tokens);
     json_t *level = json_object(), *absent = json_object();
     size_t rivals = 0;
     FOR_EACH_DEPLOYMENT (overview) {
@@ -144,17 +154,38 @@ static void add_fastest(bq_findings *found, const bq_overview *overview, int64_t
     free(untimed);
 }
 
+/* NaN unless it competes. What a format leaves unquantized has no error, so that would flatter it.
+ */
+static double entry_of(const bq_overview *overview, const bq_deployment *deployment,
+                       const char *column)
+{
+    bool flattered = strcmp(column, "weight_error") == 0 && bq_fits_in_part(overview, deployment);
+    return deployment->baseline || flattered ? NAN : bq_column_real(deployment->row, column);
+}
+
+static double least_of(const bq_overview *overview, const char *column)
+{
+    double least = NAN;
+    FOR_EACH_DEPLOYMENT (overview)
+        least = fmin(least, entry_of(overview, each, column));
+    return least;
+}
+
+bool bq_is_least(const bq_overview *overview, const bq_deployment *deployment, const char *column)
+{
+    return overview->count > 2 &&
+           entry_of(overview, deployment, column) <= least_of(overview, column) * 1.001;
+}
+
 /* The formats whose `column` is least, or NULL if none has one. Forms share these columns. */
 static char *least_by(const bq_overview *overview, const char *column, double *least)
 {
-    *least = INFINITY;
-    FOR_EACH_DEPLOYMENT (overview)
-        *least = each->baseline ? *least : fmin(*least, bq_column_real(each->row, column));
-    if (isinf(*least))
+    *least = least_of(overview, column);
+    if (isnan(*least))
         return NULL;
     json_t *names = json_object();
     FOR_EACH_DEPLOYMENT (overview)
-        if (!each->baseline && bq_column_real(each->row, column) <= *least * 1.001)
+        if (bq_is_least(overview, each, column))
             add_name(names, bq_column_text(each->row, "format"));
     return join(names);
 }
@@ -262,6 +293,19 @@ static double most_of(const bq_overview *overview, bool baseline, const char *co
     return most;
 }
 
+static bool lacks_full_timings(const bq_overview *overview)
+{
+    FOR_EACH_DEPLOYMENT (overview) {
+        for (size_t i = 0; i < json_array_size(each->modules); i++) {
+            const json_t *row = json_array_get(each->modules, i);
+            if (bq_column_integer(row, "estimated") &&
+                strcmp(bq_column_text(row, "kind"), "tuned") == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
 static void note_times(bq_findings *found, const bq_overview *overview)
 {
     add_note(found,
@@ -273,28 +317,24 @@ static void note_times(bq_findings *found, const bq_overview *overview)
                                 "are timed in F32, which reads twice the bytes."));
     note_modules(found, overview, "unquantized", "Left unquantized, and counted so");
     note_modules(found, overview, "no kernel",
-                 "Not run by libbq here, and counted at the unquantized time");
+                 "Not run by libbq here, and counted at the unquantized time (~)");
     note_modules(found, overview, "left out",
                  "LEFT OUT of the times, for want of an unquantized GEMM or of top_k");
     if (most_of(overview, true, "estimated") > 0)
-        add_note(found, bq_text("~ on an unquantized time: experts, and matrices too large to time "
-                                "whole, are scaled from dense products. Every gain over it is an "
-                                "estimate too."));
-    if (most_of(overview, false, "estimated") > 0)
-        add_note(
-            found,
-            bq_text(
-                "~ on a quantized time: it has estimates in it, for up to %.0f of %.0f matmuls, "
-                "which the modules view names. A longer run times the tuned ones in full.",
-                most_of(overview, false, "estimated"), most_of(overview, false, "matmuls")));
+        add_note(found, bq_text("~ marks an estimate: unquantized experts, and matrices too large "
+                                "to time whole, are scaled from dense products."));
+    if (lacks_full_timings(overview))
+        add_note(found, bq_text("~ marks an estimate: some plans have not yet been timed in full. "
+                                "Run it again to go on."));
     if (most_of(overview, false, "untimed") > 0 || most_of(overview, true, "untimed") > 0)
         add_note(found,
                  bq_text("Some totals are blank, since a matmul has no current time there. Run it "
                          "again, with a larger budget, or merge the other shards."));
-    if (most_of(overview, false, "spread") > NOISY_SPREAD)
+    double spread = fmax(most_of(overview, false, "spread"), most_of(overview, true, "spread"));
+    if (spread > BQ_NOISY_SPREAD)
         add_note(found, bq_text("The device was noisy: timings spread by up to %.0f%%, so small "
                                 "differences mean little.",
-                                100 * most_of(overview, false, "spread")));
+                                100 * spread));
 }
 
 static void note_weights(bq_findings *found, const bq_overview *overview)
@@ -336,8 +376,9 @@ bq_findings bq_findings_of(const bq_overview *overview)
     FOR_EACH_DEPLOYMENT (overview) {
         const bq_deployment *better = bq_better_than(overview, each);
         if (better)
-            bq_text_add(&found.bettered, "%s%s by %s", found.bettered ? "; " : "", each->label,
-                        better->label);
+            bq_text_add(&found.bettered,
+                        "%s is about as fast and as small as %s, with less weight error.\n",
+                        better->label, each->label);
     }
     if (choices > 1)
         add_facts(&found, overview);

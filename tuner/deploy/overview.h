@@ -14,6 +14,8 @@
 #include "bq_base.h"
 #include "db/answers.h"
 
+#define BQ_NOISY_SPREAD 0.1
+
 typedef struct bq_deployment {
     char *label;              /* "nvfp4 W4A16" */
     const json_t *row;        /* any of its totals, for the columns that they share */
@@ -57,7 +59,7 @@ typedef struct bq_fact {
 typedef struct bq_findings {
     bq_fact *facts; /* none, unless there is a choice */
     size_t fact_count;
-    char *bettered; /* "A by B; C by D", or NULL */
+    char *bettered; /* a line for each that another betters; or NULL */
     char **notes;   /* sentences */
     size_t note_count;
 } bq_findings;
@@ -67,7 +69,12 @@ void bq_findings_free(bq_findings *findings);
 /* Whether it is as fast as any at that count, within the noise. */
 bool bq_is_fastest(const bq_overview *overview, const bq_deployment *deployment, int64_t tokens);
 
-/* Another that is as fast at every count, and as small, with less error; or NULL. */
+/* Whether no other format has less of a column of its weights. */
+bool bq_is_least(const bq_overview *overview, const bq_deployment *deployment, const char *column);
+
+#define BQ_IN_PART "suits only some of the modules"
+
+/* Another that is about as fast at every count, and as small, with less error; or NULL. */
 const bq_deployment *bq_better_than(const bq_overview *overview, const bq_deployment *deployment);
 /* Whether it leaves modules unquantized that another format takes. */
 bool bq_fits_in_part(const bq_overview *overview, const bq_deployment *deployment);

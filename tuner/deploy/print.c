@@ -49,7 +49,7 @@ static void print_weights(FILE *out, const bq_overview *overview, int width)
         if (!each->baseline)
             print_figure(out, 14, "%s%.1f%%", 100 * bq_column_real(each->row, "weight_error"),
                          false);
-        fputc('\n', out);
+        fprintf(out, "%s\n", bq_fits_in_part(overview, each) ? "  " BQ_IN_PART : "");
     }
 }
 
@@ -82,7 +82,7 @@ static void print_overview(FILE *out, const bq_overview *overview)
         fprintf(out, "%s%s: %s (%s)\n", fact == found.facts ? "\n" : "", fact->heading,
                 fact->winner, fact->detail);
     if (found.bettered)
-        fprintf(out, "Matched in speed and size, with less weight error: %s\n", found.bettered);
+        fputs(found.bettered, out);
     fputc('\n', out);
     bq_findings_free(&found);
 }

@@ -54,29 +54,17 @@ static void write_label(FILE *out, const bq_deployment *deployment)
             bq_column_text(deployment->row, "form"));
 }
 
-/* Whether none but the baseline has less of it. */
-static bool is_least(const bq_overview *overview, const bq_deployment *deployment,
-                     const char *column)
-{
-    double own = bq_column_real(deployment->row, column);
-    bool least = !deployment->baseline && own >= 0 && overview->count > 2;
-    for (const bq_deployment *each = overview->items; each < overview->items + overview->count;
-         each++)
-        least &= each->baseline || !(bq_column_real(each->row, column) * 1.001 < own);
-    return least;
-}
-
 static void write_weights(FILE *out, const bq_overview *overview, const bq_deployment *deployment)
 {
     char text[BQ_FIGURE_BYTES];
     double bytes = bq_column_real(deployment->row, "weight_bytes");
     double error = bq_column_real(deployment->row, "weight_error");
     bq_html(out, "<td data-of='memory' class='%s'><b>%s</b>",
-            is_least(overview, deployment, "weight_bytes") ? "best" : "",
+            bq_is_least(overview, deployment, "weight_bytes") ? "best" : "",
             bq_bytes_text(bytes, text));
     write_bar(out, bytes / longest(overview, 0, "weight_bytes"));
     bq_html(out, "<td data-of='weight error' class='%s'><b>%.1f%s</b>",
-            is_least(overview, deployment, "weight_error") ? "best" : "", 100 * error,
+            bq_is_least(overview, deployment, "weight_error") ? "best" : "", 100 * error,
             error >= 0 ? "%" : "");
     write_bar(out, error / longest(overview, 0, "weight_error"));
 }
@@ -103,9 +91,9 @@ static void write_remarks(FILE *out, const bq_overview *overview, const bq_deplo
 {
     const bq_deployment *better = bq_better_than(overview, deployment);
     if (bq_fits_in_part(overview, deployment))
-        bq_html(out, "<em>suits only some of the modules</em>");
+        bq_html(out, "<em>" BQ_IN_PART "</em>");
     if (better)
-        bq_html(out, "<em>%s is as fast and as small, with less error</em>", better->label);
+        bq_html(out, "<em>%s is about as fast and as small, with less error</em>", better->label);
 }
 
 static void write_choices(FILE *out, const bq_overview *overview, columns shown)

@@ -8,6 +8,7 @@
  *     charts.c     its charts
  *     axes.c       which axes mattered
  *     records.c    failures, devices and runs
+ *     beside.c     where a model's report is written
  *     html.c       the only way in which text reaches the page
  */
 #ifndef BQ_TUNER_REPORT_REPORT_H
@@ -17,8 +18,13 @@
 
 #include "bq_base.h"
 #include "db/db.h"
+#include "tuner/config/config.h"
 
 /* By rename. A NULL path is standard output. The same database gives the same bytes. */
 bq_status bq_report_save(bq_db *db, const char *path);
+
+/* FOLDER/NAME_report.html, if the config names a model. The first checks that it can be written. */
+bq_status bq_model_report_prepare(const bq_config *config, const char *folder);
+bq_status bq_model_report_save(bq_db *db, const bq_config *config, const char *folder);
 
 #endif

@@ -3,7 +3,8 @@
  * weights' errors, and their baselines. The database adds those up with the tuned times.
  *
  * This comes first so that Ctrl-C still leaves totals. It gets a share of the budget, and goes one
- * token count at a time, fewest first, so that what it finishes is whole.
+ * token count at a time, fewest first, so that what it finishes is whole. Baselines that were
+ * timed in noise are then timed again, since every gain rests on them.
  */
 #include <math.h>
 #include <stdio.h>
@@ -13,6 +14,7 @@
 
 #include "tuner/base/text.h"
 #include "tuner/deploy/modules.h"
+#include "tuner/deploy/overview.h"
 #include "tuner/model/model.h"
 #include "tuner/run/run.h"
 
@@ -81,17 +83,28 @@ static bq_weight_error find_error(const bq_config_model *listed)
     return error;
 }
 
-static bq_status record_models(const bq_session *session, bool has_baseline)
+/* One for each model, for free(). */
+static bq_weight_error *find_errors(const bq_config *config)
+{
+    bq_weight_error *errors = BQ_NEW(bq_weight_error, config->model_count);
+    for (size_t i = 0; i < config->model_count; i++) {
+        size_t twin = 0;
+        while (twin < i && !has_same_weights(&config->models[twin], &config->models[i]))
+            twin++;
+        errors[i] = twin < i ? errors[twin] : find_error(&config->models[i]);
+    }
+    return errors;
+}
+
+/* All or nothing, since these rows take the place of an earlier run's. */
+static bq_status record_models(const bq_session *session, const bq_weight_error *errors,
+                               bool has_baseline)
 {
     const bq_config *config = session->config;
-    bq_weight_error *errors = BQ_NEW(bq_weight_error, config->model_count);
+    BQ_TRY(bq_from_db(bq_db_batch_begin(session->database)));
     bq_status status = BQ_OK;
     for (size_t i = 0; i < config->model_count && status == BQ_OK; i++) {
         const bq_config_model *model = &config->models[i];
-        size_t twin = 0;
-        while (twin < i && !has_same_weights(&config->models[twin], model))
-            twin++;
-        errors[i] = twin < i ? errors[twin] : find_error(model);
         if (!bq_model_is_listed(model))
             continue;
         char *form = bq_config_model_form(model), *tokens = bq_counts_json(model);
@@ -105,12 +118,12 @@ static bq_status record_models(const bq_session *session, bool has_baseline)
         free(tokens);
         free(modules);
     }
-    free(errors);
-    return status;
+    return bq_end_batch(session->database, status);
 }
 
 typedef struct survey {
     bq_session *session;
+    double most_spread; /* of a stored baseline that will do */
     bq_numbering tried;
 } survey;
 
@@ -126,7 +139,8 @@ static bq_status record_baseline(survey *all, const bq_config_layer *layer, int6
     if (!bq_thread_going(session->threads, INFINITY) ||
         bq_number(&all->tried, bq_mix_text((uint64_t)row.tokens, shape)) < before)
         return BQ_OK;
-    BQ_TRY(bq_from_db(bq_db_baseline_find(&session->run, shape, row.tokens, &found)));
+    BQ_TRY(bq_from_db(
+        bq_db_baseline_find(&session->run, shape, row.tokens, all->most_spread, &found)));
     if (found)
         return BQ_OK;
     if (isatty(STDERR_FILENO))
@@ -158,6 +172,14 @@ static bq_status record_baselines(survey *all)
     return BQ_OK;
 }
 
+static bq_status survey_baselines(bq_session *session, double most_spread)
+{
+    survey all = { session, most_spread, { 0 } };
+    bq_status status = record_baselines(&all);
+    bq_numbering_free(&all.tried);
+    return status;
+}
+
 static double baselines_share(const bq_config *config)
 {
     for (size_t i = 0; i < config->model_count; i++)
@@ -168,13 +190,19 @@ static double baselines_share(const bq_config *config)
 
 bq_status bq_survey_models(bq_session *session, bool with_baselines)
 {
-    survey all = { session, { 0 } };
-    bool has_baseline = session->config->model_count && bq_has_baseline(session->threads->worker);
-    BQ_TRY(record_models(session, has_baseline));
+    if (session->config->model_count == 0)
+        return BQ_OK;
+    bool has_baseline = bq_has_baseline(session->threads->worker);
+    bq_weight_error *errors = find_errors(session->config);
+    bq_status status = bq_stop_signal ? BQ_OK : record_models(session, errors, has_baseline);
+    free(errors);
+    if (status != BQ_OK || !has_baseline || !with_baselines)
+        return status;
     double cutoff = session->cutoff;
     session->cutoff = fmin(cutoff, bq_now() + baselines_share(session->config) * session->budget_s);
-    bq_status status = has_baseline && with_baselines ? record_baselines(&all) : BQ_OK;
+    status = survey_baselines(session, INFINITY);
+    if (status == BQ_OK)
+        status = survey_baselines(session, BQ_NOISY_SPREAD);
     session->cutoff = cutoff;
-    bq_numbering_free(&all.tried);
     return status;
 }

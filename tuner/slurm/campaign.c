@@ -10,6 +10,7 @@
 #include "tuner/base/output.h"
 #include "tuner/base/text.h"
 #include "tuner/export/earlier.h"
+#include "tuner/report/report.h"
 #include "tuner/store/store.h"
 
 /* The problems count as well as the text, since a model can change under its name. */
@@ -79,6 +80,8 @@ bq_status bq_campaign_prepare(const bq_campaign *campaign)
     bq_status status = bq_export_prepare(campaign->config->name, campaign->out, &earlier);
     bq_earlier_free(&earlier);
     if (status == BQ_OK)
+        status = bq_model_report_prepare(campaign->config, campaign->out);
+    if (status == BQ_OK)
         status = bq_output_folder(campaign->folder);
     char *merged = bq_shard_database(campaign->out, campaign->config->name, (bq_shard){ 0 });
     char *first = database_of(campaign, 1);
@@ -146,6 +149,8 @@ static bq_status export_whole(const bq_campaign *campaign, const char *database,
     if (status == BQ_OK)
         printf("Wrote %s/%s_table.h and %s/%s_table.json.\n", campaign->out, name, campaign->out,
                name);
+    if (status == BQ_OK)
+        status = bq_model_report_save(run.db, campaign->config, campaign->out);
     bq_db_table_free(&table);
     bq_db_close(run.db);
     return status;

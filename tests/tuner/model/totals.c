@@ -288,6 +288,68 @@ static void test_later_runs_add_to_the_comparison(void **state)
     expect_rows("SELECT format, tokens FROM models WHERE total_us", "nvfp4,1\nbf16,1");
 }
 
+static void test_another_model_of_the_name_is_not_compared(void **state)
+{
+    static const char *const runs[][3] = {
+        { "a/model", "mxfp8", "mxfp8,13\nbf16,13" },
+        { "b/model", "nvfp4", "nvfp4,5\nbf16,5" },
+        { "a/model", "mxfp4", "mxfp8,13\nmxfp4,13\nbf16,13" },
+    };
+    expect_exit(RUN("mkdir", "a", "b"), 0);
+    write_model("a/model", "{" SIZES "}", NULL);
+    write_model("b/model", "{" SIZES ", 'num_hidden_layers': 1}", NULL);
+    for (size_t i = 0; i < BQ_COUNT(runs); i++) {
+        configure_briefly("",
+                          text_format("model: %s, format: %s, tokens: 1", runs[i][0], runs[i][1]));
+        tune();
+        expect_rows("SELECT format, matmuls FROM models", runs[i][2]);
+    }
+}
+
+static void test_a_noisy_baseline_is_timed_again(void **state)
+{
+    write_model("tiny", "{" SIZES "}", NULL);
+    configure_briefly("noise=0.5", "model: tiny, format: nvfp4, tokens: 1");
+    expect_text(tune().out, "The device was noisy");
+    double noisy_us = total("total_us", "bf16", 1);
+    configure_briefly("log=second", "model: tiny, format: nvfp4, tokens: 1");
+    tune();
+    expect_text(file_read("second", NULL), "fake_resident");
+    expect_between(total("total_us", "bf16", 1), 0,
+                   fmin(noisy_us, (MATMULS + 1) * FAKE_TIE_US) * 1.001);
+    expect_rows("SELECT count(*) FROM baseline WHERE run_id = 2", "4");
+}
+
+/* Only down_proj is whole blocks of 32, so mxfp4 would tie for time and win for error. */
+static void test_a_format_that_fits_in_part_is_not_flattered(void **state)
+{
+    write_model("tiny", "{}",
+                "model.layers.0.mlp.up_proj.weight BF16 [1024,48];"
+                "model.layers.0.mlp.down_proj.weight BF16 [64,64]");
+    configure_briefly("", COMPARE "format: [mxfp4, nvfp4], tokens: 1");
+    const char *summary = tune().out;
+    assert_true(total("weight_error", "mxfp4", 1) < total("weight_error", "nvfp4", 1));
+    expect_text(summary, "Least weight error: nvfp4");
+    expect_text(summary, "%  suits only some of the modules\n");
+    expect_text(summary, "Fastest at 1 token: ");
+    assert_null(strstr(summary, "Fastest at 1 token: mxfp4"));
+}
+
+static void test_slurm_leaves_a_report(void **state)
+{
+    write_model("tiny", "{" SIZES "}", NULL);
+    configure_briefly("", COMPARE "format: [mxfp8, nvfp4], tokens: 1");
+    const char *submitted = expect_exit(BQTUNE("slurm", "t.yaml", "--shards=3", "--dry-run"), 0);
+    const char *task = strstr(submitted, "'--wrap=") + strlen("'--wrap=");
+    expect_exit(RUN("sh", "-ec",
+                    text_format("for SLURM_ARRAY_TASK_ID in 1 2 3; do %.*s; done",
+                                (int)strcspn(task, "'"), task)),
+                0);
+    expect_exit(BQTUNE("slurm", "t.yaml", "--shards=3", "--merge"), 0);
+    expect_text(file_read("t_report.html", NULL), "Fastest at 1 token");
+    expect_rows("SELECT count(*), sum(untimed) FROM models", "3,0");
+}
+
 static void test_unlike_settings_are_not_compared(void **state)
 {
     static const char *const workloads[] = { "", ", batch_invariant: true", ", fqns: mlp",
@@ -344,6 +406,10 @@ int main(void)
         FOLDER_TEST(test_bad_weights_lose_only_their_error),
         FOLDER_TEST(test_totals_are_blank_until_shards_are_merged),
         FOLDER_TEST(test_later_runs_add_to_the_comparison),
+        FOLDER_TEST(test_another_model_of_the_name_is_not_compared),
+        FOLDER_TEST(test_a_noisy_baseline_is_timed_again),
+        FOLDER_TEST(test_a_format_that_fits_in_part_is_not_flattered),
+        FOLDER_TEST(test_slurm_leaves_a_report),
         FOLDER_TEST(test_unlike_settings_are_not_compared),
         FOLDER_TEST(test_names_stay_text),
         FOLDER_TEST(test_bench_has_a_total),
