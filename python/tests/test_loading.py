@@ -211,6 +211,13 @@ def test_w4a8(make_model, convert, tmp_path, format, declares, options, form, x_
         assert forms(load_model(tmp_path / "saved", **FLOATS)) == {(form and "auto", x_format)}
 
 
+def test_a_format_with_two_forms_is_saved_as_weight_only(make_model, convert):
+    source = convert(make_model("qwen3", **QWEN), "--to", "mxfp4", *OURS)
+    model = load_model(source, activation_format="fp8_block", **FLOATS)
+    model.model.layers[0] = load_model(source, quantize_activations=True, **FLOATS).model.layers[0]
+    assert saved_settings(model) == {"quant_algo": "MIXED_PRECISION", "quantized_activations": []}
+
+
 def test_fused_parts_load_the_largest_input_scale(checkpoints):
     model = load_model(checkpoints["static"], **FLOATS)
     model.load_state_dict(load_model(checkpoints["static"], fuse=False).state_dict())
