@@ -13,6 +13,7 @@ from test_models import QWEN, edited
 from test_siblings import IDS, logits, products_in
 
 import bqtune
+from bqtune.forms import saved_settings
 from bqtune.models import load_model
 
 FLOATS = {"dtype": torch.float32}
