@@ -70,10 +70,11 @@ DEVICE void start_norm(const bq_gpu_fusion &fusion, Cells cells, int cell, uint4
         squares[cell / 2] = sum;
 }
 
-/* A strip's loads all come before its stores, so that few of them are waited for. */
+/* A batch's loads all come before its stores, so that few of them are waited for. */
 template <bool WIDE> DEVICE void end_strips(const Work &work, int warp, float (&totals)[TOTALS])
 {
-    constexpr int RUNS = ROWS / 32; /* of four cells */
+    constexpr int RUNS = ROWS / 32;                        /* of four cells */
+    constexpr int BATCH = !WIDE ? 1 : RUNS % 2 ? RUNS : 4; /* more would spill beside 128 totals */
     const bq_gpu_product &product = work.product;
     const bq_gpu_fusion &fusion = product.fusion;
     int first = first_output(work), own = threadIdx.x % 4;
@@ -86,27 +87,30 @@ template <bool WIDE> DEVICE void end_strips(const Work &work, int warp, float (&
             return Cells{ wanted ? product.n - first : 0, WIDE };
         };
         auto line = [&](int i) { return totals + strip * SUMS + i % RUNS * 16 + i / RUNS * 2; };
-        uint4 residuals[2 * RUNS];
 #pragma unroll
-        for (int i = 0; RESIDUAL && i < 2 * RUNS; i++) {
-            const u8 *row = fusion.residual + (token + i / RUNS * 8) * fusion.residual_pitch;
-            residuals[i] = cells(i / RUNS).load(row + 2 * first, i % RUNS * 4 + own);
-        }
+        for (int begin = 0; begin < 2 * RUNS; begin += BATCH) {
+            uint4 residuals[BATCH], gains[BATCH];
 #pragma unroll
-        for (int i = 0; RESIDUAL && i < 2 * RUNS; i++)
-            add_residual(residuals[i], line(i));
-        uint4 gains[RUNS];
+            for (int i = begin; i < begin + BATCH; i++) {
+                const u8 *row = fusion.residual + (token + i / RUNS * 8) * fusion.residual_pitch;
+                int cell = i % RUNS * 4 + own;
+                if (RESIDUAL)
+                    residuals[i - begin] = cells(i / RUNS).load(row + 2 * first, cell);
+                if (STARTS_NORM)
+                    gains[i - begin] = Cells{ product.n - first, WIDE }.load(
+                        (const u8 *)fusion.gain + 2 * first, cell);
+            }
 #pragma unroll
-        for (int i = 0; STARTS_NORM && i < RUNS; i++)
-            gains[i] = Cells{ product.n - first, WIDE }.load((const u8 *)fusion.gain + 2 * first,
-                                                             4 * i + own);
-#pragma unroll
-        for (int i = 0; STARTS_NORM && i < 2 * RUNS; i++) {
-            u64 row = token + i / RUNS * 8;
-            start_norm(fusion, cells(i / RUNS), i % RUNS * 4 + own, gains[i % RUNS], line(i),
-                       fusion.gained + row * fusion.gained_pitch + 2 * first,
-                       fusion.y_squares + row * square_count(product.n) +
-                           first / BQ_GPU_SQUARED_COLUMNS);
+            for (int i = begin; i < begin + BATCH; i++) {
+                u64 row = token + i / RUNS * 8;
+                if (RESIDUAL)
+                    add_residual(residuals[i - begin], line(i));
+                if (STARTS_NORM)
+                    start_norm(fusion, cells(i / RUNS), i % RUNS * 4 + own, gains[i - begin],
+                               line(i), fusion.gained + row * fusion.gained_pitch + 2 * first,
+                               fusion.y_squares + row * square_count(product.n) +
+                                   first / BQ_GPU_SQUARED_COLUMNS);
+            }
         }
     }
 }
