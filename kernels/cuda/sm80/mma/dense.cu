@@ -6,9 +6,11 @@
  */
 #include "fragments/output.cuh"
 #include "mma/ring.cuh"
+#include "tiles/cells.cuh"
 #include "tiles/lifts.cuh"
 
-/* x lies as [slab][token][64 columns], with 16-byte cells swizzled by token. */
+/* x lies as [slab][token][64 columns], with 16-byte cells swizzled by token. memcheck takes a
+ * short cp.async for a whole one, so a row that ends within a cell has that read by hand. */
 DEVICE void load_x(const bq_gpu_product &product, const Work &work, int piece, u32 stage)
 {
     constexpr int CELLS = DEPTH / 8, STRIDE = THREADS / CELLS;
@@ -21,8 +23,11 @@ DEVICE void load_x(const bq_gpu_product &product, const Work &work, int piece, u
 #pragma unroll
     for (int base = 0; base < TOKENS; base += STRIDE, from += STRIDE * product.x_pitch) {
         int token = base + first;
-        if (token < tokens)
-            copy(stage + (cell / 8 * TOKENS + token) * 128 + (cell ^ token) % 8 * 16, from, bytes);
+        u32 to = stage + (cell / 8 * TOKENS + token) * 128 + (cell ^ token) % 8 * 16;
+        if (token < tokens && RAGGED_CELL && bytes < 16)
+            *(uint4 *)pointer(to) = gather_cell(from, 0, bytes / 2);
+        else if (token < tokens)
+            copy(to, from, bytes);
     }
 }
 

@@ -33,14 +33,14 @@ const char *bq_mma_why_not(const bq_matmul *matmul, const bq_params *params)
 char *bq_mma_source(const bq_matmul *matmul, const bq_params *params, const char *file)
 {
     bq_mma_plan plan = { *params };
-    char definitions[256];
+    char definitions[320];
     snprintf(definitions, sizeof definitions,
              "constexpr int ROWS = %d, TOKENS = %d, DEPTH = %d, ROW_TEAMS = %d, K_GROUPS = %d,\n"
              "STAGES = %d, RAGGED_K = %d, X_BYTES = %d, X_HAS_CODES = %d;\n"
-             "#define PTX_TYPE \"%s\"\n",
+             "#define RAGGED_CELL %d\n#define PTX_TYPE \"%s\"\n",
              plan.rows, plan.tokens, plan.depth, plan.row_teams, plan.k_groups, plan.stages,
              matmul->k % plan.depth != 0, bq_mma_x_bytes(&plan, matmul), matmul->x == BQ_X_CODES,
-             bq_dtype_name(matmul->activation));
+             matmul->k % 8 != 0, bq_dtype_name(matmul->activation));
     return bq_matmul_source(matmul, file, definitions);
 }
 
