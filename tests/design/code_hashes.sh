@@ -30,7 +30,7 @@ while read -r edit changed kept; do
     expect keeps "$kept" "$after"
     before=$after
 done <<'END'
-ops/epilogue.h cpu/layer cuda/driver
+ops/epilogue.h cpu/layer gpu/plain
 gpu/records/scales.cuh cuda/sm90/fp8 cpu/inline
 gpu/tiles/epilogue.cuh hip/matrix cpu/inline
 gpu/experts/sort.cu gpu/chain gpu/affine
