@@ -61,7 +61,8 @@ static void noise_is_reported_and_makes_no_ranges(void **state)
         configure(text_format("tie=1 noise=0.1 seed=%d", seed), "", RANGE);
         tune();
         expect_between(number("SELECT count(*) FROM thresholds WHERE params <> '{\"algorithm\":0}'"
-        " AND params NOT LIKE '%\"split\":1,\"stages\":2}'"), 0, 2); /* which are no defaults */
+                              " AND params NOT LIKE '%\"split\":1,\"stages\":2}'"),
+                       0, 2); /* which are no defaults */
     }
 }
 
