@@ -120,8 +120,6 @@ bq_status bq_range_to_json(const bq_study *study, const bq_range *range, char pa
 
 bq_way bq_way_at(const bq_ranges *table, size_t point)
 {
-    const bq_range *range = table->items;
-    while (point > range->last && range + 1 < table->items + table->count)
-        range++;
+    const bq_range *range = bq_range_at(table, point);
     return (bq_way){ range->candidate, range->dependent };
 }

@@ -245,12 +245,18 @@ bq_ranges bq_fit_promise(bq_study *study)
     return fit(&costs, study->max_plans, HOPELESS);
 }
 
-bq_run_candidate *bq_ranges_at(const bq_ranges *ranges, size_t point)
+const bq_range *bq_range_at(const bq_ranges *ranges, size_t point)
 {
     for (size_t i = 0; i < ranges->count; i++)
         if (point <= ranges->items[i].last || i + 1 == ranges->count)
-            return ranges->items[i].candidate;
+            return &ranges->items[i];
     return NULL;
+}
+
+bq_run_candidate *bq_ranges_at(const bq_ranges *ranges, size_t point)
+{
+    const bq_range *range = bq_range_at(ranges, point);
+    return range ? range->candidate : NULL;
 }
 
 bool bq_is_worth_compiling(const bq_study *study, const bq_run_candidate *candidate)

@@ -11,7 +11,8 @@ void bq_fit_table(bq_study *study);
 bq_ranges bq_fit_promise(bq_study *study);
 
 /* The plan for a point, which may lie beyond the ends of the ranges. NULL if there are none. */
-bq_run_candidate *bq_ranges_at(const bq_ranges *ranges, size_t point);
+const bq_range *bq_range_at(const bq_ranges *ranges, size_t point);
+bq_run_candidate *bq_ranges_at(const bq_ranges *ranges, size_t point); /* its plan */
 
 /* Whether a mere guess between the listed counts could enter the table with no further kernel. */
 bool bq_is_worth_compiling(const bq_study *study, const bq_run_candidate *candidate);
